@@ -1,0 +1,68 @@
+//! Kernel symbols as people and source files name them.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+const ANONYMOUS: &str = "(anonymous namespace)::";
+
+/// `fill(float*, int)`; the symbol itself where it is not a mangled name.
+pub(crate) fn demangle(symbol: &str) -> String {
+    demangle_with(symbol, &DemangleOptions::new())
+}
+
+fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
+    // With -rdc, a file-local kernel has the file's id and `_` in front of its mangled name.
+    let mangled = match symbol
+        .strip_prefix("__nv_static_")
+        .and_then(|rest| rest.split_once('_'))
+    {
+        Some((length, rest)) => length
+            .parse()
+            .ok()
+            .and_then(|length: usize| rest.get(length..)?.strip_prefix('_'))
+            .unwrap_or(symbol),
+        None => symbol,
+    };
+    // An `extern "C"` kernel called `f` would otherwise read as the type `float`.
+    let parsed = Some(mangled)
+        .filter(|name| name.starts_with("_Z"))
+        .and_then(|name| Symbol::new(name).ok());
+    parsed
+        .and_then(|parsed| parsed.demangle_with_options(options).ok())
+        .unwrap_or_else(|| mangled.to_owned())
+}
+
+/// `ns::fill<float>`: short, yet different for each instance of a template.
+pub(crate) fn without_signature(symbol: &str) -> String {
+    demangle_with(symbol, &DemangleOptions::new().no_params().no_return_type())
+        .replace(ANONYMOUS, "")
+}
+
+/// The named namespaces and then the name, without template arguments.
+pub(crate) fn path(symbol: &str) -> Vec<String> {
+    let name = without_signature(symbol);
+    name.split(['<', '['])
+        .next()
+        .unwrap_or_default()
+        .split("::")
+        .map(str::to_owned)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_symbol_leads_to_the_name_in_the_source() {
+        for (symbol, expected) in [
+            ("_Z4fillPfi", "fill"),
+            ("f", "f"),
+            ("_ZN1n2tkIfLi3EEEvPT_", "n tk"),
+            ("_ZN1n31_GLOBAL__N__a95ee371_4_k_cu_cee4anonEPi", "n anon"),
+            ("__nv_static_20__a95ee371_4_k_cu_cee__ZN1n2stEPf", "n st"),
+        ] {
+            assert_eq!(path(symbol).join(" "), expected);
+        }
+        assert_eq!(demangle("_Z4fillPfi"), "fill(float*, int)");
+    }
+}

@@ -1,0 +1,218 @@
+//! Which compiled files are out of date, and which ones a build made.
+//!
+//! Makefiles seldom let objects depend on flags or headers. archfit deletes nothing: it dates a
+//! file back, so that make rebuilds it if it has a rule for it, and a prebuilt file stays whole.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::driver::Driver;
+use crate::binary::{self, BinaryFile, Detail};
+use crate::edit::StateFolder;
+use crate::error::Result;
+use crate::host::files;
+use crate::resolve::Plan;
+use crate::rewrite::cmake_cache;
+use crate::toolkit::Toolkit;
+
+/// Not zero, which some tools take for "missing".
+const LONG_AGO: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Stamp {
+    modified: SystemTime,
+    bytes: u64,
+}
+
+/// The files that earlier builds made, and with what. Losing it costs only a rebuild.
+#[derive(Default, Serialize, Deserialize)]
+struct Record {
+    toolkit: String,
+    flags: Vec<String>,
+    files: BTreeMap<PathBuf, Stamp>,
+}
+
+pub(super) struct Products {
+    source_folder: PathBuf,
+    build_folder: PathBuf,
+    record_path: PathBuf,
+    record: Record,
+    /// Host objects are compiled against the toolkit's headers too.
+    is_new_toolkit: bool,
+    /// Programs and libraries with device code that the last build left as they were.
+    pub not_rebuilt: Vec<PathBuf>,
+}
+
+impl Products {
+    /// `was_configured` says whether the project pointed at `toolkit` before this build.
+    pub(super) fn open(
+        state: &StateFolder,
+        driver: &dyn Driver,
+        plan: &Plan,
+        toolkit: &Toolkit,
+        was_configured: bool,
+    ) -> Result<Self> {
+        let (source_folder, build_folder) = (driver.source_folder(), driver.build_folder());
+        let record_path = state.build_record();
+        let old: Record = files::read_if_present(&record_path)?
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+            .unwrap_or_default();
+        let toolkit_id = format!(
+            "{} {}",
+            toolkit.version,
+            files::real(&toolkit.nvcc).display()
+        );
+        let is_new_toolkit = if old.toolkit.is_empty() {
+            !was_configured
+        } else {
+            old.toolkit != toolkit_id
+        };
+        let is_same = old.toolkit == toolkit_id && old.flags == plan.gencode();
+        let record = Record {
+            toolkit: toolkit_id,
+            flags: plan.gencode(),
+            files: if is_same { old.files } else { BTreeMap::new() },
+        };
+        Ok(Self {
+            source_folder,
+            build_folder,
+            record_path,
+            record,
+            is_new_toolkit,
+            not_rebuilt: Vec::new(),
+        })
+    }
+
+    /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
+    pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut linked = Vec::new();
+        for (path, stamp) in self
+            .scan()
+            .into_iter()
+            .filter(|(path, stamp)| self.record.files.get(path) != Some(stamp))
+        {
+            // An unreadable file is what a killed compiler leaves.
+            let file = read(&path, Detail::Images);
+            let is_object = file.as_ref().is_some_and(|file| file.is_object);
+            let is_outdated = file.is_none_or(|file| file.has_device_code())
+                || (is_object && self.is_new_toolkit);
+            if is_outdated && set_modified(&path, SystemTime::UNIX_EPOCH + LONG_AGO) && !is_object {
+                linked.push((path, stamp));
+            }
+        }
+        self.is_new_toolkit = false;
+        let before = self.scan();
+        let outcome = compile();
+        let mut after = self.scan();
+
+        // Objects stay outdated, for the targets that this build did not make.
+        linked.retain(|(path, old)| {
+            after.get(path) == before.get(path) && set_modified(path, old.modified)
+        });
+        self.not_rebuilt = linked.into_iter().map(|(path, _)| path).collect();
+        after.retain(|path, stamp| {
+            before.get(path) != Some(stamp) || self.record.files.get(path) == Some(stamp)
+        });
+        self.record.files = after;
+        self.save()?;
+        outcome
+    }
+
+    /// Outdates the files that hold any of these kernels, whose source has changed.
+    pub(super) fn outdate_kernels(&mut self, symbols: &[&str]) -> Result<()> {
+        let holds_one = |file: BinaryFile| {
+            file.modules
+                .iter()
+                .flat_map(|module| &module.kernel_names)
+                .any(|name| symbols.contains(&name.as_str()))
+        };
+        self.record
+            .files
+            .retain(|path, _| !read(path, Detail::KernelNames).is_none_or(holds_one));
+        self.save()
+    }
+
+    pub(super) fn outdate_all(&mut self) -> Result<()> {
+        self.record.files.clear();
+        self.save()
+    }
+
+    /// The programs and libraries with device code; where there are none, the objects and loose files.
+    pub(super) fn artifacts(&self) -> Vec<PathBuf> {
+        let (mut linked, mut parts) = (Vec::new(), Vec::new());
+        for path in self.record.files.keys() {
+            match read(path, Detail::Images) {
+                Some(file) if !file.has_device_code() => {}
+                Some(file) if file.is_object || file.is_loose => parts.push(path.clone()),
+                // A damaged output must be reported, not skipped.
+                _ => linked.push(path.clone()),
+            }
+        }
+        if linked.is_empty() { parts } else { linked }
+    }
+
+    fn scan(&self) -> BTreeMap<PathBuf, Stamp> {
+        let is_other_build = |folder: &Path| {
+            !folder.starts_with(&self.build_folder) && folder.join(cmake_cache::NAME).exists()
+        };
+        let mut roots = vec![&self.source_folder];
+        roots.extend(
+            Some(&self.build_folder)
+                .filter(|folder| !folder.starts_with(&self.source_folder) || folder.is_symlink()),
+        );
+        let paths = roots.into_iter().flat_map(|root| {
+            files::walk(root, |folder| {
+                files::is_project_folder(folder) && !is_other_build(folder)
+            })
+            .files
+        });
+        let stamp = |path: PathBuf| {
+            let metadata = path.metadata().ok()?;
+            Some((
+                path,
+                Stamp {
+                    modified: metadata.modified().ok()?,
+                    bytes: metadata.len(),
+                },
+            ))
+        };
+        paths
+            .filter(|path| binary::is_native_file(path))
+            .filter_map(stamp)
+            .collect()
+    }
+
+    fn save(&self) -> Result<()> {
+        match serde_json::to_vec(&self.record) {
+            Ok(bytes) if files::read_if_present(&self.record_path)?.as_ref() == Some(&bytes) => {
+                Ok(())
+            }
+            Ok(bytes) => files::write_atomically(&self.record_path, &bytes),
+            // A path that is not Unicode, or a date before 1970.
+            Err(_) => files::remove(&self.record_path),
+        }
+    }
+}
+
+fn read(path: &Path, detail: Detail) -> Option<BinaryFile> {
+    binary::inspect(&[path], detail).ok()?.files.pop()
+}
+
+/// False for a file of another owner. If that leaves stale code in the output, the verdict shows it.
+fn set_modified(path: &Path, time: SystemTime) -> bool {
+    let is_set = path
+        .metadata()
+        .and_then(|metadata| metadata.modified())
+        .is_ok_and(|now| now == time);
+    is_set
+        || File::options()
+            .read(true)
+            .write(cfg!(windows))
+            .open(path)
+            .and_then(|file| file.set_modified(time))
+            .is_ok()
+}

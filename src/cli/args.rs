@@ -1,0 +1,209 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use archfit::{Format, Mode, Ptx, Request};
+use clap::{Args, Parser, Subcommand};
+
+const EXAMPLES: &str = r#"Examples:
+  archfit build --gpu "RTX 3070" --install-toolkit
+  archfit verify dist/ops.whl --gpu "Tesla T4,RTX 5090"
+  archfit flags --gpu a100 --cuda 12.4 --format torch
+
+Exit status: 0 all is well, 1 the check found a problem, 2 the job was not done."#;
+
+/// Makes CUDA code run on the GPUs it is meant for
+#[derive(Parser)]
+#[command(name = "archfit", version, after_help = EXAMPLES, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON object
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    /// Show no progress and no compiler output
+    #[arg(long, short, global = true, display_order = 101)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Fix, compile, bound and verify a make or CMake project
+    Build {
+        /// The project's folder, or a CMake build folder
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        #[command(flatten)]
+        plan: PlanArgs,
+        /// Install a toolkit into your cache folder if none serves the GPUs
+        #[arg(long)]
+        install_toolkit: bool,
+        /// Verify this file, not all that the build made; repeats
+        #[arg(long, value_name = "PATH")]
+        artifact: Vec<PathBuf>,
+        /// Also bound kernels whose block size is unknown and might not fit
+        #[arg(long)]
+        at_risk: bool,
+        /// How many compilers run at once [default: one per core]
+        #[arg(long, short, value_name = "N")]
+        jobs: Option<NonZeroUsize>,
+    },
+    /// Check whether binaries or wheels run on the GPUs
+    Verify {
+        /// Programs, libraries, wheels or folders
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        gpus: GpuArgs,
+        /// Fail a GPU that only PTX serves
+        #[arg(long)]
+        require_sass: bool,
+        /// Excuse no module for being meant for other GPUs
+        #[arg(long)]
+        strict: bool,
+        /// Pass files that hold no device code
+        #[arg(long)]
+        allow_empty: bool,
+    },
+    /// Write the GPUs into a project's Makefile.config or CMake cache
+    Fix {
+        /// The project's folder, or one config file
+        #[arg(default_value = ".", value_name = "DIR|FILE")]
+        path: PathBuf,
+        #[command(flatten)]
+        plan: PlanArgs,
+        #[command(flatten)]
+        edits: EditArgs,
+    },
+    /// Add launch bounds to the kernels that need them
+    Patch {
+        /// The folder of the sources
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// What those sources were built into, for the same GPUs
+        #[arg(long, value_name = "FILE")]
+        binary: PathBuf,
+        #[command(flatten)]
+        gpus: GpuArgs,
+        /// Also bound kernels whose block size is unknown and might not fit
+        #[arg(long)]
+        at_risk: bool,
+        #[command(flatten)]
+        edits: EditArgs,
+    },
+    /// Restore what the last fix, patch or build changed
+    Undo {
+        /// The folder that was given to that command
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+        /// Restore even files that were edited since
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print the compiler flags for the GPUs
+    Flags {
+        #[command(flatten)]
+        plan: PlanArgs,
+        /// Who the flags are for
+        #[arg(long, value_enum, default_value_t)]
+        format: Format,
+    },
+    /// Show the device code in binaries or wheels
+    Inspect {
+        /// Programs, libraries, wheels or folders
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// List each kernel with its registers and bound
+        #[arg(long)]
+        kernels: bool,
+    },
+    /// Look up a GPU's architecture, toolkits and limits
+    Gpus {
+        /// A name, an architecture or a family [default: all GPUs]
+        query: Vec<String>,
+    },
+    /// Show this machine's GPUs, driver and toolkits
+    Detect,
+    /// List or install CUDA toolkits
+    #[command(subcommand)]
+    Toolkit(ToolkitCommand),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ToolkitCommand {
+    /// List the installed toolkits, the preferred one first
+    List,
+    /// Install a toolkit into your cache folder, with pip (13.x) or conda (12.x)
+    Install {
+        /// A release such as 12.9, or a major such as 13
+        version: String,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct GpuArgs {
+    /// A name ("RTX 3070"), an architecture (sm_86), a family (ampere) or `native`; repeats, or
+    /// takes a comma list [default: ARCHFIT_GPUS, archfit.toml, this machine]
+    #[arg(long)]
+    gpu: Vec<String>,
+}
+
+impl GpuArgs {
+    pub(crate) fn request(&self) -> Request {
+        self.gpu.iter().fold(Request::new(), Request::gpu)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct PlanArgs {
+    #[command(flatten)]
+    gpus: GpuArgs,
+    /// The toolkit: a version, or the path of a toolkit or its nvcc [default: an installed one
+    /// that serves the GPUs]
+    #[arg(long, value_name = "VERSION|PATH")]
+    cuda: Option<String>,
+    /// Which architectures get PTX [default: highest]
+    #[arg(long, value_enum)]
+    ptx: Option<Ptx>,
+    /// Accept PTX for a GPU that is newer than the toolkit
+    #[arg(long)]
+    allow_jit: bool,
+}
+
+impl PlanArgs {
+    pub(crate) fn request(&self) -> Request {
+        let request = self.gpus.request().allow_jit(self.allow_jit);
+        let request = self.cuda.iter().fold(request, Request::cuda);
+        self.ptx.into_iter().fold(request, Request::ptx)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct EditArgs {
+    /// Show the diff and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Like --dry-run, but exit 1 if a file would change
+    #[arg(long)]
+    check: bool,
+}
+
+impl EditArgs {
+    pub(crate) fn mode(&self) -> Mode {
+        if self.dry_run || self.check {
+            Mode::DryRun
+        } else {
+            Mode::Write
+        }
+    }
+
+    pub(crate) fn accepts(&self, edits: &[archfit::FileChange]) -> bool {
+        !self.check || edits.is_empty()
+    }
+}

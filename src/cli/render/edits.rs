@@ -1,0 +1,153 @@
+//! The summaries of the commands that change files.
+
+use std::path::Path;
+
+use archfit::{
+    BuildReport, FileChange, FixReport, LaunchFinding, LaunchStatus, Mode, PatchReport, Plan,
+    UndoReport, Verdict,
+};
+
+use super::{list, one_line, table, verdicts};
+
+const MOST_KERNELS: usize = 20;
+
+pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
+    let mut rows = plan(&report.plan);
+    rows.extend([row(
+        "Changed",
+        paths(&report.edits).unwrap_or_else(|| "nothing".to_owned()),
+    )]);
+    rows.extend(kernels(&report.kernels));
+    rows.extend(undo_row(&report.edits, folder));
+    let mut text = table(None, rows) + "\n";
+    text.extend(report.targets.iter().map(verdicts::target));
+    if report
+        .targets
+        .iter()
+        .any(|target| target.verdict == Verdict::NoDeviceCode)
+    {
+        text += "The build made no GPU code: it may have fallen back to the CPU.\nIf its output lies elsewhere, name it with --artifact.\n";
+    } else if report.targets.iter().any(|target| !target.ok) {
+        text += "The project overrides the flags, or links code that was built without them.\n";
+    }
+    text + if report.ok {
+        "Verified.\n"
+    } else {
+        "Not verified.\n"
+    }
+}
+
+pub(crate) fn fix(report: &FixReport, mode: Mode, folder: &Path) -> String {
+    let mut rows = plan(&report.plan);
+    rows.extend(changes(&report.edits, mode, folder));
+    if mode == Mode::Write && !report.edits.is_empty() {
+        rows.push(row("Rebuild", report.rebuild.join("\n")));
+    }
+    table(None, rows)
+}
+
+pub(crate) fn patch(report: &PatchReport, mode: Mode, folder: &Path) -> String {
+    table(
+        None,
+        kernels(&report.kernels)
+            .into_iter()
+            .chain(changes(&report.edits, mode, folder)),
+    )
+}
+
+pub(crate) fn undo(report: &UndoReport, folder: &Path) -> String {
+    match paths(&report.edits) {
+        Some(paths) => {
+            format!("Restored {paths}. What was built since is as it was; rebuild to match.\n")
+        }
+        None => format!("Nothing to undo in `{}`.\n", folder.display()),
+    }
+}
+
+fn row(label: &str, value: String) -> [String; 2] {
+    [label.to_owned(), value]
+}
+
+fn plan(plan: &Plan) -> Vec<[String; 2]> {
+    let toolkit = match (&plan.toolkit, plan.cuda) {
+        (Some(toolkit), _) => format!("CUDA {} in {}", toolkit.version, toolkit.path.display()),
+        (None, Some(version)) => format!("CUDA {version}, not found on this machine"),
+        (None, None) => "none".to_owned(),
+    };
+    vec![
+        row("GPUs", list(&plan.gpus).unwrap_or_default()),
+        row("Toolkit", toolkit),
+    ]
+}
+
+fn paths(edits: &[FileChange]) -> Option<String> {
+    list(
+        edits
+            .iter()
+            .map(|edit| one_line(&edit.path.to_string_lossy())),
+    )
+}
+
+fn changes(edits: &[FileChange], mode: Mode, folder: &Path) -> Vec<[String; 2]> {
+    let paths = paths(edits).unwrap_or_else(|| "nothing".to_owned());
+    match mode {
+        Mode::Write => [row("Changed", paths)]
+            .into_iter()
+            .chain(undo_row(edits, folder))
+            .collect(),
+        _ => vec![row("Would change", paths)],
+    }
+}
+
+fn undo_row(edits: &[FileChange], folder: &Path) -> Option<[String; 2]> {
+    let folder = folder.to_string_lossy();
+    let argument = if matches!(&*folder, "" | ".") {
+        "".into()
+    } else {
+        shlex::try_quote(&folder).unwrap_or_default()
+    };
+    (!edits.is_empty()).then(|| row("Undo", format!("archfit undo {argument}")))
+}
+
+fn kernels(findings: &[LaunchFinding]) -> Vec<[String; 2]> {
+    let labels = [
+        (LaunchStatus::Bounded, "Bounded"),
+        (LaunchStatus::AtRisk, "At risk"),
+        (LaunchStatus::Fails, "Cannot launch"),
+    ];
+    let group = |(status, label)| {
+        let mut lines: Vec<_> = findings
+            .iter()
+            .filter(|finding| finding.status == status)
+            .map(kernel)
+            .collect();
+        if lines.len() > MOST_KERNELS {
+            let more = lines.split_off(MOST_KERNELS).len();
+            lines.push(format!("and {more} more; --json lists them all"));
+        }
+        (!lines.is_empty()).then(|| row(label, lines.join("\n")))
+    };
+    labels.into_iter().filter_map(group).collect()
+}
+
+fn kernel(finding: &LaunchFinding) -> String {
+    let LaunchFinding {
+        arch,
+        registers,
+        stack,
+        reason,
+        ..
+    } = finding;
+    let name = one_line(&finding.name);
+    match (finding.bound, finding.registers_after, finding.stack_after) {
+        (Some(bound), Some(registers_after), Some(stack_after)) => {
+            format!(
+                "{name} to {bound} threads on {arch}: registers {registers} -> {registers_after}, stack {stack} -> {stack_after}"
+            )
+        }
+        _ => format!(
+            "{name} ({}): {reason}",
+            one_line(finding.source.as_deref().unwrap_or("no source"))
+        ),
+    }
+}

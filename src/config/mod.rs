@@ -1,0 +1,81 @@
+//! `archfit.toml`: a project's defaults for the command line's options.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::text::Text;
+
+const FILE_NAME: &str = "archfit.toml";
+const FORMAT_VERSION: u32 = 1;
+
+/// Which architectures get PTX beside their SASS.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Ptx {
+    /// No PTX: the code runs on the named GPUs' generations alone.
+    None,
+    /// The highest architecture, so that later GPUs can compile it.
+    #[default]
+    Highest,
+    /// Every architecture.
+    All,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub(crate) struct Config {
+    version: Option<u32>,
+    #[serde(default)]
+    pub gpus: Vec<String>,
+    pub cuda: Option<String>,
+    pub ptx: Option<Ptx>,
+    #[serde(default)]
+    pub allow_jit: bool,
+    /// Where the file lies; a relative `cuda` path starts here.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Config {
+    /// The nearest file in `start` or above it; the defaults where there is none.
+    pub(crate) fn find(start: &Path) -> Result<Self> {
+        let start = crate::host::files::real(start);
+        match start
+            .ancestors()
+            .find(|folder| folder.join(FILE_NAME).exists())
+        {
+            Some(folder) => Ok(Self {
+                folder: folder.to_owned(),
+                ..Self::read(&folder.join(FILE_NAME))?
+            }),
+            None => Ok(Self::default()),
+        }
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let text = Text::read(path)?;
+        let config: Self = toml::from_str(&text.content).map_err(|cause| {
+            let line = cause.span().map_or(1, |span| text.line_at(span.start));
+            Error::new(
+                ErrorKind::InvalidInput,
+                format!("{}:{line}: {}", path.display(), cause.message()),
+                r#"the settings look like gpus = ["RTX 3070"], cuda = "12.9", ptx = "highest", allow-jit = false"#,
+            )
+        })?;
+        match config.version {
+            None | Some(FORMAT_VERSION) => Ok(config),
+            Some(other) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "`{}` has format version {other}; this archfit reads {FORMAT_VERSION}",
+                    path.display()
+                ),
+                "upgrade archfit",
+            )),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The undo journal on disk: a numbered folder per run, with an index and a copy of each content.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::StateFolder;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::files;
+use crate::words;
+
+const FORMAT_VERSION: u32 = 1;
+const INDEX: &str = "journal.json";
+
+/// A file's bytes; `None` where it does not exist.
+pub(super) type Content = Option<Vec<u8>>;
+
+#[derive(Serialize, Deserialize)]
+struct Index {
+    version: u32,
+    #[serde(default)]
+    files: Vec<IndexEntry>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct IndexEntry {
+    path: PathBuf,
+    /// The number of each content's copy: first the original, then each that the run left.
+    states: Vec<Option<u32>>,
+}
+
+pub(super) struct Journal {
+    root: PathBuf,
+    folder: PathBuf,
+    index: Index,
+}
+
+impl Journal {
+    /// An empty journal after the last one. It reaches the disk with its first entry.
+    pub(super) fn next(state: &StateFolder) -> Self {
+        let number = runs(state)
+            .last()
+            .map_or(1, |(number, _)| number.saturating_add(1));
+        let folder = state.path().join("undo").join(number.to_string());
+        Self {
+            root: state.root.clone(),
+            folder,
+            index: Index {
+                version: FORMAT_VERSION,
+                files: Vec::new(),
+            },
+        }
+    }
+
+    pub(super) fn last(state: &StateFolder) -> Result<Option<Self>> {
+        // A run killed before it wrote its index has changed nothing.
+        for (_, folder) in runs(state).into_iter().rev() {
+            let path = folder.join(INDEX);
+            let Some(bytes) = files::read_if_present(&path)? else {
+                continue;
+            };
+            let index: Index =
+                serde_json::from_slice(&bytes).map_err(|cause| damaged(&path, cause))?;
+            if index.version != FORMAT_VERSION {
+                let message = format!("`{}` has format version {}", path.display(), index.version);
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    message,
+                    "undo it with the archfit that wrote it",
+                ));
+            }
+            return Ok(Some(Self {
+                root: state.root.clone(),
+                folder,
+                index,
+            }));
+        }
+        Ok(None)
+    }
+
+    /// Notes that `path` has, or is about to have, `content`. The first note of a path is its original.
+    pub(super) fn note(&mut self, path: &Path, content: &Content) -> Result<()> {
+        files::create_dir(&self.folder)?;
+        let number = self
+            .index
+            .files
+            .iter()
+            .map(|file| file.states.len() as u32)
+            .sum::<u32>();
+        if let Some(bytes) = content {
+            files::write_atomically(&self.folder.join(number.to_string()), bytes)?;
+        }
+        let (path, state) = (
+            words::relative(path, &self.root),
+            content.as_ref().map(|_| number),
+        );
+        match self.index.files.iter_mut().find(|file| file.path == path) {
+            Some(file) => file.states.push(state),
+            None => self.index.files.push(IndexEntry {
+                path: path.to_owned(),
+                states: vec![state],
+            }),
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&self) -> Result<()> {
+        let path = self.folder.join(INDEX);
+        files::write_atomically(
+            &path,
+            &serde_json::to_vec_pretty(&self.index)
+                .map_err(|cause| Error::io("write", &path, cause))?,
+        )
+    }
+
+    /// Each file with its contents, the original first.
+    pub(super) fn files(&self) -> Result<Vec<(PathBuf, Vec<Content>)>> {
+        let load = |state: &Option<u32>| {
+            let copy = state.map(|number| self.folder.join(number.to_string()));
+            copy.map(|copy| std::fs::read(&copy).map_err(|cause| damaged(&copy, cause)))
+                .transpose()
+        };
+        let file = |entry: &IndexEntry| {
+            Ok((
+                self.root.join(&entry.path),
+                entry.states.iter().map(load).collect::<Result<_>>()?,
+            ))
+        };
+        self.index.files.iter().map(file).collect()
+    }
+
+    pub(super) fn discard(&mut self) -> Result<()> {
+        self.index.files.clear();
+        // The index goes first, so that no half of a journal is ever read.
+        files::remove(&self.folder.join(INDEX))?;
+        files::remove(&self.folder)
+    }
+}
+
+fn runs(state: &StateFolder) -> Vec<(u32, PathBuf)> {
+    let folders = files::children(&state.path().join("undo")).into_iter();
+    let mut runs: Vec<_> = folders
+        .filter_map(|folder| Some((files::name(&folder).parse().ok()?, folder)))
+        .collect();
+    runs.sort();
+    runs
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+    let help =
+        "restore the files from version control or from the copies in that folder, then delete it";
+    Error::new(
+        ErrorKind::Damaged,
+        format!("the undo journal `{}` is damaged: {cause}", path.display()),
+        help,
+    )
+}

@@ -1,0 +1,136 @@
+//! Planned edits: shown as a diff, written atomically, journalled and undone.
+
+mod journal;
+mod run;
+mod state;
+mod undo;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub(crate) use run::Run;
+pub(crate) use state::StateFolder;
+pub use undo::{UndoReport, undo};
+
+use crate::error::Result;
+use crate::host::{files, text::Text};
+use crate::words;
+
+/// Whether planned edits are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Write them.
+    Write,
+    /// Only report them.
+    DryRun,
+}
+
+/// A file that was, or would be, changed.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct FileChange {
+    /// From the project's folder.
+    #[serde(serialize_with = "words::lossy_path")]
+    pub path: PathBuf,
+    /// A unified diff.
+    pub diff: String,
+}
+
+/// A file's whole content before and after; `None` where it does not exist.
+#[derive(Debug, Clone)]
+pub(crate) struct Edit {
+    pub path: PathBuf,
+    pub before: Option<Vec<u8>>,
+    pub after: Option<Vec<u8>>,
+}
+
+impl Edit {
+    /// `None` where nothing would change.
+    pub(crate) fn of_text(path: &Path, before: Option<&Text>, after: &Text) -> Option<Self> {
+        let edit = Self {
+            path: path.to_owned(),
+            before: before.map(Text::encode),
+            after: Some(after.encode()),
+        };
+        (edit.before != edit.after).then_some(edit)
+    }
+
+    pub(crate) fn reversed(&self) -> Self {
+        Self {
+            path: self.path.clone(),
+            before: self.after.clone(),
+            after: self.before.clone(),
+        }
+    }
+
+    pub(crate) fn change(&self, root: &Path) -> FileChange {
+        let path = words::relative(&self.path, root);
+        let side = |prefix: &str, bytes: &Option<Vec<u8>>| match bytes {
+            Some(bytes) => (format!("{prefix}/{}", path.display()), readable(bytes)),
+            None => ("/dev/null".to_owned(), String::new()),
+        };
+        let ((old_name, old), (new_name, new)) = (side("a", &self.before), side("b", &self.after));
+        let diff = similar::TextDiff::from_lines(&old, &new)
+            .unified_diff()
+            .header(&old_name, &new_name)
+            .to_string();
+        FileChange {
+            path: path.to_owned(),
+            diff,
+        }
+    }
+
+    fn write(&self) -> Result<()> {
+        match &self.after {
+            Some(bytes) => {
+                files::create_dir(self.path.parent().unwrap_or(&self.path))?;
+                files::write_atomically(&self.path, bytes)
+            }
+            None => files::remove(&self.path),
+        }
+    }
+}
+
+/// Writes all of `edits`, or takes back those written before one failed.
+fn write_all(edits: &[Edit]) -> Result<()> {
+    for (done, edit) in edits.iter().enumerate() {
+        if let Err(error) = edit.write() {
+            // If this fails too, the journal still has the old bytes.
+            edits[..done]
+                .iter()
+                .for_each(|edit| drop(edit.reversed().write()));
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+fn readable(bytes: &[u8]) -> String {
+    match Text::decode(bytes) {
+        Some(text) if text.is_utf16() => text.content,
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    }
+}
+
+/// Writes `edits` as one undoable run, if `mode` says so, and describes them.
+pub(crate) fn carry_out(root: &Path, edits: &[Edit], mode: Mode) -> Result<Vec<FileChange>> {
+    if mode == Mode::Write && !edits.is_empty() {
+        Run::new(&StateFolder::lock(root)?).apply(edits)?;
+    }
+    Ok(edits.iter().map(|edit| edit.change(root)).collect())
+}
+
+/// The folder that a command's `DIR|FILE` argument stands for, with symlinks resolved.
+pub(crate) fn project_root(path: &Path) -> Result<PathBuf> {
+    let unreadable = |cause| crate::Error::io("open", path, cause);
+    let is_folder = std::fs::metadata(path).map_err(unreadable)?.is_dir();
+    let absolute = std::path::absolute(path).map_err(unreadable)?;
+    Ok(files::real(
+        absolute
+            .parent()
+            .filter(|_| !is_folder)
+            .unwrap_or(&absolute),
+    ))
+}

@@ -1,0 +1,57 @@
+//! A project's `.archfit/` folder.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::files;
+
+const NAME: &str = ".archfit";
+const GITIGNORE: &str = include_str!("../../templates/state.gitignore");
+
+/// The folder, held by this process alone for as long as the value lives.
+pub(crate) struct StateFolder {
+    pub root: PathBuf,
+    _lock: Option<File>,
+}
+
+impl StateFolder {
+    pub(crate) fn lock(root: &Path) -> Result<Self> {
+        let folder = root.join(NAME);
+        files::create_dir(&folder)?;
+        let lock = files::lock_file(&folder.join("lock"))?;
+        let lock = match lock.try_lock() {
+            Ok(()) => Some(lock),
+            // Some network file systems have no locks; each edit still checks the bytes it replaces.
+            Err(TryLockError::Error(_)) => None,
+            Err(TryLockError::WouldBlock) => {
+                let message = format!("another archfit is working in `{}`", root.display());
+                return Err(Error::new(
+                    ErrorKind::UnsafeEdit,
+                    message,
+                    "wait for it to finish",
+                ));
+            }
+        };
+        if !folder.join(".gitignore").exists() {
+            files::write_atomically(&folder.join(".gitignore"), GITIGNORE.as_bytes())?;
+        }
+        Ok(Self {
+            root: root.to_owned(),
+            _lock: lock,
+        })
+    }
+
+    pub(super) fn exists_in(root: &Path) -> bool {
+        root.join(NAME).is_dir()
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.root.join(NAME)
+    }
+
+    /// What `build` remembers of its outputs. An undo outdates it.
+    pub(crate) fn build_record(&self) -> PathBuf {
+        self.path().join("last-build.json")
+    }
+}

@@ -1,0 +1,48 @@
+//! The one place that reads environment variables.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// An empty variable counts as unset.
+#[expect(clippy::disallowed_methods, reason = "this is the accessor")]
+fn raw(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+pub(crate) fn text(name: &str) -> Option<String> {
+    raw(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+pub(crate) fn path(name: &str) -> Option<PathBuf> {
+    raw(name).map(PathBuf::from)
+}
+
+/// The folders of a variable like `PATH`.
+pub(crate) fn paths(name: &str) -> Vec<PathBuf> {
+    raw(name)
+        .map(|value| std::env::split_paths(&value).collect())
+        .unwrap_or_default()
+}
+
+/// The value of a variable like `PATH` with `folder` in front, if it can hold that name.
+pub(crate) fn with_first(name: &str, folder: PathBuf) -> Option<OsString> {
+    std::env::join_paths(std::iter::once(folder).chain(paths(name))).ok()
+}
+
+pub(crate) fn home() -> Option<PathBuf> {
+    std::env::home_dir()
+}
+
+/// archfit's folder in the user's cache.
+pub(crate) fn cache_dir() -> Option<PathBuf> {
+    let user_cache = || {
+        path(if cfg!(windows) {
+            "LOCALAPPDATA"
+        } else {
+            "XDG_CACHE_HOME"
+        })
+        .or_else(|| Some(home()?.join(".cache")))
+    };
+    let folder = path("ARCHFIT_CACHE_DIR").or_else(|| Some(user_cache()?.join("archfit")))?;
+    std::path::absolute(folder).ok()
+}

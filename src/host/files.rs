@@ -1,0 +1,163 @@
+//! Reading, replacing and finding files.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Opens a regular file. Opening a FIFO would block for ever.
+pub(crate) fn open(path: &Path) -> Result<File> {
+    let failed = |cause| Error::io("read", path, cause);
+    if !fs::metadata(path).map_err(failed)?.is_file() {
+        let message = format!("`{}` is not a regular file", path.display());
+        return Err(Error::new(
+            ErrorKind::InvalidInput,
+            message,
+            "name a file on disk",
+        ));
+    }
+    File::open(path).map_err(failed)
+}
+
+/// A file's bytes, or `None` where there is no such file.
+pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::io("read", path, cause)),
+    }
+}
+
+/// Replaces a file in one step, through any symlink, keeping its mode and owner.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(&real(path), bytes).map_err(|cause| Error::io("write", path, cause))
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let mut draft = builder
+        .prefix(".archfit-")
+        .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
+    if let Ok(old) = fs::metadata(path) {
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            // Only root may give a file away, and only root needs to.
+            let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+        }
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.as_file_mut().write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    draft
+        .persist(path)
+        .map(drop)
+        .map_err(|failure| failure.error)
+}
+
+pub(crate) fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).map_err(|cause| Error::io("create", path, cause))
+}
+
+/// Removes a file or a folder. One that is not there is no error.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
+    match removed {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+            Err(Error::io("remove", path, cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Makes `link` point at `target`, unless something has that name.
+pub(crate) fn link_if_absent(target: &Path, link: &Path) -> Result<()> {
+    if link.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    #[cfg(unix)]
+    let linked = std::os::unix::fs::symlink(target, link);
+    #[cfg(not(unix))]
+    let linked = fs::hard_link(target, link);
+    linked.map_err(|cause| Error::io("create", link, cause))
+}
+
+/// Opens a file to hold a lock on, without changing one that exists.
+pub(crate) fn lock_file(path: &Path) -> Result<File> {
+    File::options()
+        .create(true)
+        .append(true)
+        .open(path)
+        .map_err(|cause| Error::io("create", path, cause))
+}
+
+/// The path with its symlinks resolved, or as it is where it does not exist.
+pub(crate) fn real(path: &Path) -> PathBuf {
+    fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())
+}
+
+pub(crate) fn name(path: &Path) -> &str {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
+}
+
+/// What a folder holds, sorted; nothing where it cannot be read.
+pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// What lies below a folder, in name order.
+#[derive(Default)]
+pub(crate) struct Tree {
+    pub files: Vec<PathBuf>,
+    /// Not followed.
+    pub symlinks: Vec<PathBuf>,
+    pub errors: Vec<Error>,
+}
+
+/// Lists `root`, leaving out the folders below it that `enter` refuses.
+pub(crate) fn walk(root: &Path, enter: impl Fn(&Path) -> bool) -> Tree {
+    let mut tree = Tree::default();
+    let entries = WalkDir::new(root)
+        .min_depth(1)
+        .sort_by_file_name()
+        .into_iter();
+    for entry in entries.filter_entry(|entry| !entry.file_type().is_dir() || enter(entry.path())) {
+        match entry {
+            Ok(entry) if entry.file_type().is_file() => tree.files.push(entry.into_path()),
+            Ok(entry) if entry.file_type().is_symlink() => tree.symlinks.push(entry.into_path()),
+            Ok(_) => {}
+            Err(cause) => tree.errors.push(Error::io("list", root, cause)),
+        }
+    }
+    tree
+}
+
+/// False for folders that sit in a project without being part of it: version control, Python
+/// environments, toolkits.
+pub(crate) fn is_project_folder(folder: &Path) -> bool {
+    const NAMES: [&str; 7] = [
+        ".git",
+        ".hg",
+        ".svn",
+        ".archfit",
+        "CMakeFiles",
+        "node_modules",
+        "site-packages",
+    ];
+    const SIGNS: [&str; 3] = ["pyvenv.cfg", "conda-meta", "bin/nvcc.profile"];
+    !NAMES.contains(&name(folder)) && !SIGNS.iter().any(|sign| folder.join(sign).exists())
+}

@@ -1,0 +1,201 @@
+//! Text files as people save them, decoded so that they can be written back byte for byte.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use super::files;
+use crate::error::{Error, ErrorKind, Result};
+
+const MOST_BYTES: u64 = 16 << 20;
+const BOM: char = '\u{feff}';
+/// A byte that is not UTF-8 (a Latin-1 comment, say) is carried as this private-use base plus its value.
+const RAW_BYTE: u32 = 0x10_ff00;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Encoding {
+    Utf8,
+    Utf16Le,
+    Utf16Be,
+}
+
+/// Replaces a range of a [`Text`]'s content.
+pub(crate) type Splice = (Range<usize>, String);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Text {
+    /// Without the byte order mark; line ends are as they were.
+    pub content: String,
+    encoding: Encoding,
+    has_bom: bool,
+}
+
+impl Text {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let refuse = |why: &str, help: &str| {
+            Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{}` {why}", path.display()),
+                help,
+            )
+        };
+        let mut bytes = Vec::new();
+        let read = files::open(path)?
+            .take(MOST_BYTES + 1)
+            .read_to_end(&mut bytes);
+        if read.map_err(|cause| Error::io("read", path, cause))? as u64 > MOST_BYTES {
+            return Err(refuse(
+                "is over the 16 MiB limit for a text file",
+                "check that it is the right file",
+            ));
+        }
+        Self::decode(&bytes).ok_or_else(|| {
+            refuse(
+                "is not text in UTF-8, UTF-16 or an 8-bit encoding",
+                "save it as UTF-8",
+            )
+        })
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (encoding, decoded) = match bytes {
+            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => {
+                (Encoding::Utf16Le, utf16(bytes, u16::from_le_bytes)?)
+            }
+            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => {
+                (Encoding::Utf16Be, utf16(bytes, u16::from_be_bytes)?)
+            }
+            _ => (Encoding::Utf8, utf8(bytes)),
+        };
+        let content = decoded.strip_prefix(BOM).unwrap_or(&decoded);
+        let has_bom = content.len() < decoded.len();
+        (!content.contains('\0')).then(|| Self {
+            content: content.to_owned(),
+            encoding,
+            has_bom,
+        })
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.content.len());
+        for c in self
+            .has_bom
+            .then_some(BOM)
+            .into_iter()
+            .chain(self.content.chars())
+        {
+            let mut units = [0; 2];
+            let units = c.encode_utf16(&mut units).iter();
+            match self.encoding {
+                Encoding::Utf8 if c as u32 >= RAW_BYTE => bytes.push((c as u32 - RAW_BYTE) as u8),
+                Encoding::Utf8 => bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
+                Encoding::Utf16Le => bytes.extend(units.flat_map(|unit| unit.to_le_bytes())),
+                Encoding::Utf16Be => bytes.extend(units.flat_map(|unit| unit.to_be_bytes())),
+            }
+        }
+        bytes
+    }
+
+    /// The same file with changes that do not overlap. Insertions at one place keep their order.
+    pub(crate) fn spliced(&self, mut splices: Vec<Splice>) -> Self {
+        splices.sort_by_key(|(range, _)| (range.start, range.end));
+        let mut changed = self.clone();
+        for (range, replacement) in splices.into_iter().rev() {
+            changed.content.replace_range(range, &replacement);
+        }
+        changed
+    }
+
+    /// A splice that adds `line` at the end of the file.
+    pub(crate) fn append_line(&self, line: &str) -> Splice {
+        let newline = self.newline();
+        let gap = if self.content.is_empty() || self.content.ends_with('\n') {
+            ""
+        } else {
+            newline
+        };
+        (
+            self.content.len()..self.content.len(),
+            format!("{gap}{line}{newline}"),
+        )
+    }
+
+    pub(crate) fn newline(&self) -> &'static str {
+        match self.content.split_once('\n') {
+            Some((first, _)) if first.ends_with('\r') => "\r\n",
+            _ => "\n",
+        }
+    }
+
+    pub(crate) fn is_utf16(&self) -> bool {
+        self.encoding != Encoding::Utf8
+    }
+
+    /// The line, counted from 1, that holds a byte of the content.
+    pub(crate) fn line_at(&self, offset: usize) -> usize {
+        1 + self
+            .content
+            .bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count()
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, []) = bytes.as_chunks::<2>() else {
+        return None;
+    };
+    char::decode_utf16(pairs.iter().copied().map(unit))
+        .collect::<Result<_, _>>()
+        .ok()
+}
+
+fn utf8(bytes: &[u8]) -> String {
+    let raw = |byte: u8| char::from_u32(RAW_BYTE + u32::from(byte));
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if c as u32 >= RAW_BYTE {
+                text.extend(c.encode_utf8(&mut [0; 4]).bytes().filter_map(raw));
+            } else {
+                text.push(c);
+            }
+        }
+        text.extend(chunk.invalid().iter().copied().filter_map(raw));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn whatever_decodes_encodes_to_the_same_bytes(
+            start in prop::sample::select(vec![&b""[..], b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", "\u{10ff41}".as_bytes()]),
+            rest in prop::collection::vec(1u8.., 0..40),
+        ) {
+            let bytes = [start, &rest].concat();
+            if let Some(text) = Text::decode(&bytes) {
+                prop_assert_eq!(text.encode(), bytes);
+            }
+        }
+    }
+
+    #[test]
+    fn every_encoding_gives_the_same_content() {
+        for bytes in [
+            &b"a=1"[..],
+            b"\xef\xbb\xbfa=1",
+            b"\xff\xfea\0=\x001\0",
+            b"\xfe\xff\0a\0=\x001",
+            b"a\0=\x001\0",
+        ] {
+            assert_eq!(Text::decode(bytes).unwrap().content, "a=1");
+        }
+        assert!(Text::decode(b"\x7fELF\x02\0\0").is_none());
+    }
+}

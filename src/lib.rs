@@ -1,0 +1,47 @@
+//! archfit makes CUDA code run on the GPUs it is meant for.
+//!
+//! A [`Request`] names GPUs and a toolkit. [`Request::plan`] turns it into flags, [`fix`] writes those
+//! into a project's configs, [`build`] goes on to compile and to bound register-hungry kernels, and
+//! [`verify`] reads a binary to see whether it serves the GPUs. Only [`build`] needs a toolkit, and
+//! nothing needs a GPU. The library never prints and never exits.
+//!
+//! ```
+//! use archfit::{Format, Request};
+//!
+//! let plan = Request::new().gpu("GTX 1050 Ti, Tesla T4").cuda("12.4").plan()?;
+//! assert_eq!(plan.flags(Format::Cmake)?, "61-real;75");
+//! # Ok::<(), archfit::Error>(())
+//! ```
+
+mod arch;
+mod binary;
+mod bounds;
+mod build;
+mod catalog;
+mod config;
+mod detect;
+mod edit;
+mod error;
+mod flags;
+mod host;
+mod resolve;
+mod rewrite;
+mod toolkit;
+mod verify;
+mod words;
+
+pub use arch::{Code, CudaVersion, Sm};
+pub use binary::{BinaryFile, Detail, Inventory, Kernel, inspect};
+pub use bounds::{LaunchFinding, LaunchStatus, PatchReport, patch};
+pub use build::{BuildOptions, BuildReport, build};
+pub use catalog::{Gpu, GpuInfo, gpus};
+pub use config::Ptx;
+pub use detect::{Machine, detect};
+pub use edit::{FileChange, Mode, UndoReport, undo};
+pub use error::{Error, ErrorKind, Result};
+pub use flags::Format;
+pub use host::Progress;
+pub use resolve::{Plan, Request};
+pub use rewrite::{FixReport, fix};
+pub use toolkit::{Toolkit, install_toolkit, toolkits};
+pub use verify::{FileReport, Report, TargetReport, Verdict, VerifyOptions, verify};

@@ -1,0 +1,166 @@
+//! Choosing the toolkit that a plan is made for.
+
+use super::compiler::Compiler;
+use super::{Goal, Plan, refusal};
+use crate::arch::CudaVersion;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::OnProgress;
+use crate::toolkit::{self, Toolkit, ToolkitSpec, VersionSpec};
+
+impl Goal {
+    /// A plan for printing or for a config: a toolkit need not be installed.
+    ///
+    /// `configured` is `None` where there is no project; otherwise the toolkits that the project
+    /// points at, which are tried first.
+    pub(crate) fn plan(&self, configured: Option<Vec<Toolkit>>) -> Result<Plan> {
+        let is_one_known_release = |spec: &VersionSpec| matches!(spec.releases[..], [only] if self.catalog.release(only).is_some());
+        let local_toolkits_matter = match &self.toolkit {
+            Some(ToolkitSpec::Path(_)) => true,
+            // Build scripts print flags often: spare them the search.
+            Some(ToolkitSpec::Version(spec))
+                if configured.is_none() && is_one_known_release(spec) =>
+            {
+                false
+            }
+            _ => self.gpus.iter().all(|gpu| gpu.foreign_board().is_none()),
+        };
+        let installed = if local_toolkits_matter {
+            self.with_installed(configured.unwrap_or_default())?
+        } else {
+            None
+        };
+        match (installed, self.version_spec()) {
+            (Some(Ok(plan)), _) => Ok(plan),
+            (_, Some(spec)) => self.with_release(&spec.releases),
+            (Some(Err(refusal)), None) => Err(refusal),
+            (None, None) => self.with_any_release(),
+        }
+    }
+
+    /// A plan with an installed toolkit. One is installed first if none serves and `install` says so.
+    pub(crate) fn plan_to_build(
+        &self,
+        configured: Vec<Toolkit>,
+        install: bool,
+        progress: OnProgress<'_>,
+    ) -> Result<(Plan, Toolkit)> {
+        let refusal = match self.with_installed(configured)? {
+            Some(Ok(
+                ref plan @ Plan {
+                    toolkit: Some(ref toolkit),
+                    ..
+                },
+            )) => return Ok((plan.clone(), toolkit.clone())),
+            other => other.and_then(Result::err),
+        };
+        let releases = match self.version_spec() {
+            Some(spec) => spec.releases.clone(),
+            None => Compiler::serving(self.catalog, &self.gpus)
+                .iter()
+                .rev()
+                .map(|compiler| compiler.version)
+                .collect(),
+        };
+        let Some(version) = self.with_release(&releases)?.cuda else {
+            return Err(refusal::for_fleet(self));
+        };
+        let is_installable = self.catalog.recipe(version).is_some();
+        if install && is_installable {
+            let toolkit = toolkit::install(self.catalog, version, progress)?;
+            return Ok((self.with_toolkit(toolkit.clone())?, toolkit));
+        }
+        let message = match (refusal, self.version_spec()) {
+            (Some(refusal), _) => format!("no installed toolkit serves these GPUs: {refusal}"),
+            (None, Some(spec)) => format!("the CUDA {spec} toolkit is not installed"),
+            (None, None) => "no CUDA toolkit is installed".to_owned(),
+        };
+        let help = if is_installable {
+            format!(
+                "add `--install-toolkit` to put CUDA {version} into your cache folder, or pass `--cuda PATH`"
+            )
+        } else {
+            format!(
+                "archfit cannot install CUDA {version}: get it from NVIDIA and pass `--cuda PATH`"
+            )
+        };
+        Err(Error::new(ErrorKind::MissingTool, message, help))
+    }
+
+    fn version_spec(&self) -> Option<&VersionSpec> {
+        match &self.toolkit {
+            Some(ToolkitSpec::Version(spec)) => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// The outer error ends the search; the inner one is why the installed toolkits do not serve.
+    fn with_installed(&self, configured: Vec<Toolkit>) -> Result<Option<Result<Plan>>> {
+        if let Some(ToolkitSpec::Path(path)) = &self.toolkit {
+            return Ok(Some(Ok(self.with_toolkit(Toolkit::at(path, "--cuda")?)?)));
+        }
+        let candidates = configured
+            .into_iter()
+            .chain(std::iter::once_with(toolkit::toolkits).flatten());
+        let wanted = candidates.filter(|toolkit| {
+            self.version_spec()
+                .is_none_or(|spec| spec.allows(toolkit.version))
+        });
+        Ok(first_good(wanted.map(|toolkit| self.with_toolkit(toolkit))))
+    }
+
+    fn with_toolkit(&self, toolkit: Toolkit) -> Result<Plan> {
+        let plan = Plan::solve(self, Compiler::installed(self.catalog, &toolkit))?;
+        Ok(Plan {
+            toolkit: Some(toolkit),
+            ..plan
+        })
+    }
+
+    fn with_release(&self, newest_first: &[CudaVersion]) -> Result<Plan> {
+        let plans = newest_first
+            .iter()
+            .map(|&version| Plan::solve(self, Compiler::release(self.catalog, version)));
+        first_good(plans).unwrap_or_else(|| Err(refusal::for_fleet(self)))
+    }
+
+    fn with_any_release(&self) -> Result<Plan> {
+        let compilers = Compiler::serving(self.catalog, &self.gpus);
+        // Those that call each GPU by the number given, so that no flag depends on a guess.
+        let as_named =
+            |compiler: &&Compiler| self.gpus.iter().all(|gpu| compiler.builds(gpu.arch()));
+        let named: Vec<_> = compilers.iter().filter(as_named).cloned().collect();
+        let compilers = if named.is_empty() { compilers } else { named };
+        let (Some(oldest), Some(range)) = (compilers.first(), refusal::range(&compilers)) else {
+            return Err(refusal::for_fleet(self));
+        };
+        let mut plan = Plan::solve(self, oldest.clone())?;
+        plan.warnings.push(format!(
+            "not checked against a toolkit: these flags need {range}"
+        ));
+        Ok(Plan {
+            cuda: None,
+            compilers,
+            ..plan
+        })
+    }
+}
+
+/// The first plan that the detected driver can run; else the first plan; else the first refusal.
+fn first_good(plans: impl Iterator<Item = Result<Plan>>) -> Option<Result<Plan>> {
+    let mut fallback: Option<Result<Plan>> = None;
+    for outcome in plans {
+        match (&outcome, &fallback) {
+            (Ok(plan), _)
+                if plan
+                    .gpus
+                    .iter()
+                    .all(|gpu| plan.compilers[0].outruns_driver(gpu).is_none()) =>
+            {
+                return Some(outcome);
+            }
+            (_, None) | (Ok(_), Some(Err(_))) => fallback = Some(outcome),
+            _ => {}
+        }
+    }
+    fallback
+}

@@ -1,0 +1,115 @@
+//! What one toolkit, installed or only named, can build.
+
+use crate::arch::{Arch, CudaVersion, Sm, Suffix};
+use crate::catalog::{Catalog, Gpu};
+use crate::toolkit::Toolkit;
+
+#[derive(Debug, Clone)]
+pub(super) struct Compiler {
+    pub catalog: &'static Catalog,
+    pub version: CudaVersion,
+    /// What nvcc itself lists; it beats the tables.
+    listed: Option<Vec<Sm>>,
+}
+
+impl Compiler {
+    pub(super) fn release(catalog: &'static Catalog, version: CudaVersion) -> Self {
+        Self {
+            catalog,
+            version,
+            listed: None,
+        }
+    }
+
+    pub(super) fn installed(catalog: &'static Catalog, toolkit: &Toolkit) -> Self {
+        Self {
+            catalog,
+            version: toolkit.version,
+            listed: toolkit.listed.clone(),
+        }
+    }
+
+    /// The releases that serve all of `gpus` with SASS, oldest first.
+    pub(super) fn serving(catalog: &'static Catalog, gpus: &[Gpu]) -> Vec<Self> {
+        let releases = catalog
+            .versions()
+            .map(|version| Self::release(catalog, version));
+        releases
+            .filter(|compiler| {
+                gpus.iter()
+                    .all(|gpu| compiler.suits_board(gpu) && compiler.target_for(gpu).is_some())
+            })
+            .collect()
+    }
+
+    pub(super) fn is_guessed(&self) -> bool {
+        self.listed.is_none() && self.catalog.is_newer_than_tables(self.version)
+    }
+
+    pub(super) fn builds(&self, arch: Arch) -> bool {
+        let facts = self.catalog.architectures.get(arch.sm);
+        let has_begun = facts.map(|facts| {
+            facts
+                .since(arch.suffix)
+                .is_some_and(|first| first <= self.version)
+        });
+        match &self.listed {
+            Some(listed) => listed.contains(&arch.sm) && has_begun != Some(false),
+            None => {
+                has_begun == Some(true)
+                    && facts
+                        .and_then(|facts| facts.last)
+                        .is_none_or(|last| self.version <= last)
+            }
+        }
+    }
+
+    /// The GPU's own architecture, under the number that this toolkit knows it by.
+    pub(super) fn target_for(&self, gpu: &Gpu) -> Option<Arch> {
+        self.catalog
+            .architectures
+            .names(gpu.cc)
+            .map(|sm| Arch {
+                sm,
+                suffix: gpu.suffix,
+            })
+            .find(|&arch| self.builds(arch))
+    }
+
+    pub(super) fn suits_board(&self, gpu: &Gpu) -> bool {
+        gpu.board
+            .as_ref()
+            .and_then(|board| board.cuda_ceiling())
+            .is_none_or(|ceiling| self.version <= ceiling)
+    }
+
+    /// The driver branch that this toolkit needs, where the GPU's is older.
+    pub(super) fn outruns_driver(&self, gpu: &Gpu) -> Option<u32> {
+        self.catalog
+            .oldest_driver(self.version)
+            .filter(|&needed| gpu.driver.is_some_and(|branch| branch < needed))
+    }
+
+    /// The newest card architecture that this toolkit builds, for a GPU that is too new for it.
+    pub(super) fn stand_in_for(&self, gpu: &Gpu) -> Option<Arch> {
+        let older = self
+            .catalog
+            .architectures
+            .all()
+            .iter()
+            .filter(|facts| !facts.tegra && facts.cc < gpu.cc);
+        let newest = older
+            .map(|facts| Arch::from(facts.cc))
+            .rfind(|&arch| self.builds(arch));
+        newest.filter(|_| gpu.suffix == Suffix::Plain && self.predates(gpu))
+    }
+
+    pub(super) fn predates(&self, gpu: &Gpu) -> bool {
+        let first = self
+            .catalog
+            .architectures
+            .get(gpu.cc)
+            .and_then(|facts| facts.since(gpu.suffix));
+        first.is_none_or(|first| self.version < first)
+    }
+}

@@ -1,0 +1,109 @@
+//! Where toolkits are looked for.
+
+use std::path::{Path, PathBuf};
+
+use super::{NVCC, Toolkit, install};
+use crate::host::{env, files, process};
+
+const VARIABLES: [&str; 7] = [
+    "CUDACXX",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDA_ROOT",
+    "CUDA_DIR",
+    "CUDA_TOOLKIT_ROOT_DIR",
+    "CUDAToolkit_ROOT",
+];
+const CONDA_HOMES: [&str; 6] = [
+    "miniforge3",
+    "miniconda3",
+    "anaconda3",
+    "mambaforge",
+    "micromamba",
+    ".conda",
+];
+
+/// The toolkits on this machine, in the order of preference: first those that the environment
+/// points at, then the others, newest first.
+pub fn toolkits() -> Vec<Toolkit> {
+    let mut found = Vec::new();
+    for name in VARIABLES {
+        add(&mut found, name, env::path(name));
+    }
+    add(
+        &mut found,
+        "PATH",
+        which::which_all(NVCC).into_iter().flatten(),
+    );
+    add(&mut found, "CONDA_PREFIX", env::path("CONDA_PREFIX"));
+    add(&mut found, "pip", pip_folders());
+    add(&mut found, "system", [PathBuf::from("/usr/local/cuda")]);
+    let pointed_at = found.len();
+    add(&mut found, "system", system_folders());
+    add(&mut found, "archfit", install::finished());
+    add(&mut found, "conda", conda_environments());
+    found[pointed_at..].sort_by_key(|toolkit| std::cmp::Reverse(toolkit.version));
+    found
+}
+
+fn add(found: &mut Vec<Toolkit>, source: &str, places: impl IntoIterator<Item = PathBuf>) {
+    for place in places {
+        if !found.iter().any(|toolkit| toolkit.is_at(&place)) {
+            found.extend(Toolkit::at(&place, source));
+        }
+    }
+}
+
+fn starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    files::children(folder)
+        .into_iter()
+        .filter(|path| files::name(path).starts_with(prefix))
+        .collect()
+}
+
+fn system_folders() -> Vec<PathBuf> {
+    let mut folders = vec![PathBuf::from("/usr/lib/cuda")];
+    for parent in ["/usr/local", "/opt"] {
+        folders.extend(starting_with(Path::new(parent), "cuda"));
+    }
+    if let Some(programs) = env::path("ProgramFiles") {
+        folders.extend(files::children(
+            &programs.join("NVIDIA GPU Computing Toolkit/CUDA"),
+        ));
+    }
+    folders
+}
+
+fn conda_environments() -> Vec<PathBuf> {
+    let homes = env::home()
+        .into_iter()
+        .flat_map(|home| CONDA_HOMES.map(|name| home.join(name)));
+    let roots = homes
+        .chain(env::path("MAMBA_ROOT_PREFIX"))
+        .chain([PathBuf::from("/opt/conda")]);
+    roots
+        .flat_map(|root| [files::children(&root.join("envs")), vec![root]].concat())
+        .collect()
+}
+
+/// pip's packages put a toolkit in `nvidia/cu13`, beside the other packages.
+fn pip_folders() -> Vec<PathBuf> {
+    let mut package_folders = env::paths("PYTHONPATH");
+    if let Some(venv) = env::path("VIRTUAL_ENV") {
+        package_folders.extend(
+            starting_with(&venv.join("lib"), "python")
+                .iter()
+                .map(|lib| lib.join("site-packages")),
+        );
+    }
+    let ask = |python: PathBuf| {
+        process::query(&python, &["-c", "import sys; print(*sys.path, sep='\\n')"]).ok()
+    };
+    if let Some(answer) = install::python().and_then(ask) {
+        package_folders.extend(answer.output.lines().map(PathBuf::from));
+    }
+    let absolute = package_folders.iter().filter(|folder| folder.is_absolute());
+    absolute
+        .flat_map(|folder| starting_with(&folder.join("nvidia"), "cu"))
+        .collect()
+}

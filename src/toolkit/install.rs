@@ -1,0 +1,233 @@
+//! Installing a toolkit into the user's cache folder, through pip or a conda client.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Toolkit, VersionSpec, layout};
+use crate::arch::CudaVersion;
+use crate::catalog::{Catalog, Client, Recipe};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{OnProgress, Progress, env, files, process};
+use crate::words;
+
+/// Written last. A conda prefix cannot be moved, so an install cannot be made elsewhere and renamed.
+const FINISHED_MARK: &str = ".archfit-finished";
+const PROBE: &str = include_str!("../../templates/probe.cu");
+
+/// Installs a release (`12.9`) or the newest of a major (`13`) for this user, unless archfit has
+/// done so before. Needs pip for 13.x, and micromamba, mamba or conda for 12.x.
+pub fn install_toolkit(version: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<Toolkit> {
+    let catalog = Catalog::builtin();
+    install(
+        catalog,
+        VersionSpec::parse(catalog, version)?.releases[0],
+        &mut progress,
+    )
+}
+
+pub(crate) fn install(
+    catalog: &Catalog,
+    version: CudaVersion,
+    progress: OnProgress<'_>,
+) -> Result<Toolkit> {
+    let recipe = catalog.recipe(version).ok_or_else(|| {
+        let known = words::list(
+            catalog
+                .versions()
+                .filter(|&version| catalog.recipe(version).is_some()),
+        );
+        let help = format!("get it from NVIDIA and pass `--cuda PATH`; archfit installs {known}");
+        Error::new(
+            ErrorKind::MissingTool,
+            format!("archfit cannot install CUDA {version}"),
+            help,
+        )
+    })?;
+    let home = home().ok_or_else(|| {
+        Error::new(
+            ErrorKind::Io,
+            "this user has no cache folder",
+            "set ARCHFIT_CACHE_DIR",
+        )
+    })?;
+    let prefix = home.join(version.to_string());
+    files::create_dir(&home)?;
+    let lock = files::lock_file(&home.join(format!("{version}.lock")))?;
+    lock.lock()
+        .map_err(|cause| Error::io("lock", &home, cause))?;
+    if prefix.join(FINISHED_MARK).exists()
+        && let Ok(toolkit) = Toolkit::at(&root_in(&prefix), "archfit")
+    {
+        return Ok(toolkit);
+    }
+
+    let command = client_command(recipe, version, &prefix)?;
+    files::remove(&prefix)?;
+    progress(Progress::Step(&format!(
+        "Installing CUDA {version} into {}",
+        prefix.display()
+    )));
+    let installed = fill(catalog, command, version, &prefix, progress);
+    if installed.is_err() {
+        files::remove(&prefix)?;
+    }
+    installed
+}
+
+fn fill(
+    catalog: &Catalog,
+    client: Command,
+    version: CudaVersion,
+    prefix: &Path,
+    progress: OnProgress<'_>,
+) -> Result<Toolkit> {
+    let failed = |why: String, help: String| {
+        Error::new(
+            ErrorKind::MissingTool,
+            format!("cannot install CUDA {version}: {why}"),
+            help,
+        )
+    };
+    let fetched = process::stream(client, progress)?;
+    if !fetched.status.success() {
+        let help = "check the network and the client's mirror settings, or pass `--cuda PATH`";
+        return Err(failed(
+            format!("the package client failed:\n{}", fetched.output),
+            help.to_owned(),
+        ));
+    }
+    let toolkit = Toolkit::at(&root_in(prefix), "archfit")?;
+    if toolkit.version != version {
+        return Err(failed(
+            format!("the packages hold CUDA {}", toolkit.version),
+            "check the client's mirror settings".to_owned(),
+        ));
+    }
+    layout::complete(&toolkit)?;
+
+    progress(Progress::Step("Compiling a kernel with the new toolkit"));
+    let scratch = tempfile::tempdir()
+        .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))?;
+    files::write_atomically(&scratch.path().join("probe.cu"), PROBE.as_bytes())?;
+    let mut nvcc = Command::new(&toolkit.nvcc);
+    nvcc.current_dir(scratch.path()).args([
+        "-Wno-deprecated-gpu-targets",
+        "probe.cu",
+        "-o",
+        "probe",
+    ]);
+    let compiled = process::stream(nvcc, &mut |_| {})?;
+    if !compiled.status.success() {
+        let gcc = catalog
+            .release(version)
+            .and_then(|release| release.gcc.as_deref())
+            .unwrap_or_default();
+        let help = format!(
+            "it needs a C++ compiler on PATH, g++ {gcc} at the newest; NVCC_PREPEND_FLAGS='-ccbin g++-{gcc}' picks one"
+        );
+        return Err(failed(
+            format!(
+                "its nvcc does not compile a kernel here:\n{}",
+                compiled.output
+            ),
+            help,
+        ));
+    }
+    files::write_atomically(&prefix.join(FINISHED_MARK), b"")?;
+    Ok(toolkit)
+}
+
+fn client_command(recipe: &Recipe, version: CudaVersion, prefix: &Path) -> Result<Command> {
+    let missing = |what: &str| {
+        let message = format!("installing CUDA {version} needs {what}, and none is on PATH");
+        Error::new(
+            ErrorKind::MissingTool,
+            message,
+            "install one, or pass `--cuda PATH` for a toolkit that you have",
+        )
+    };
+    let mut command;
+    match recipe.client {
+        Client::Pip => {
+            command = Command::new(python().ok_or_else(|| missing("Python with pip"))?);
+            command
+                .args([
+                    "-m",
+                    "pip",
+                    "install",
+                    "--quiet",
+                    "--no-deps",
+                    "--only-binary",
+                    ":all:",
+                    "--target",
+                ])
+                .arg(prefix);
+            // These settings guard the user's own environments, which `--target` does not touch.
+            command.envs([
+                ("PIP_USER", "0"),
+                ("PIP_REQUIRE_VIRTUALENV", "0"),
+                ("PIP_ROOT_USER_ACTION", "ignore"),
+            ]);
+        }
+        Client::Conda => {
+            let on_path = ["micromamba", "mamba", "conda"]
+                .into_iter()
+                .find_map(|name| which::which(name).ok());
+            let client = on_path
+                .or_else(|| env::path("MAMBA_EXE"))
+                .or_else(|| env::path("CONDA_EXE"));
+            command = Command::new(client.ok_or_else(|| missing("micromamba, mamba or conda"))?);
+            command
+                .args([
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
+                .arg(prefix);
+        }
+    }
+    command.args(
+        recipe
+            .packages
+            .iter()
+            .map(|package| package.replace("{release}", &version.to_string())),
+    );
+    // `python -m` imports from the working folder, which must not be a user's project.
+    command.current_dir(prefix.parent().unwrap_or(prefix));
+    Ok(command)
+}
+
+pub(super) fn python() -> Option<PathBuf> {
+    which::which("python3")
+        .or_else(|_| which::which("python"))
+        .ok()
+}
+
+fn home() -> Option<PathBuf> {
+    Some(env::cache_dir()?.join("toolkits"))
+}
+
+/// pip puts the toolkit one level down, in `nvidia/cu13`.
+fn root_in(prefix: &Path) -> PathBuf {
+    let is_toolkit = |folder: &PathBuf| folder.join("bin").is_dir();
+    files::children(&prefix.join("nvidia"))
+        .into_iter()
+        .find(is_toolkit)
+        .unwrap_or(prefix.to_owned())
+}
+
+/// The toolkits whose install ran to its end.
+pub(super) fn finished() -> Vec<PathBuf> {
+    let prefixes = home()
+        .map(|home| files::children(&home))
+        .unwrap_or_default();
+    prefixes
+        .iter()
+        .filter(|prefix| prefix.join(FINISHED_MARK).exists())
+        .map(|prefix| root_in(prefix))
+        .collect()
+}

@@ -1,0 +1,151 @@
+//! Finding, asking and installing CUDA toolkits.
+
+mod find;
+mod install;
+pub(crate) mod layout;
+mod spec;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+pub use find::toolkits;
+pub(crate) use install::install;
+pub use install::install_toolkit;
+pub(crate) use spec::{ToolkitSpec, VersionSpec};
+
+use crate::arch::{Code, CudaVersion, Sm};
+use crate::catalog::Catalog;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{files, process, text::Text};
+
+const NVCC: &str = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
+
+/// An installed CUDA toolkit.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Toolkit {
+    /// Its release.
+    pub version: CudaVersion,
+    /// The folder that holds `bin/nvcc`.
+    #[serde(serialize_with = "crate::words::lossy_path")]
+    pub path: PathBuf,
+    /// Where it was found, such as `PATH` or `CUDA_HOME`.
+    pub source: String,
+    /// The compiler.
+    #[serde(serialize_with = "crate::words::lossy_path")]
+    pub nvcc: PathBuf,
+    /// What its nvcc says it builds for, where the tables cannot know.
+    #[serde(skip)]
+    pub(crate) listed: Option<Vec<Sm>>,
+}
+
+impl Toolkit {
+    /// The toolkit at `place`: its folder, its `bin` or its nvcc.
+    pub(crate) fn at(place: &Path, source: &str) -> Result<Self> {
+        let broken = |why: String| {
+            let help =
+                "name a toolkit's folder or its nvcc; `archfit toolkit list` shows those installed";
+            Error::new(
+                ErrorKind::MissingTool,
+                format!("no CUDA toolkit at `{}`: {why}", place.display()),
+                help,
+            )
+        };
+        let nvcc = nvcc_at(place).ok_or_else(|| broken("there is no nvcc there".to_owned()))?;
+        let ask = |flag| {
+            process::query(&nvcc, &[flag])
+                .map(|answer| answer.output)
+                .map_err(|cause| broken(format!("nvcc does not run: {cause}")))
+        };
+        let version = release_in(&ask("--version")?)
+            .ok_or_else(|| broken("`nvcc --version` names no release".to_owned()))?;
+        let listed = if Catalog::builtin().is_newer_than_tables(version) {
+            let sms: Vec<_> = ask("--list-gpu-code")?
+                .split_whitespace()
+                .filter_map(Code::parse)
+                .map(|code| code.arch.sm)
+                .collect();
+            Some(sms).filter(|sms| !sms.is_empty())
+        } else {
+            None
+        };
+        Ok(Self {
+            listed,
+            ..Self::new(version, nvcc, source)
+        })
+    }
+
+    /// Like [`Toolkit::at`], but runs nothing: for a toolkit inside a project that is only being fixed.
+    pub(crate) fn from_headers(place: &Path, source: &str) -> Option<Self> {
+        let nvcc = nvcc_at(place)?;
+        let header =
+            Text::read(&layout::runtime_folder(root_of(&nvcc)).join("include/cuda_runtime_api.h"))
+                .ok()?;
+        let number: u32 = header
+            .content
+            .split_once("#define CUDART_VERSION")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()?;
+        Some(Self::new(
+            CudaVersion {
+                major: number / 1000,
+                minor: number % 1000 / 10,
+            },
+            nvcc,
+            source,
+        ))
+    }
+
+    fn new(version: CudaVersion, nvcc: PathBuf, source: &str) -> Self {
+        Self {
+            version,
+            path: root_of(&nvcc).to_owned(),
+            source: source.to_owned(),
+            nvcc,
+            listed: None,
+        }
+    }
+
+    /// Whether `place` is this toolkit under any name.
+    pub(crate) fn is_at(&self, place: &Path) -> bool {
+        nvcc_at(place).is_some_and(|nvcc| files::real(&nvcc) == files::real(&self.nvcc))
+    }
+}
+
+fn nvcc_at(place: &Path) -> Option<PathBuf> {
+    let place = std::path::absolute(place).ok()?;
+    let nvcc = [place.join("bin").join(NVCC), place.join(NVCC), place]
+        .into_iter()
+        .find(|path| path.is_file())?;
+    // nvcc finds its parts from the folder it is called in, so a link to it must be followed;
+    // a link to ccache must not.
+    let real = files::real(&nvcc);
+    Some(if nvcc.is_symlink() && files::name(&real) == NVCC {
+        real
+    } else {
+        nvcc
+    })
+}
+
+fn root_of(nvcc: &Path) -> &Path {
+    let folder = nvcc.parent().unwrap_or(nvcc);
+    folder
+        .parent()
+        .filter(|_| files::name(folder) == "bin")
+        .unwrap_or(folder)
+}
+
+/// Reads "Cuda compilation tools, release 12.9, V12.9.86".
+fn release_in(banner: &str) -> Option<CudaVersion> {
+    CudaVersion::parse(
+        banner
+            .split_once(", release ")?
+            .1
+            .split([',', '\r', '\n'])
+            .next()?,
+    )
+}

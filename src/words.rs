@@ -1,0 +1,47 @@
+//! Small pieces of the sentences and reports that users read.
+
+use std::fmt::Display;
+use std::path::Path;
+
+/// "a, b, c".
+pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    join(items, ", ")
+}
+
+pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
+}
+
+/// "a, b and 7 more".
+pub(crate) fn list_some<T: Display>(items: &[T], most: usize) -> String {
+    match items.split_at_checked(most) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{} and {} more", list(shown), rest.len())
+        }
+        _ => list(items),
+    }
+}
+
+/// "1 module", "2 modules".
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `text` as one word of a command that users may paste into a shell.
+pub(crate) fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| text.replace('\0', ""), Into::into)
+}
+
+/// `path` from `root` where it lies below it.
+pub(crate) fn relative<'a>(path: &'a Path, root: &Path) -> &'a Path {
+    path.strip_prefix(root).unwrap_or(path)
+}
+
+/// Serialises a path that need not be valid Unicode.
+pub(crate) fn lossy_path<S: serde::Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&path.display())
+}

@@ -1,0 +1,84 @@
+//! The repository's chores: `cargo xtask demo`, `test` and `ci`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use xshell::{Shell, cmd};
+
+const USAGE: &str = "usage: cargo xtask TASK
+  demo            get a toolkit, then fix, build, bound and verify a copy of an example
+  test [FILTER]   get what the tests need, then run them
+  ci              rustfmt, clippy, the docs and the tests";
+const DEMO_GPUS: &str = "Tesla T4,RTX 3070";
+
+fn main() -> Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .parent()
+            .context("xtask lies in the workspace")?,
+    );
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments
+        .split_first()
+        .map(|(task, rest)| (task.as_str(), rest))
+    {
+        Some(("demo", [])) => demo(&shell),
+        Some(("test", filters)) => test(&shell, filters),
+        Some(("ci", [])) => ci(&shell),
+        _ => bail!(USAGE),
+    }
+}
+
+fn demo(shell: &Shell) -> Result<()> {
+    let copy = "target/demo";
+    shell.remove_path(copy)?;
+    for entry in
+        walkdir::WalkDir::new(shell.current_dir().join("examples/caffe-style")).min_depth(1)
+    {
+        let entry = entry?;
+        let destination = Path::new(copy).join(entry.relative_path());
+        if entry.file_type().is_dir() {
+            shell.create_dir(destination)?;
+        } else {
+            shell.write_file(destination, shell.read_binary_file(entry.path())?)?;
+        }
+    }
+    cmd!(shell, "cargo build --locked").run()?;
+    cmd!(
+        shell,
+        "cargo run --quiet -- build {copy} --gpu {DEMO_GPUS} --install-toolkit"
+    )
+    .run()?;
+    let patched = shell.read_file(format!("{copy}/src/moments_layer.cu"))?;
+    ensure!(
+        patched.contains("__launch_bounds__"),
+        "the demo's hungry kernel was not bounded"
+    );
+    cmd!(shell, "cargo run --quiet -- verify {copy}/.build_release/lib/libminicaffe.so --gpu {DEMO_GPUS} --gpu 'RTX 5090'").run()?;
+    Ok(())
+}
+
+/// The tests fetch their own tools on first use (see `tests/cli/tools.rs`), so one that is run
+/// alone from an editor works too.
+fn test(shell: &Shell, filters: &[String]) -> Result<()> {
+    Ok(cmd!(shell, "cargo test --locked --no-fail-fast -- {filters...}").run()?)
+}
+
+fn ci(shell: &Shell) -> Result<()> {
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --workspace --all-targets -- -D warnings"
+    )
+    .run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --no-default-features -- -D warnings"
+    )
+    .run()?;
+    cmd!(shell, "cargo doc --locked --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+    test(shell, &[])
+}
