@@ -44,11 +44,31 @@ pub(super) struct Lexed<'a> {
     pub overridable: HashSet<&'a str>,
 }
 
+#[derive(Clone, Copy, Default)]
 struct Conditional {
     branch: usize,
     is_dead: bool,
     /// An `#if 1` was taken, so the later branches are dead.
     is_settled: bool,
+    /// A branch so far may or may not be taken.
+    is_in_doubt: bool,
+}
+
+impl Conditional {
+    /// The branch after this one, whose directive is at `offset` inside `outer`.
+    fn next(self, outer: Self, condition: &str, offset: usize) -> Self {
+        let is_in_doubt = self.is_in_doubt || !matches!(condition, "0" | "1");
+        Self {
+            branch: if is_in_doubt {
+                offset + 1
+            } else {
+                outer.branch
+            },
+            is_dead: outer.is_dead || self.is_settled || condition == "0",
+            is_settled: self.is_settled || condition == "1",
+            is_in_doubt,
+        }
+    }
 }
 
 pub(super) fn lex(source: &str) -> Lexed<'_> {
@@ -58,9 +78,10 @@ pub(super) fn lex(source: &str) -> Lexed<'_> {
     let mut guard = None;
     while cursor.at < source.len() {
         let line = cursor.line();
-        let (branch, is_dead) = open
-            .last()
-            .map_or((0, false), |inner| (inner.branch, inner.is_dead));
+        let inner = open.last().copied().unwrap_or_default();
+        let Conditional {
+            branch, is_dead, ..
+        } = inner;
         let [
             Token {
                 text: "#", offset, ..
@@ -78,12 +99,8 @@ pub(super) fn lex(source: &str) -> Lexed<'_> {
         };
         let condition = match arguments {
             [only] if directive.text.ends_with("if") => only.text,
+            [] if directive.text == "else" => "1",
             _ => "",
-        };
-        let branch_here = |is_dead: bool| Conditional {
-            branch: offset + 1,
-            is_dead: is_dead || condition == "0",
-            is_settled: condition == "1",
         };
         let guard_candidate = guard.take();
         match (directive.text, arguments) {
@@ -93,16 +110,11 @@ pub(super) fn lex(source: &str) -> Lexed<'_> {
                     .first()
                     .filter(|_| is_first && directive.text == "ifndef")
                     .map(|name| name.text);
-                open.push(branch_here(is_dead));
+                open.push(Conditional::default().next(inner, condition, *offset));
             }
             ("elif" | "elifdef" | "elifndef" | "else", _) => {
-                let was_settled = open.pop().is_some_and(|before| before.is_settled);
-                let next =
-                    branch_here(was_settled || open.last().is_some_and(|outer| outer.is_dead));
-                open.push(Conditional {
-                    is_settled: next.is_settled || was_settled,
-                    ..next
-                });
+                open.pop();
+                open.push(inner.next(open.last().copied().unwrap_or_default(), condition, *offset));
             }
             ("endif", _) => drop(open.pop()),
             _ if is_dead => {}

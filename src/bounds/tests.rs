@@ -1,1 +1,343 @@
+//! From source text to the bounds that are inserted. The CLI tests compile such output with nvcc.
 
+use std::path::Path;
+
+use proptest::prelude::*;
+
+use super::LaunchStatus;
+use super::sources::Sources;
+use super::survey::{Survey, Tight, plan};
+use crate::arch::{Code, Sm};
+use crate::binary::{Kernel, symbol};
+use crate::host::text::Text;
+
+const KERNEL: &str = "__global__ void k(int *p) {}\n";
+
+/// Plans for a kernel that fits no more than 128 threads.
+fn survey(symbol: &str, bound: Option<u32>, files: &[(&str, &str)]) -> Survey {
+    let file =
+        |(name, content): &(&str, &str)| Some((name.into(), Text::decode(content.as_bytes())?));
+    let sources = Sources {
+        files: files.iter().filter_map(file).collect(),
+        gaps: Vec::new(),
+    };
+    let (name, arch) = (symbol::demangle(symbol), Code::sass(Sm::from_number(62)));
+    let kernel = Kernel {
+        symbol: symbol.to_owned(),
+        name,
+        arch,
+        registers: 200,
+        max_threads: bound,
+        stack: 0,
+        shared: 0,
+    };
+    let mut survey = Survey::default();
+    plan(
+        Path::new(""),
+        &sources,
+        [Tight {
+            kernel: &kernel,
+            largest_block: 128,
+        }]
+        .into_iter(),
+        false,
+        &mut survey,
+    );
+    survey
+}
+
+/// The bound, or what happened instead.
+fn outcome(symbol: &str, bound: Option<u32>, files: &[(&str, &str)]) -> String {
+    match survey(symbol, bound, files)
+        .findings
+        .first()
+        .map(|finding| (finding.status, finding.bound))
+    {
+        Some((_, Some(bound))) => bound.to_string(),
+        Some((LaunchStatus::AtRisk, _)) => "at risk".to_owned(),
+        Some(_) => "fails".to_owned(),
+        None => "fits".to_owned(),
+    }
+}
+
+fn check(cases: &[(&str, &str)]) {
+    for (code, expected) in cases {
+        assert_eq!(
+            outcome("_Z1kPi", None, &[("a.cu", &format!("{KERNEL}{code}"))]),
+            *expected,
+            "{code}"
+        );
+    }
+}
+
+fn patched(symbol: &str, source: &str) -> String {
+    let edit = survey(symbol, None, &[("a.cu", source)]).edits.pop();
+    edit.map_or(source.to_owned(), |edit| {
+        String::from_utf8(edit.after.unwrap()).unwrap()
+    })
+}
+
+#[test]
+fn constant_block_sizes_are_folded() {
+    check(&[
+        ("void f() { k<<<1, 128>>>(0); }", "fits"),
+        (
+            "void f() { k<<<1, 256>>>(0); k<<<1, 0x200u, 4096, s>>>(0); }",
+            "512",
+        ),
+        ("void f() { k << <1, 1 << 9 >> >(0); }", "512"),
+        ("void f() { k<<<g<int, 1024, 3>(n, 2), 256>>>(0); }", "256"),
+        ("void f() { k<<<dim3(4, 4), dim3(16, 8, 2)>>>(0); }", "256"),
+        (
+            "#define N 128 + 64\nvoid f() { k<<<1, N * 2>>>(0); }",
+            "256",
+        ),
+        (
+            "#if A\n#define N 256\n#else\n#define N 512\n#endif\nvoid f() { k<<<1, N>>>(0); }",
+            "512",
+        ),
+        (
+            "#if 0\n#define N 1024\n#else\n#define N 256\n#endif\nvoid f() { k<<<1, N>>>(0); }",
+            "256",
+        ),
+        (
+            "namespace c { constexpr int W = 32, N = 8 * W; }\nvoid f() { k<<<1, c::N>>>(0); }",
+            "256",
+        ),
+        (
+            "enum { A = 1, N = 384 };\nvoid f() { k<<<1, (int)N>>>(0); }",
+            "384",
+        ),
+        (
+            "struct L { static const int N = 256; void f() { k<<<1, N>>>(0); } };",
+            "256",
+        ),
+        (
+            "void f(int n) { int t = 256; k<<<(n + t - 1) / t, t>>>(0); }",
+            "256",
+        ),
+        (
+            "void f(int n) { dim3 b(32, 8), g(n / b.x); k<<<g, b>>>(0); }",
+            "256",
+        ),
+        ("void f() { dim3 b = {32, 8}; k<<<1, b>>>(0); }", "256"),
+        (
+            "void f() { auto b = dim3{32, static_cast<int>(8)}; k<<<1, b>>>(0); }",
+            "256",
+        ),
+        (
+            "const int t = 256;\nvoid f() { const int t = 512; { const int t = 64; } k<<<1, t>>>(0); }",
+            "512",
+        ),
+        (
+            "void g() { const int t = 1024; }\nvoid f() { const int t = 256; k<<<1, t>>>(0); }",
+            "256",
+        ),
+        (
+            "// k<<<1, 1024>>>(0); \\\n k<<<1, 1024>>>(0);\n/* k */ void f() { puts(R\"x(\" k<<<1, 1024>>>)x\"); k<<<1'000, 256>>>(0); }",
+            "256",
+        ),
+    ]);
+}
+
+#[test]
+fn a_size_that_could_differ_is_unknown() {
+    let unknown = [
+        "",
+        "void f(int t) { k<<<1, t>>>(0); }",
+        "const int t = 256;\nvoid f(int t) { k<<<1, t>>>(0); }",
+        "const int t = 256;\nvoid f(const int &t) { k<<<1, t>>>(0); }",
+        "const int t = 256;\ntemplate <int t> void f() { k<<<1, t>>>(0); }",
+        "const int t = 256;\nstruct L { int t; void f(); };\nvoid L::f() { k<<<1, t>>>(0); }",
+        "const int t = 256;\nstruct L { int a, t; void f() { k<<<1, t>>>(0); } };",
+        "const int t = 256;\nL::L(int t) : a{1}, b{2} { k<<<1, t>>>(0); }",
+        "const int t = 256;\nvoid f() { Size t = pick(); k<<<1, t>>>(0); }",
+        "const int t = 256;\nvoid f() { auto [g, t] = pick(); k<<<g, t>>>(0); }",
+        "const int t = 256;\nvoid f() { for (int t = 256; t < 2000; t *= 2) k<<<1, t>>>(0); }",
+        "const int t = 256;\n#define SETUP int t = pick()\nvoid f() { SETUP; k<<<1, t>>>(0); }",
+        "void f() { const int t = 256; each([](int t) { k<<<1, t>>>(0); }); }",
+        "int t = 256;\nvoid f() { k<<<1, t>>>(0); }",
+        "void f() { int t = 256; if (big) t = 1024; k<<<1, t>>>(0); }",
+        "void f() { int t = 256; while (more()) { k<<<1, t>>>(0); t <<= 1; } }",
+        "void f() { int t = 256; tune(t); k<<<1, t>>>(0); }",
+        "void f() { int t = 256; tune(&t); k<<<1, t>>>(0); }",
+        "void f() { int t = 256; std::cin >> t; k<<<1, t>>>(0); }",
+        "#define GROW t *= 4\nvoid f() { int t = 256; GROW; k<<<1, t>>>(0); }",
+        "void f() { dim3 b(256); b.y = 4; k<<<1, b>>>(0); }",
+        "#define SHAPE 1, 1024\nvoid f() { k<<<SHAPE, 256>>>(0); }",
+        "void f() { k<<<a < b ? 1 : 2, c > d ? 512 : 1024, 256>>>(0); }",
+        "#define A B\n#define B A\nvoid f() { k<<<1, A>>>(0); }",
+        "const int t = t;\nvoid f() { k<<<1, t>>>(0); }",
+        "void f() { k<<<1, 256 / 0>>>(0); k<<<1, 65536 * 65536>>>(0); }",
+        "const int t = 256;\n#if A\nvoid f() {\n#else\nvoid f(int t) {\n#endif\nk<<<1, t>>>(0); }",
+    ];
+    check(&unknown.map(|code| (code, "at risk")));
+}
+
+#[test]
+fn any_doubt_about_other_launches_makes_the_bound_1024() {
+    let doubts = [
+        "void g(int t) { k<<<1, t>>>(0); }",
+        "void *address = (void *)k;",
+        "#define RUN(t) k<<<1, t>>>(0)",
+        "#define RUN(a, b) a##b<<<1, 1024>>>(0)",
+        "void g() { cuModuleGetFunction(&h, m, \"_Z1kPi\"); }",
+        "#ifndef N\n#define N 256\n#endif\nvoid g() { k<<<1, N>>>(0); }",
+        "const int N = 256;\nvoid g() { k<<<1, Outside::N>>>(0); }",
+    ];
+    for doubt in doubts {
+        check(&[(
+            &format!("{doubt}\nvoid f() {{ k<<<1, 256>>>(0); }}"),
+            "1024",
+        )]);
+    }
+    let launch = "#include \"k.cuh\"\nvoid f() { k<<<1, 256>>>(0); }";
+    assert_eq!(
+        outcome("_Z1kPi", None, &[("k.cuh", KERNEL), ("a.cu", launch)]),
+        "1024"
+    );
+}
+
+#[test]
+fn other_files_count_where_they_are_visible() {
+    let user = format!("#include <lib/sizes.h>\n{KERNEL}void f() {{ k<<<1, N>>>(0); }}");
+    let files = [
+        ("a.cu", user.as_str()),
+        (
+            "lib/sizes.h",
+            "#ifndef SIZES_H\n#define SIZES_H\n#define N 256\n#endif\n",
+        ),
+        ("unrelated.cu", "#define N 1024\n"),
+        (
+            "b.cu",
+            "__global__ void k(int *);\nvoid g() { k<<<1, 512>>>(0); }",
+        ),
+    ];
+    assert_eq!(outcome("_Z1kPi", None, &files[..3]), "256");
+    assert_eq!(outcome("_Z1kPi", None, &files), "512");
+}
+
+#[test]
+fn the_bound_goes_before_the_name_of_each_definition() {
+    for (symbol, source) in [
+        ("_Z1kPi", "static void __global__\r\n@k(int *p)\r\n{}"),
+        ("k", "extern \"C\" __global__ void @k(int *p) {}"),
+        (
+            "_Z1kPi",
+            "__global__ void k(int *);\n__global__ auto __cluster_dims__(2, 1, 1) @k(int *p) -> void {}",
+        ),
+        (
+            "_Z1kPi",
+            "#define KERNEL __global__ void\nKERNEL @k(int *p) {}",
+        ),
+        (
+            "_Z1kPi",
+            "#if A\n__global__ void @k(int *p) {}\n#else\n__global__ void @k(int *q) {}\n#endif",
+        ),
+        (
+            "_Z1kIiEvPT_",
+            "template <class T> __global__ void @k(T *p) {}\ntemplate __global__ void k<int>(int *);",
+        ),
+    ] {
+        let source = format!("{source}\nvoid f() {{ k<<<1, 256>>>(0); }}");
+        assert_eq!(
+            patched(symbol, &source.replace('@', "")),
+            source.replace('@', "__launch_bounds__(256, 1) ")
+        );
+    }
+}
+
+#[test]
+fn a_namesake_in_another_namespace_is_left_alone() {
+    let source = "namespace a { __global__ void k(int *); }\n__global__ void @a::k(int *p) {}\n\
+                  namespace b { __global__ void k(int *p) {} void g() { k<<<1, 64>>>(0); } }\n\
+                  void f() { a::k<<<1, 512>>>(0); }";
+    let plain = source.replace('@', "");
+    assert_eq!(
+        patched("_ZN1a1kEPi", &plain),
+        source.replace('@', "__launch_bounds__(1024, 1) ")
+    );
+    assert_eq!(outcome("_ZN1b1kEPi", None, &[("a.cu", &plain)]), "fits");
+}
+
+#[test]
+fn what_a_bound_cannot_cure_is_reported_and_not_edited() {
+    let launch = "\nvoid f() { k<<<1, 256>>>(0); }";
+    for (bound, source, expected) in [
+        (
+            Some(128),
+            "__launch_bounds__(128) __global__ void k(int *p) {}",
+            "fails",
+        ),
+        (
+            Some(128),
+            "__global__ void FROM_ELSEWHERE(128) k(int *p) {}",
+            "fails",
+        ),
+        (
+            None,
+            "__global__ void __maxnreg__(200) k(int *p) {}",
+            "fails",
+        ),
+        (
+            None,
+            "#define TIGHT __launch_bounds__(64)\n__global__ void\n#if A\nTIGHT\n#endif\nk(int *p) {}",
+            "fails",
+        ),
+        (
+            None,
+            "#define MAKE(name) __global__ void name(int *p) {}\nMAKE(k)",
+            "fails",
+        ),
+        (
+            None,
+            "__global__ void k(int *p) {}\nvoid g() { k<<<1, 2048>>>(0); }",
+            "fails",
+        ),
+    ] {
+        let files = [("a.cu", &*format!("{source}{launch}"))];
+        assert_eq!(outcome("_Z1kPi", bound, &files), expected, "{source}");
+        assert!(survey("_Z1kPi", bound, &files).edits.is_empty(), "{source}");
+    }
+}
+
+#[test]
+fn a_bound_that_follows_its_launch_is_no_alarm() {
+    let template = "template <int N> __global__ void __launch_bounds__(N) k(int *p) {}\n\
+                    void f() { k<128><<<1, 128>>>(0); k<512><<<1, 512>>>(0); }";
+    assert_ne!(
+        outcome("_Z1kILi128EEvPi", Some(128), &[("a.cu", template)]),
+        "fails"
+    );
+    let tunable = "#ifndef N\n#define N 512\n#endif\n__global__ void __launch_bounds__(N) k(int *p) {}\nvoid f() { k<<<1, N>>>(0); }";
+    assert_ne!(outcome("_Z1kPi", Some(128), &[("a.cu", tunable)]), "fails");
+}
+
+#[test]
+fn deep_nesting_is_unknown_and_no_crash() {
+    let depth = 50_000;
+    check(&[(
+        &format!(
+            "void f() {{ k<<<1, {}256{}>>>(0); }}",
+            "(".repeat(depth),
+            ")".repeat(depth)
+        ),
+        "at risk",
+    )]);
+}
+
+proptest! {
+    #[test]
+    fn a_patch_only_inserts_bounds_whatever_the_source(
+        pieces in prop::collection::vec(prop::sample::select(vec![
+            KERNEL, "k<<<1, 256>>>(0);", "k<<<1, N>>>(", "k", "N", "const int N =", "dim3", "256", "__global__", "namespace", "enum",
+            "#define N ", "#if", "#if 0", "#else", "#endif", "#include <", "#", "##", "\n", "\r\n", "\\", " ", "\"", "'", "R\"(", "/*", "//",
+            "{", "}", "(", ")", "[", "]", "<", ">", ",", ";", "::", ":", "=", "é",
+        ]), 0..40),
+    ) {
+        let source = pieces.concat();
+        let after = patched("_Z1kPi", &source);
+        prop_assert_eq!(after.replace("__launch_bounds__(256, 1) ", "").replace("__launch_bounds__(1024, 1) ", ""), source);
+        prop_assert_eq!(patched("_Z1kPi", &after), after);
+    }
+}

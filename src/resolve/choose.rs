@@ -25,7 +25,7 @@ impl Goal {
             _ => self.gpus.iter().all(|gpu| gpu.foreign_board().is_none()),
         };
         let installed = if local_toolkits_matter {
-            self.with_installed(configured.unwrap_or_default())?
+            self.with_installed(configured.unwrap_or_default(), false)?
         } else {
             None
         };
@@ -44,7 +44,7 @@ impl Goal {
         install: bool,
         progress: OnProgress<'_>,
     ) -> Result<(Plan, Toolkit)> {
-        let refusal = match self.with_installed(configured)? {
+        let refusal = match self.with_installed(configured, true)? {
             Some(Ok(
                 ref plan @ Plan {
                     toolkit: Some(ref toolkit),
@@ -94,7 +94,12 @@ impl Goal {
     }
 
     /// The outer error ends the search; the inner one is why the installed toolkits do not serve.
-    fn with_installed(&self, configured: Vec<Toolkit>) -> Result<Option<Result<Plan>>> {
+    /// A spare toolkit that does not serve is passed over in silence unless `blame_spares`.
+    fn with_installed(
+        &self,
+        configured: Vec<Toolkit>,
+        blame_spares: bool,
+    ) -> Result<Option<Result<Plan>>> {
         if let Some(ToolkitSpec::Path(path)) = &self.toolkit {
             return Ok(Some(Ok(self.with_toolkit(Toolkit::at(path, "--cuda")?)?)));
         }
@@ -105,7 +110,10 @@ impl Goal {
             self.version_spec()
                 .is_none_or(|spec| spec.allows(toolkit.version))
         });
-        Ok(first_good(wanted.map(|toolkit| self.with_toolkit(toolkit))))
+        Ok(first_good(wanted.filter_map(|toolkit| {
+            let is_blamed = blame_spares || !toolkit.is_spare;
+            Some(self.with_toolkit(toolkit)).filter(|plan| plan.is_ok() || is_blamed)
+        })))
     }
 
     fn with_toolkit(&self, toolkit: Toolkit) -> Result<Plan> {

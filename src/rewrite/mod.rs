@@ -78,12 +78,21 @@ pub fn fix(path: impl AsRef<Path>, request: &Request, mode: Mode) -> Result<FixR
     let project = Project::open(path.as_ref())?;
     project.require_config()?;
     let goal = request.goal(&project.root)?;
-    let plan = goal.plan(Some(project.toolkits(false)))?;
+    let configured = project.toolkits(false);
+    let plan = goal.plan(Some(configured.clone()))?;
     let mut rewrite = Rewrite {
         warnings: plan.warnings.clone(),
         ..Rewrite::default()
     };
     let mut rebuild = Vec::new();
+    if let (None, Some(named)) = (&plan.toolkit, plan.cuda) {
+        for other in configured.iter().filter(|toolkit| toolkit.version != named) {
+            rewrite.warnings.push(format!(
+                "{} points at CUDA {}, and no {named} was found to put there",
+                other.source, other.version
+            ));
+        }
+    }
 
     if let Some(config) = project.make_config_in_use() {
         config.rewrite(&plan, goal.detected, &mut rewrite)?;

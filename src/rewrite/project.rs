@@ -120,8 +120,7 @@ impl Project {
             .filter_map(CmakeCache::compiler)
             .map(|place| (place, cmake_cache::NAME));
         let open = |(place, source): (PathBuf, &str)| {
-            let is_inside =
-                place.starts_with(&self.root) || files::real(&place).starts_with(&self.root);
+            let is_inside = files::real(&place).starts_with(&self.root);
             if is_inside && !may_run {
                 Toolkit::from_headers(&place, source)
             } else {

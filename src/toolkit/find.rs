@@ -43,6 +43,9 @@ pub fn toolkits() -> Vec<Toolkit> {
     add(&mut found, "archfit", install::finished());
     add(&mut found, "conda", conda_environments());
     found[pointed_at..].sort_by_key(|toolkit| std::cmp::Reverse(toolkit.version));
+    found[pointed_at..]
+        .iter_mut()
+        .for_each(|toolkit| toolkit.is_spare = true);
     found
 }
 

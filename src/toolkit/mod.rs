@@ -5,7 +5,7 @@ mod install;
 pub(crate) mod layout;
 mod spec;
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 
@@ -38,6 +38,9 @@ pub struct Toolkit {
     /// What its nvcc says it builds for, where the tables cannot know.
     #[serde(skip)]
     pub(crate) listed: Option<Vec<Sm>>,
+    /// It is on the machine, but nothing says that the user builds with it.
+    #[serde(skip)]
+    pub(crate) is_spare: bool,
 }
 
 impl Toolkit {
@@ -107,6 +110,7 @@ impl Toolkit {
             source: source.to_owned(),
             nvcc,
             listed: None,
+            is_spare: false,
         }
     }
 
@@ -117,7 +121,11 @@ impl Toolkit {
 }
 
 fn nvcc_at(place: &Path) -> Option<PathBuf> {
-    let place = std::path::absolute(place).ok()?;
+    let mut place = std::path::absolute(place).ok()?;
+    // Other links keep their names: `/usr/local/cuda` is the better one to write into a config.
+    if place.components().any(|part| part == Component::ParentDir) {
+        place = files::real(&place);
+    }
     let nvcc = [place.join("bin").join(NVCC), place.join(NVCC), place]
         .into_iter()
         .find(|path| path.is_file())?;

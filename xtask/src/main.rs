@@ -1,4 +1,4 @@
-//! The repository's chores: `cargo xtask demo`, `test` and `ci`.
+//! The repository's chores: `cargo xtask demo`, `test` and `lint`.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask TASK
   demo            get a toolkit, then fix, build, bound and verify a copy of an example
   test [FILTER]   get what the tests need, then run them
-  ci              rustfmt, clippy, the docs and the tests";
+  lint            rustfmt, clippy and rustdoc, with warnings denied";
 const DEMO_GPUS: &str = "Tesla T4,RTX 3070";
 
 fn main() -> Result<()> {
@@ -25,7 +25,7 @@ fn main() -> Result<()> {
     {
         Some(("demo", [])) => demo(&shell),
         Some(("test", filters)) => test(&shell, filters),
-        Some(("ci", [])) => ci(&shell),
+        Some(("lint", [])) => lint(&shell),
         _ => bail!(USAGE),
     }
 }
@@ -65,7 +65,7 @@ fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast -- {filters...}").run()?)
 }
 
-fn ci(shell: &Shell) -> Result<()> {
+fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(
         shell,
@@ -80,5 +80,5 @@ fn ci(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo doc --locked --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
-    test(shell, &[])
+    Ok(())
 }

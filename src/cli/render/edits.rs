@@ -58,7 +58,7 @@ pub(crate) fn patch(report: &PatchReport, mode: Mode, folder: &Path) -> String {
 pub(crate) fn undo(report: &UndoReport, folder: &Path) -> String {
     match paths(&report.edits) {
         Some(paths) => {
-            format!("Restored {paths}. What was built since is as it was; rebuild to match.\n")
+            format!("Restored {paths}.\nBuild outputs were left as they are.\n")
         }
         None => format!("Nothing to undo in `{}`.\n", folder.display()),
     }
@@ -116,9 +116,12 @@ fn kernels(findings: &[LaunchFinding]) -> Vec<[String; 2]> {
         (LaunchStatus::Fails, "Cannot launch"),
     ];
     let group = |(status, label)| {
-        let mut lines: Vec<_> = findings
+        let chosen: Vec<_> = findings
             .iter()
             .filter(|finding| finding.status == status)
+            .collect();
+        let mut lines: Vec<_> = chosen
+            .chunk_by(|a, b| a.symbol == b.symbol)
             .map(kernel)
             .collect();
         if lines.len() > MOST_KERNELS {
@@ -130,24 +133,26 @@ fn kernels(findings: &[LaunchFinding]) -> Vec<[String; 2]> {
     labels.into_iter().filter_map(group).collect()
 }
 
-fn kernel(finding: &LaunchFinding) -> String {
-    let LaunchFinding {
-        arch,
-        registers,
-        stack,
-        reason,
-        ..
-    } = finding;
-    let name = one_line(&finding.name);
-    match (finding.bound, finding.registers_after, finding.stack_after) {
-        (Some(bound), Some(registers_after), Some(stack_after)) => {
-            format!(
-                "{name} to {bound} threads on {arch}: registers {registers} -> {registers_after}, stack {stack} -> {stack_after}"
-            )
-        }
-        _ => format!(
-            "{name} ({}): {reason}",
-            one_line(finding.source.as_deref().unwrap_or("no source"))
-        ),
+/// One kernel, with a line for each architecture.
+fn kernel(findings: &[&LaunchFinding]) -> String {
+    let first = findings[0];
+    let place = first.source.as_deref().unwrap_or("no source");
+    let mut text = one_line(&format!("{} ({place})", first.name));
+    for finding in findings {
+        let LaunchFinding {
+            arch,
+            registers,
+            stack,
+            ..
+        } = finding;
+        text += &match (finding.bound, finding.registers_after, finding.stack_after) {
+            (Some(bound), Some(registers_after), Some(stack_after)) => {
+                format!(
+                    "\n  {arch}, {bound} threads: registers {registers} -> {registers_after}, stack {stack} -> {stack_after} bytes"
+                )
+            }
+            _ => format!("\n  {}", finding.reason),
+        };
     }
+    text
 }

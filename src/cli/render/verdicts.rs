@@ -18,16 +18,10 @@ pub(crate) fn report(report: &Report) -> String {
             .any(|target| !target.ok && verdicts.contains(&target.verdict))
     };
     if failed(&[Verdict::Fails, Verdict::Partial]) {
-        text += "\nExpect \"no kernel image is available\" or \"invalid device function\" there.\n";
+        text += "\nMissing code shows as \"no kernel image is available\" or \"invalid device function\".";
     }
     if failed(&[Verdict::Fails, Verdict::Partial, Verdict::Jit]) {
-        let all = report
-            .targets
-            .iter()
-            .map(|target| format!("sm_{}", target.gpu.cc.number()))
-            .collect::<Vec<_>>()
-            .join(",");
-        text += &format!("Get another build, or make one: archfit build --gpu {all}\n");
+        text += "\nGet a build for these GPUs, or make one from source with `archfit build`.\n";
     }
     if failed(&[Verdict::NoDeviceCode]) {
         text += "\nThis is a CPU-only build, or it compiles or loads its kernels at run time.\nIf that is intended, pass --allow-empty.\n";
@@ -40,6 +34,15 @@ pub(super) fn target(target: &TargetReport) -> String {
     let mut files: Vec<_> = target.files.iter().collect();
     files.sort_by_key(|file| (!file.counts, file.verdict));
     let mut text = format!("{}: {}\n", target.gpu, target.verdict);
+    let wheel = files.first().and_then(|file| {
+        file.path
+            .split_inclusive('!')
+            .next()
+            .filter(|start| start.ends_with('!'))
+    });
+    let only_wheel = wheel
+        .filter(|wheel| files.iter().all(|file| file.path.starts_with(wheel)))
+        .unwrap_or_default();
     for file in files.iter().take(MOST_FILES) {
         let verdict = if file.verdict == target.verdict {
             String::new()
@@ -48,7 +51,7 @@ pub(super) fn target(target: &TargetReport) -> String {
         };
         text += &format!(
             "  {}: {verdict}{}\n",
-            one_line(&file.path),
+            one_line(&file.path[only_wheel.len()..]),
             one_line(&file.reason)
         );
     }

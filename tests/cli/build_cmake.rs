@@ -1,0 +1,133 @@
+//! The whole pipeline on CMake projects.
+
+use crate::sandbox::{Sandbox, assert_has, each};
+use crate::{oracle, tools};
+
+const LIBRARY: &str = "build/libcorrelate.so";
+
+fn example() -> Sandbox {
+    let mut sandbox = Sandbox::with("examples/cmake");
+    sandbox.add_to_path(tools::cmake());
+    sandbox
+}
+
+#[test]
+fn the_example_is_configured_bounded_and_verified() {
+    let sandbox = example();
+    let original = sandbox.snapshot();
+    let build = format!(
+        "build --gpu 3070 --cuda '{}'",
+        tools::cuda_13().nvcc.display()
+    );
+    assert_eq!(
+        each(&sandbox.json(0, &build)["kernels"], "name"),
+        ["correlate"]
+    );
+    assert_has(
+        &sandbox.read("correlate.cu"),
+        &["void __launch_bounds__(512, 1) correlate(", "void peaks("],
+    );
+    assert_eq!(oracle::codes(&sandbox.path(LIBRARY)), "compute_86 sm_86");
+    let registers = |name| {
+        oracle::kernels(&sandbox.path(LIBRARY))
+            .iter()
+            .find(|kernel| kernel.symbol.contains(name))
+            .unwrap()
+            .registers
+    };
+    assert!(registers("correlate") <= 128 && registers("peaks") > 128);
+
+    let built = sandbox.snapshot();
+    sandbox.run(0, &build);
+    // CMake keeps its own notes there.
+    let touched = sandbox
+        .snapshot()
+        .into_iter()
+        .filter(|(path, now)| built.get(path) != Some(now))
+        .map(|(path, _)| path);
+    assert_eq!(
+        touched
+            .filter(|path| !path.starts_with("build/CMakeFiles")
+                || path.extension().is_some_and(|ending| ending == "o"))
+            .count(),
+        0
+    );
+
+    // The cache now names the toolkit, and a build folder stands for its project.
+    assert_eq!(
+        each(&sandbox.json(0, "build build --gpu a100")["edits"], "path"),
+        ["CMakeCache.txt"]
+    );
+    assert_eq!(oracle::codes(&sandbox.path(LIBRARY)), "compute_80 sm_80");
+    sandbox.run(0, "undo build");
+    assert_eq!(
+        sandbox.read("build/CMakeCache.txt").as_bytes(),
+        built[std::path::Path::new("build/CMakeCache.txt")].0
+    );
+    sandbox.run(0, "undo");
+    assert_eq!(sandbox.changed_since(&original), [""; 0]);
+}
+
+#[test]
+fn a_change_of_toolkit_keeps_the_users_options_and_can_be_undone() {
+    let Some(old) = tools::cuda_12() else { return };
+    let (sandbox, new) = (example(), tools::cuda_13());
+    sandbox.tool(
+        "cmake",
+        &format!(
+            "-B build '-DCMAKE_CUDA_COMPILER={}' -DCMAKE_CUDA_ARCHITECTURES=61 -DMINE=kept",
+            old.nvcc.display()
+        ),
+    );
+    let cache = sandbox.read("build/CMakeCache.txt");
+
+    sandbox.run(
+        0,
+        &format!("build --gpu rubin --cuda '{}'", new.path.display()),
+    );
+    assert_eq!(oracle::codes(&sandbox.path(LIBRARY)), "compute_107 sm_107");
+    assert_has(
+        &sandbox.read("build/CMakeCache.txt"),
+        &["MINE:UNINITIALIZED=kept"],
+    );
+    assert!(
+        !sandbox
+            .read("build/CMakeCache.txt")
+            .contains(old.path.to_str().unwrap())
+    );
+
+    sandbox.run(0, "undo");
+    assert_eq!(sandbox.read("build/CMakeCache.txt"), cache);
+    sandbox.tool("cmake", "--build build");
+    assert_eq!(oracle::codes(&sandbox.path(LIBRARY)), "compute_61 sm_61");
+}
+
+#[test]
+fn a_list_that_hides_the_cache_fails_the_proof_and_is_pointed_at() {
+    let sandbox = example();
+    sandbox.write("correlate.cu", "__global__ void k(int *p) { *p = 1; }\n");
+    sandbox.replace(
+        "CMakeLists.txt",
+        "add_library(correlate SHARED",
+        "set(CMAKE_CUDA_ARCHITECTURES 75)\nadd_library(correlate STATIC",
+    );
+    let output = sandbox.run(
+        1,
+        &format!(
+            "build --gpu 3070 --cuda '{}'",
+            tools::cuda_13().path.display()
+        ),
+    );
+    assert_has(&output.stderr, &["CMakeLists.txt:6"]);
+    assert_has(&output.stdout, &["libcorrelate.a", "jit", "Not verified."]);
+}
+
+#[test]
+fn a_copied_build_folder_is_not_built_in_its_old_place() {
+    let sandbox = example();
+    sandbox.write(
+        "build/CMakeCache.txt",
+        "CMAKE_CUDA_ARCHITECTURES:STRING=75\nCMAKE_CACHEFILE_DIR:INTERNAL=/elsewhere/build\n",
+    );
+    sandbox.refuses("build --gpu t4", &["/elsewhere/build"]);
+}

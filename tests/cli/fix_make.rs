@@ -1,0 +1,234 @@
+//! `fix` on a Makefile.config. Real make says what the result means.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use crate::sandbox::{Sandbox, assert_has, each, encodings};
+
+/// No machine has this toolkit, so CUDA_DIR stays as it is.
+const FIX: &str = "fix --gpu 'GTX 1060' --cuda 9.1";
+const NEW: &str = "-gencode arch=compute_61,code=sm_61 -gencode arch=compute_61,code=compute_61";
+const OLD: &str = "-gencode arch=compute_20,code=sm_20";
+
+fn project(config: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "Makefile",
+        "include Makefile.config\nshow:\n\t@echo $($(NAME))\n",
+    );
+    sandbox.write("Makefile.config", config.replace("OLD", OLD));
+    sandbox
+}
+
+fn value(sandbox: &Sandbox, name: &str) -> String {
+    sandbox
+        .tool("make", &format!("NAME={name}"))
+        .trim()
+        .to_owned()
+}
+
+#[test]
+fn make_sees_the_new_flags_and_the_other_flags_whatever_the_shape() {
+    for (config, others) in [
+        ("CUDA_ARCH := OLD \\\n\t\tOLD\n", ""),
+        ("CUDA_ARCH=OLD", ""),
+        ("CUDA_ARCH :=\n", ""),
+        ("export CUDA_ARCH ?= -arch=sm_20 # for the old lab\n", ""),
+        ("override CUDA_ARCH ::= OLD\n", ""),
+        ("CUDA_ARCH := OLD \\\n#\tOLD \\\n\tOLD\n", ""),
+        ("CUDA_ARCH := #OLD \\\n\tOLD\n", ""),
+        ("CUDA_ARCH := OLD \\\n\n", ""),
+        ("CUDA_ARCH := OLD\nCUDA_ARCH += OLD\n", ""),
+        ("CUDA_ARCH += OLD\nCUDA_ARCH += OLD\n", ""),
+        ("CUDA_ARCH := OLD\nCUDA_ARCH := $(CUDA_ARCH) OLD\n", ""),
+        (
+            "ifdef A\n\tCUDA_ARCH := OLD\nelse\n\tCUDA_ARCH := OLD\nendif\n",
+            "",
+        ),
+        ("ifeq ($(A),1)\nCUDA_ARCH := OLD\nendif\n", ""),
+        ("# CUDA_ARCH := OLD \\\n\tOLD\n", ""),
+        ("CUDA_ARCH_X := OLD \\", ""),
+        ("define T\nCUDA_ARCH := OLD\nendef\n", ""),
+        ("FERMI := OLD\nCUDA_ARCH := $(FERMI)\n", ""),
+        (
+            "SM := 20\nCUDA_ARCH := -gencode arch=compute_$(SM),code=sm_$(SM)\n",
+            "",
+        ),
+        (
+            "X := -lineinfo\nCUDA_ARCH := --use_fast_math OLD ${X}\n",
+            " --use_fast_math -lineinfo",
+        ),
+        ("CUDA_ARCH := OLD\nCUDA_ARCH += -G OLD\n", " -G"),
+    ] {
+        let sandbox = project(&format!("BEFORE := 1\n{config}"));
+        sandbox.run(1, &format!("{FIX} --check"));
+        sandbox.run(0, FIX);
+        assert_eq!(
+            value(&sandbox, "CUDA_ARCH"),
+            format!("{NEW}{others}"),
+            "{config}"
+        );
+        assert_eq!(value(&sandbox, "BEFORE"), "1");
+        sandbox.run(0, &format!("{FIX} --check"));
+    }
+}
+
+#[test]
+fn only_the_list_changes_however_the_file_was_saved() {
+    let before = format!("# Café\nA := 1\nCUDA_ARCH := {OLD} \\\n\t\t{OLD} # note\nB := 2\n");
+    let after = format!(
+        "# Café\nA := 1\nCUDA_ARCH := {} # note\nB := 2\n",
+        NEW.replace(" -gencode", " \\\n\t\t-gencode")
+    );
+    let latin1 = |text: &str| text.chars().map(|c| c as u8).collect::<Vec<_>>();
+    for (before, after) in encodings(&before)
+        .into_iter()
+        .zip(encodings(&after))
+        .chain([(latin1(&before), latin1(&after))])
+    {
+        let sandbox = project("");
+        sandbox.write("Makefile.config", &before);
+        sandbox.run(0, FIX);
+        assert_eq!(fs::read(sandbox.path("Makefile.config")).unwrap(), after);
+        sandbox.run(0, "undo");
+        assert_eq!(fs::read(sandbox.path("Makefile.config")).unwrap(), before);
+    }
+}
+
+#[test]
+fn a_dry_run_writes_nothing_and_prints_a_diff_that_git_applies() {
+    let sandbox = project("A := 1\r\nCUDA_ARCH := OLD\r\n");
+    let before = sandbox.snapshot();
+    let diff = sandbox.run(0, &format!("{FIX} --dry-run")).stdout;
+    let json = sandbox.json(1, &format!("{FIX} --check"));
+    assert_eq!(
+        (each(&json["edits"], "path"), each(&json["edits"], "diff")),
+        (vec!["Makefile.config"], vec![&*diff])
+    );
+    assert!(before == sandbox.snapshot());
+
+    sandbox.write("../fix.diff", diff);
+    sandbox.tool("git", "apply ../fix.diff");
+    assert_eq!(
+        sandbox.read("Makefile.config"),
+        format!("A := 1\r\nCUDA_ARCH := {NEW}\r\n")
+    );
+}
+
+#[test]
+fn the_mode_and_a_symlink_survive() {
+    let sandbox = project("CUDA_ARCH := OLD\n");
+    fs::rename(sandbox.path("Makefile.config"), sandbox.path("site.mk")).unwrap();
+    symlink("site.mk", sandbox.path("Makefile.config")).unwrap();
+    fs::set_permissions(sandbox.path("site.mk"), fs::Permissions::from_mode(0o640)).unwrap();
+    sandbox.run(0, FIX);
+    assert_has(&sandbox.read("site.mk"), &[NEW]);
+    assert!(sandbox.path("Makefile.config").is_symlink());
+    assert_eq!(
+        sandbox
+            .path("site.mk")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o640
+    );
+}
+
+#[test]
+fn an_absent_config_is_made_from_the_example_and_undone() {
+    let sandbox = project("CUDA_ARCH := OLD\n");
+    fs::rename(
+        sandbox.path("Makefile.config"),
+        sandbox.path("Makefile.config.example"),
+    )
+    .unwrap();
+    let before = sandbox.snapshot();
+    sandbox.run(0, FIX);
+    assert_eq!(value(&sandbox, "CUDA_ARCH"), NEW);
+    sandbox.run(0, "undo");
+    assert!(!sandbox.path("Makefile.config").exists() && sandbox.changed_since(&before).is_empty());
+}
+
+#[test]
+fn detected_gpus_join_the_list_and_only_the_unbuildable_go() {
+    let sandbox = project("CUDA_ARCH := OLD -gencode arch=compute_35,code=sm_35\n");
+    sandbox.plug_in("GeForce GTX 1060", "6.1", "390.46");
+    assert_has(&sandbox.run(0, "fix --cuda 9.1").stderr, &["loses sm_20"]);
+    assert_eq!(
+        value(&sandbox, "CUDA_ARCH"),
+        format!("-gencode arch=compute_35,code=sm_35 {NEW}")
+    );
+    sandbox.run(0, "fix --cuda 9.1 --check");
+}
+
+#[test]
+fn cuda_dir_changes_only_when_another_toolkit_is_chosen() {
+    let mut sandbox = project("CUDA_DIR := $(HOME)/cuda # ours\nCUDA_ARCH := OLD\n");
+    sandbox.old_toolkit("home/cuda", "10.2");
+    let newer = sandbox.old_toolkit("newer", "11.8");
+    sandbox.set("CUDA_HOME", &newer);
+    sandbox.run(0, "fix --gpu t4");
+    assert_has(
+        &sandbox.read("Makefile.config"),
+        &["CUDA_DIR := $(HOME)/cuda # ours\n", "sm_75"],
+    );
+    sandbox.run(0, "fix --gpu 3070");
+    assert_has(
+        &sandbox.read("Makefile.config"),
+        &[&format!("CUDA_DIR := {newer} # ours\n"), "sm_86"],
+    );
+
+    let hostile = sandbox.old_toolkit("cuda $(shell id)", "11.8");
+    sandbox.refuses(
+        &format!("fix --gpu t4 --cuda '{hostile}'"),
+        &["special character"],
+    );
+}
+
+#[test]
+fn a_named_release_that_cuda_dir_does_not_hold_is_pointed_out() {
+    let sandbox = project("CUDA_DIR := ../cuda\nCUDA_ARCH := OLD\n");
+    sandbox.old_toolkit("cuda", "7.5");
+    assert_has(
+        &sandbox.run(0, FIX).stderr,
+        &["Makefile.config points at CUDA 7.5", "9.1"],
+    );
+}
+
+#[test]
+fn an_nvcc_inside_the_project_is_not_run() {
+    let sandbox = project("CUDA_DIR := vendor\nCUDA_ARCH := OLD\n");
+    sandbox.script("project/vendor/bin/nvcc", "touch ran");
+    sandbox.write(
+        "vendor/include/cuda_runtime_api.h",
+        "#define CUDART_VERSION  9010\n",
+    );
+    assert_eq!(
+        sandbox.json(0, "fix --gpu 'GTX 1060'")["plan"]["cuda"],
+        "9.1"
+    );
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn what_cannot_be_fixed_for_sure_is_no_success() {
+    for config in [
+        "\nCUDA_ARCH := $(shell ./gpus.sh)\n",
+        "A := -G OLD\nCUDA_ARCH := $(A)\n",
+        "A = $(A)\nCUDA_ARCH = $(A)\n",
+        "\ndefine CUDA_ARCH\nOLD\nendef\n",
+    ] {
+        project(config).refuses(FIX, &["Makefile.config:2", NEW]);
+    }
+    project("CUDA_ARCH := OLD\n\0").refuses(FIX, &["Makefile.config", "not text"]);
+    project(&"#".repeat(17 << 20)).refuses(FIX, &["16 MiB"]);
+    project("").refuses(&format!("{FIX} Makefile"), &["does not set CUDA_ARCH"]);
+    project("").refuses(&format!("{FIX} nowhere"), &["nowhere"]);
+    Sandbox::new().refuses(FIX, &["no Makefile.config"]);
+    assert_has(
+        &project("CPU_ONLY := 1\n").run(1, FIX).stderr,
+        &["CPU_ONLY"],
+    );
+}

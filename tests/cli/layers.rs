@@ -1,0 +1,50 @@
+//! Imports point down the layer order of ARCHITECTURE.md, and never back.
+
+use std::path::Path;
+
+const LOWEST_FIRST: [&[&str]; 11] = [
+    &["error", "words"],
+    &["host"],
+    &["arch"],
+    &["catalog"],
+    &["config", "detect", "toolkit"],
+    &["resolve", "binary", "edit"],
+    &["flags"],
+    &["bounds"],
+    &["verify"],
+    &["rewrite"],
+    &["build"],
+];
+
+#[test]
+fn no_module_imports_from_its_own_layer_or_above() {
+    let layer = |module: &str| {
+        LOWEST_FIRST
+            .iter()
+            .position(|layer| layer.contains(&module))
+    };
+    for (path, (bytes, _)) in
+        crate::sandbox::snapshot(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
+    {
+        let path = path.to_str().unwrap();
+        let module = path.split(['/', '.']).next().unwrap();
+        if matches!(module, "cli" | "lib") {
+            continue;
+        }
+        let own = layer(module).unwrap_or_else(|| panic!("{module} has no layer"));
+        let source = String::from_utf8(bytes).unwrap();
+        for rest in source
+            .split("#[cfg(test)]")
+            .next()
+            .unwrap()
+            .split("crate::")
+            .skip(1)
+        {
+            let used = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
+            assert!(
+                used == module || layer(used).is_none_or(|layer| layer < own),
+                "{path} imports {used}"
+            );
+        }
+    }
+}

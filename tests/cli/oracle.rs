@@ -1,0 +1,76 @@
+//! What cuobjdump finds in a binary.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use crate::tools;
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Resources {
+    pub arch: String,
+    pub symbol: String,
+    pub registers: u64,
+    pub stack: u64,
+    pub shared: u64,
+}
+
+fn cuobjdump(options: &[&str], file: &Path) -> String {
+    tools::stdout(
+        Command::new(tools::cuda_13().path.join("bin/cuobjdump"))
+            .args(options)
+            .arg(file),
+    )
+}
+
+/// The number of images of each code, such as `sm_86` or `compute_86`.
+pub(crate) fn images(file: &Path) -> BTreeMap<String, u64> {
+    let mut counts = BTreeMap::new();
+    for line in cuobjdump(&["-lelf", "-lptx"], file).lines() {
+        if let [kind @ ("cubin" | "ptx"), arch, ..] = line.rsplit('.').collect::<Vec<_>>()[..] {
+            *counts
+                .entry(if kind == "ptx" {
+                    arch.replace("sm_", "compute_")
+                } else {
+                    arch.to_owned()
+                })
+                .or_default() += 1;
+        }
+    }
+    counts
+}
+
+pub(crate) fn codes(file: &Path) -> String {
+    images(file).into_keys().collect::<Vec<_>>().join(" ")
+}
+
+/// Sorted.
+pub(crate) fn kernels(file: &Path) -> Vec<Resources> {
+    let (mut kernels, mut arch, mut symbol) = (Vec::new(), "", "");
+    let listing = cuobjdump(&["-res-usage"], file);
+    for line in listing.lines().map(str::trim) {
+        let field = |name| {
+            line.split(' ')
+                .find_map(|word| word.strip_prefix(name))
+                .unwrap()
+                .parse()
+                .unwrap()
+        };
+        if let Some(name) = line.strip_prefix("arch = ") {
+            arch = name;
+        } else if let Some(name) = line.strip_prefix("Function ") {
+            symbol = name.trim_end_matches(':');
+        } else if line.starts_with("REG:") {
+            let (registers, stack, shared) = (field("REG:"), field("STACK:"), field("SHARED:"));
+            kernels.push(Resources {
+                arch: arch.to_owned(),
+                symbol: symbol.to_owned(),
+                registers,
+                stack,
+                shared,
+            });
+        }
+    }
+    kernels.sort();
+    kernels
+}

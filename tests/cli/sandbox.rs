@@ -1,0 +1,232 @@
+//! A scratch folder in which archfit sees no GPU, no settings and no cache of the user's.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+
+use archfit::Toolkit;
+use serde_json::Value;
+
+use crate::tools;
+
+pub(crate) struct Sandbox {
+    folder: tempfile::TempDir,
+    variables: Vec<(&'static str, OsString)>,
+}
+
+impl Sandbox {
+    pub(crate) fn new() -> Self {
+        let mut sandbox = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        };
+        fs::create_dir(sandbox.path("")).unwrap();
+        sandbox.set("PATH", tools::variable("PATH").unwrap());
+        sandbox.add_to_path(&sandbox.outside("bin"));
+        sandbox.set("HOME", sandbox.outside("home"));
+        sandbox.script("bin/nvidia-smi", "echo 'No devices were found'; exit 6");
+        sandbox
+    }
+
+    /// With a copy of a folder of the repository as the project.
+    pub(crate) fn with(folder: &str) -> Self {
+        let sandbox = Self::new();
+        for (path, (bytes, _)) in snapshot(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)) {
+            sandbox.write(path, bytes);
+        }
+        sandbox
+    }
+
+    pub(crate) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
+        self.variables.retain(|(own, _)| *own != name);
+        self.variables.push((name, value.into()));
+    }
+
+    pub(crate) fn add_to_path(&mut self, folder: &Path) {
+        let (_, path) = self
+            .variables
+            .iter()
+            .find(|(name, _)| *name == "PATH")
+            .unwrap();
+        self.set("PATH", format!("{}:{}", folder.display(), path.display()));
+    }
+
+    /// A path in the project, which is the working folder.
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.outside("project").join(name)
+    }
+
+    /// A path beside the project.
+    pub(crate) fn outside(&self, name: &str) -> PathBuf {
+        self.folder.path().canonicalize().unwrap().join(name)
+    }
+
+    pub(crate) fn write(&self, name: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(&name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub(crate) fn replace(&self, name: &str, old: &str, new: &str) {
+        assert!(self.read(name).contains(old), "{name} lacks {old}");
+        self.write(name, self.read(name).replace(old, new));
+    }
+
+    /// A stand-in program beside the project.
+    pub(crate) fn script(&self, name: &str, body: &str) {
+        self.write(self.outside(name), format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(self.outside(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    /// A stand-in for a toolkit that cannot be installed. Returns its folder.
+    pub(crate) fn old_toolkit(&self, folder: &str, version: &str) -> String {
+        self.script(
+            &format!("{folder}/bin/nvcc"),
+            &format!("echo 'Cuda compilation tools, release {version}, V{version}.89'"),
+        );
+        self.outside(folder).display().to_string()
+    }
+
+    pub(crate) fn plug_in(&self, name: &str, capability: &str, driver: &str) {
+        self.script(
+            "bin/nvidia-smi",
+            &format!("echo '{name}, {capability}, {driver}'"),
+        );
+    }
+
+    pub(crate) fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command
+            .current_dir(self.path(""))
+            .env_clear()
+            .envs(self.variables.iter().cloned());
+        command
+    }
+
+    /// Runs a real tool that must succeed.
+    pub(crate) fn tool(&self, program: impl AsRef<Path>, arguments: &str) -> String {
+        tools::stdout(self.command(program).args(shlex::split(arguments).unwrap()))
+    }
+
+    pub(crate) fn nvcc(&self, toolkit: &Toolkit, arguments: &str) {
+        self.tool(
+            &toolkit.nvcc,
+            &format!("-Wno-deprecated-gpu-targets -Xcompiler -fPIC {arguments}"),
+        );
+    }
+
+    /// Runs archfit and checks its exit status.
+    #[track_caller]
+    pub(crate) fn run(&self, status: i32, arguments: &str) -> Output {
+        let output = self
+            .command(env!("CARGO_BIN_EXE_archfit"))
+            .args(shlex::split(arguments).unwrap())
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(
+            output.status.code(),
+            Some(status),
+            "archfit {arguments}\n{stdout}{stderr}"
+        );
+        Output { stdout, stderr }
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, status: i32, arguments: &str) -> Value {
+        let json: Value =
+            serde_json::from_str(&self.run(status, &format!("{arguments} --json")).stdout).unwrap();
+        assert_eq!(json["schema"], 1);
+        json
+    }
+
+    /// Checks that archfit exits 2, says all of `phrases`, gives a hint and touches no file.
+    #[track_caller]
+    pub(crate) fn refuses(&self, arguments: &str, phrases: &[&str]) {
+        let before = self.snapshot();
+        let error = &self.json(2, arguments)["error"];
+        let [message, help] = ["message", "help"].map(|field| error[field].as_str().unwrap());
+        assert!(!help.is_empty());
+        assert_has(&format!("{message}\n{help}"), phrases);
+        assert!(
+            before == self.snapshot(),
+            "archfit {arguments} changed a file"
+        );
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        snapshot(&self.path(""))
+    }
+
+    /// The files of `earlier` that now have other bytes.
+    pub(crate) fn changed_since(&self, earlier: &Snapshot) -> Vec<String> {
+        let is_changed = |(path, (bytes, _)): &(&PathBuf, &(Vec<u8>, _))| {
+            fs::read(self.path(path)).ok().as_ref() != Some(bytes)
+        };
+        earlier
+            .iter()
+            .filter(is_changed)
+            .map(|(path, _)| path.display().to_string())
+            .collect()
+    }
+}
+
+pub(crate) struct Output {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub(crate) type Snapshot = BTreeMap<PathBuf, (Vec<u8>, SystemTime)>;
+
+pub(crate) fn snapshot(root: &Path) -> Snapshot {
+    let files = walkdir::WalkDir::new(root)
+        .into_iter()
+        .map(Result::unwrap)
+        .filter(|entry| entry.file_type().is_file());
+    let state = |path: &Path| {
+        (
+            fs::read(path).unwrap(),
+            path.metadata().unwrap().modified().unwrap(),
+        )
+    };
+    files
+        .map(|entry| (entry.relative_path().to_owned(), state(entry.path())))
+        .collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, phrases: &[&str]) {
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no `{phrase}` in:\n{text}");
+    }
+}
+
+/// One string field of each object in an array.
+pub(crate) fn each<'a>(array: &'a Value, field: &str) -> Vec<&'a str> {
+    array
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].as_str().unwrap())
+        .collect()
+}
+
+/// `text` as people really save it.
+pub(crate) fn encodings(text: &str) -> [Vec<u8>; 5] {
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    [
+        text.into(),
+        text.replace('\n', "\r\n").into(),
+        windows.clone().into(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ]
+}

@@ -1,0 +1,130 @@
+//! Finding, choosing and installing toolkits.
+
+use crate::sandbox::{Sandbox, assert_has, each};
+use crate::tools;
+
+#[test]
+fn toolkits_are_found_wherever_they_are_kept_and_listed_once() {
+    let mut sandbox = Sandbox::new();
+    let places = [
+        ("by-variable", "9.0"),
+        ("on-path", "9.1"),
+        ("active-env", "9.2"),
+        ("venv/lib/python3.11/site-packages/nvidia/cu13", "10.0"),
+        ("home/miniforge3/envs/new", "10.2"),
+        ("home/miniforge3/envs/old", "10.1"),
+    ];
+    let paths = places.map(|(folder, version)| sandbox.old_toolkit(folder, version));
+    sandbox.old_toolkit("home/.cache/archfit/toolkits/12.4", "12.4");
+    sandbox.set("CUDA_HOME", &paths[0]);
+    sandbox.set("CUDA_PATH", &paths[0]);
+    sandbox.add_to_path(&sandbox.outside("on-path/bin"));
+    sandbox.set("CONDA_PREFIX", &paths[2]);
+    sandbox.set("VIRTUAL_ENV", sandbox.outside("venv"));
+
+    let json = sandbox.json(0, "toolkit list");
+    let ours: Vec<_> = each(&json["toolkits"], "path")
+        .into_iter()
+        .filter(|path| path.starts_with(sandbox.outside("").to_str().unwrap()))
+        .collect();
+    assert_eq!(
+        ours, paths,
+        "the unfinished install in the cache must not be among them"
+    );
+}
+
+#[test]
+fn the_first_toolkit_that_serves_the_gpus_is_chosen() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CUDACXX", sandbox.old_toolkit("new", "13.0"));
+    sandbox.set("CUDA_HOME", sandbox.old_toolkit("old", "11.8"));
+    assert_eq!(sandbox.json(0, "flags --gpu t4")["cuda"], "13.0");
+    assert_eq!(sandbox.json(0, "flags --gpu k80")["cuda"], "11.8");
+    sandbox.refuses("flags --gpu 'GTX 480'", &["CUDA 13.0 no longer builds"]);
+
+    sandbox.plug_in("Tesla T4", "7.5", "535.54.03");
+    assert_eq!(
+        sandbox.json(0, "flags")["cuda"],
+        "11.8",
+        "driver 535 cannot run CUDA 13"
+    );
+    assert_has(
+        &sandbox.run(0, "flags --cuda 13.0").stderr,
+        &["needs driver 580"],
+    );
+}
+
+#[test]
+fn a_toolkit_newer_than_the_tables_is_asked() {
+    let sandbox = Sandbox::new();
+    sandbox.script(
+        "future/bin/nvcc",
+        "[ $1 = --version ] && echo 'tools, release 14.1, V14.1.5' || printf 'sm_90\\nsm_130\\n'",
+    );
+    assert_eq!(
+        sandbox
+            .run(0, "flags --gpu h100,sm_130 --cuda ../future --format cmake")
+            .stdout,
+        "90-real;130\n"
+    );
+    sandbox.refuses(
+        "flags --gpu t4 --cuda ../future",
+        &["CUDA 14.1 no longer builds"],
+    );
+}
+
+#[test]
+fn every_part_of_an_installed_toolkit_is_of_one_release() {
+    for toolkit in tools::all_toolkits() {
+        let sandbox = Sandbox::new();
+        for tool in ["nvcc", "ptxas", "cuobjdump", "nvdisasm"] {
+            assert_has(
+                &sandbox.tool(toolkit.path.join("bin").join(tool), "--version"),
+                &[&format!("release {},", toolkit.version)],
+            );
+        }
+        // As Caffe uses it: headers and `-lcudart` straight below the toolkit's folder.
+        sandbox.write("v.cpp", "#include <cuda_runtime.h>\n#include <cstdio>\nint main() { int v; cudaRuntimeGetVersion(&v); printf(\"%d.%d\", CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10); }\n");
+        let root = toolkit.path.display();
+        sandbox.tool(
+            "c++",
+            &format!(
+                "v.cpp -o v '-I{root}/include' '-L{root}/lib64' '-Wl,-rpath,{root}/lib64' -lcudart"
+            ),
+        );
+        assert_eq!(
+            sandbox.tool(sandbox.path("v"), ""),
+            toolkit.version.to_string()
+        );
+    }
+}
+
+#[test]
+fn an_install_that_cannot_compile_leaves_nothing_behind() {
+    let mut sandbox = Sandbox::new();
+    // The user's own package settings, with a host compiler that fails.
+    for (name, value) in
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
+    {
+        sandbox.set(name.leak(), value);
+    }
+    sandbox.set("ARCHFIT_CACHE_DIR", sandbox.outside("cache"));
+    sandbox.set("NVCC_PREPEND_FLAGS", "-ccbin /no/such/g++");
+    sandbox.refuses(
+        "toolkit install 13.5",
+        &["does not compile a kernel", "C++ compiler"],
+    );
+    assert!(!sandbox.outside("cache/toolkits/13.5").exists());
+}
+
+#[test]
+fn what_cannot_be_installed_is_refused_with_the_reason() {
+    let mut sandbox = Sandbox::new();
+    sandbox.refuses(
+        "toolkit install 10.2",
+        &["cannot install CUDA 10.2", "--cuda PATH"],
+    );
+    sandbox.set("PATH", sandbox.outside("bin"));
+    sandbox.refuses("toolkit install 12.9", &["micromamba, mamba or conda"]);
+    sandbox.refuses("toolkit install 13", &["CUDA 13.5", "pip"]);
+}
