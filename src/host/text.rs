@@ -49,12 +49,20 @@ impl Text {
                 "check that it is the right file",
             ));
         }
-        Self::decode(&bytes).ok_or_else(|| {
+        let text = Self::decode(&bytes).ok_or_else(|| {
             refuse(
                 "is not text in UTF-8, UTF-16 or an 8-bit encoding",
                 "save it as UTF-8",
             )
-        })
+        })?;
+        // make, CMake and TOML would all read it as one line.
+        if !text.content.contains('\n') && text.content.trim_end().contains('\r') {
+            return Err(refuse(
+                "ends its lines with CR alone",
+                "save it with LF or CRLF line ends",
+            ));
+        }
+        Ok(text)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {

@@ -223,6 +223,7 @@ fn what_cannot_be_fixed_for_sure_is_no_success() {
         project(config).refuses(FIX, &["Makefile.config:2", NEW]);
     }
     project("CUDA_ARCH := OLD\n\0").refuses(FIX, &["Makefile.config", "not text"]);
+    project("# old Mac\rCUDA_ARCH := OLD\r").refuses(FIX, &["Makefile.config", "CR alone"]);
     project(&"#".repeat(17 << 20)).refuses(FIX, &["16 MiB"]);
     project("").refuses(&format!("{FIX} Makefile"), &["does not set CUDA_ARCH"]);
     project("").refuses(&format!("{FIX} nowhere"), &["nowhere"]);
