@@ -62,7 +62,10 @@ impl Error {
         Self::new(
             ErrorKind::Io,
             format!("cannot {action} `{}`: {cause}", path.display()),
-            "check the path, its permissions and the free disk space",
+            match action {
+                "write" | "create" => "check the folder's permissions and the free disk space",
+                _ => "check the path and its permissions",
+            },
         )
     }
 

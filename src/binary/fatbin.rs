@@ -28,6 +28,8 @@ mod entry {
     pub(super) const HEADER_SIZE: usize = 4;
     pub(super) const PADDED_SIZE: usize = 8;
     pub(super) const COMPRESSED_SIZE: usize = 16;
+    pub(super) const MINOR_VERSION: usize = 24;
+    pub(super) const MAJOR_VERSION: usize = 26;
     pub(super) const ARCH: usize = 28;
     pub(super) const FLAGS: usize = 40;
     pub(super) const DECODED_SIZE: usize = 56;
@@ -82,6 +84,7 @@ pub(super) fn lone_image(code: Code, bytes: &[u8], detail: Detail) -> Result<Mod
     module(
         &[Entry {
             payload: Payload::Code(code),
+            ptx_version: None,
             flags: 0,
             stored: bytes,
             decoded_size: 0,
@@ -92,6 +95,7 @@ pub(super) fn lone_image(code: Code, bytes: &[u8], detail: Detail) -> Result<Mod
 
 struct Entry<'a> {
     payload: Payload,
+    ptx_version: Option<(u16, u16)>,
     flags: u64,
     stored: &'a [u8],
     decoded_size: u64,
@@ -153,6 +157,11 @@ fn next_entry(bytes: &[u8]) -> Option<(Entry<'_>, &[u8])> {
         kind::LTO => Payload::Lto,
         other => Payload::Unknown(other),
     };
+    let version = (
+        number::<2>(bytes, entry::MAJOR_VERSION)? as u16,
+        number::<2>(bytes, entry::MINOR_VERSION)? as u16,
+    );
+    let ptx_version = matches!(payload, Payload::Code(code) if code.is_ptx()).then_some(version);
     let stored = match number::<4>(bytes, entry::COMPRESSED_SIZE)? {
         0 => padded,
         exact => padded.get(..exact as usize)?,
@@ -160,6 +169,7 @@ fn next_entry(bytes: &[u8]) -> Option<(Entry<'_>, &[u8])> {
     Some((
         Entry {
             payload,
+            ptx_version,
             flags,
             stored,
             decoded_size: number::<8>(bytes, entry::DECODED_SIZE)?,
@@ -207,6 +217,7 @@ impl Entry<'_> {
 fn module(entries: &[Entry<'_>], detail: Detail) -> Result<Module, Damage> {
     let image = |entry: &Entry<'_>| Image {
         payload: entry.payload,
+        ptx_version: entry.ptx_version,
         kernels: Vec::new(),
     };
     let mut module = Module {

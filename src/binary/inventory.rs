@@ -44,6 +44,8 @@ pub struct BinaryFile {
     /// The `-rdc` inputs that a linked file keeps, so that the driver can link them again.
     pub(crate) relinkable: Vec<Module>,
     pub(crate) has_resources: bool,
+    /// The names of the shared libraries that it links.
+    pub(crate) libraries: Vec<String>,
 }
 
 /// How a file was reached.
@@ -89,6 +91,8 @@ impl Module {
 #[derive(Debug, Clone)]
 pub(crate) struct Image {
     pub payload: Payload,
+    /// The major and minor ISA version of PTX in a fat binary.
+    pub ptx_version: Option<(u16, u16)>,
     /// Only for SASS, at [`Detail::Kernels`].
     pub kernels: Vec<Kernel>,
 }

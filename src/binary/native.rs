@@ -94,6 +94,14 @@ fn host(bytes: &[u8], detail: Detail) -> Result<BinaryFile, Damage> {
             section.name_bytes().map_err(unreadable)?,
             section.data().map_err(unreadable)?,
         );
+        if name == b".dynstr" {
+            let names = data
+                .split(|&byte| byte == 0)
+                .filter(|name| memchr::memmem::find(name, b".so").is_some());
+            file.libraries = names
+                .map(|name| String::from_utf8_lossy(name).into_owned())
+                .collect();
+        }
         let is_relocatable = RELOCATABLE_SECTIONS.contains(&name);
         if is_relocatable || MODULE_SECTIONS.contains(&name) {
             let modules = fatbin::modules(data, detail)

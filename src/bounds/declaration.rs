@@ -101,8 +101,13 @@ fn is_in_declarator_list(unit: &Unit<'_>, name: usize) -> bool {
             && unit.before(name) == ",")
 }
 
-/// Whether a mention surely leaves a mutable variable as it was. A call might take it by reference.
-pub(super) fn only_reads(unit: &Unit<'_>, name: usize) -> bool {
+/// Whether a mention surely leaves a mutable variable as it was. A call might take it by reference,
+/// unless `takes_copies` vouches for the callee.
+pub(super) fn only_reads(
+    unit: &Unit<'_>,
+    name: usize,
+    takes_copies: impl Fn(&str) -> bool,
+) -> bool {
     let after = unit.text(if unit.text(name + 1) == "." {
         name + 3
     } else {
@@ -111,8 +116,18 @@ pub(super) fn only_reads(unit: &Unit<'_>, name: usize) -> bool {
     let before = unit.before(name);
     let is_written =
         matches!(before, "++" | "--" | "&") || matches!(after, "++" | "--") || after.ends_with('=');
+    let is_copied = || {
+        matches!(before, "(" | ",")
+            && unit
+                .enclosing(name)
+                .next()
+                .is_some_and(|open| takes_copies(unit.before(open)))
+    };
     !is_written
-        && (ARITHMETIC.contains(&before) || ARITHMETIC.contains(&after) || is_in_launch(unit, name))
+        && (ARITHMETIC.contains(&before)
+            || ARITHMETIC.contains(&after)
+            || is_in_launch(unit, name)
+            || is_copied())
 }
 
 /// Whether the name stands directly between `<<<` and `>>>`, or in the launch's arguments, which are copied.

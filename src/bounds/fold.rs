@@ -7,18 +7,16 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::declaration::{self, Declaration, INTEGER_WORDS};
+use super::arithmetic::{self, MOST_VALUES, Values};
+use super::declaration::{self, Declaration};
 use super::lexer::{Kind, Macro, Token};
 use super::sources::Index;
 use super::unit::Scope;
 
 /// Together these end recursive and exploding definitions.
 const MOST_STEPS: u32 = 400;
-const MOST_VALUES: usize = 64;
-const MOST_TOKENS: usize = 256;
 
-/// The values that an expression can have; several where `#if` branches disagree.
-type Values = BTreeSet<u32>;
+const MOST_TOKENS: usize = 256;
 
 pub(super) struct BlockSize {
     pub threads: Values,
@@ -68,22 +66,15 @@ impl<'a> Folder<'_, 'a> {
         (self.steps.get() < MOST_STEPS).then_some(())
     }
 
-    /// A `dim3` folds to the product of its parts.
     fn fold(&self, site: Site, range: Range<usize>, is_dim3: bool) -> Option<Values> {
         self.step()?;
         let mut values = Values::new();
         for tokens in self.expand(self.index.units[site.file].lexed.code.get(range)?)? {
-            let mut parser = Parser {
-                folder: self,
-                site,
-                tokens: &tokens,
-            };
-            let value = if is_dim3 {
-                parser.dimensions()
-            } else {
-                parser.expression(0)
-            };
-            values.extend(value.filter(|_| parser.tokens.is_empty())?);
+            values.extend(arithmetic::evaluate(
+                &tokens,
+                is_dim3,
+                &|qualifiers, name| self.variable(qualifiers, name, site),
+            )?);
         }
         Some(values)
     }
@@ -136,7 +127,14 @@ impl<'a> Folder<'_, 'a> {
             })
     }
 
-    fn variable(&self, name: &str, site: Site, is_qualified: bool) -> Option<Values> {
+    fn variable(&self, qualifiers: &[&str], name: &str, site: Site) -> Option<Values> {
+        // A class, or a namespace from elsewhere, may have its own constant of this name.
+        if qualifiers
+            .iter()
+            .any(|qualifier| !qualifier.is_empty() && !self.is_own_namespace(qualifier))
+        {
+            self.can_change.set(true);
+        }
         let is_declared_in = |definition: &Macro<'_>| {
             definition
                 .body
@@ -146,10 +144,10 @@ impl<'a> Folder<'_, 'a> {
         if !self.index.units[site.file].is_balanced || self.visible_macros().any(is_declared_in) {
             return None;
         }
-        let (mut values, is_settled) = if is_qualified {
-            (Values::new(), false)
-        } else {
+        let (mut values, is_settled) = if qualifiers.is_empty() {
             self.local(name, site)?
+        } else {
+            (Values::new(), false)
         };
         if !is_settled {
             values.extend(self.global(name)?);
@@ -193,7 +191,7 @@ impl<'a> Folder<'_, 'a> {
                 });
                 !is_in_macro
                     && later.all(|&later| {
-                        declaration::only_reads(unit, later)
+                        declaration::only_reads(unit, later, |callee| self.takes_copies(callee))
                             || Declaration::at(unit, later).is_some()
                     })
             };
@@ -235,6 +233,45 @@ impl<'a> Folder<'_, 'a> {
         Some(values)
     }
 
+    /// Whether a function or macro, such as `divUp`, is seen to leave its arguments as they are.
+    fn takes_copies(&self, callee: &str) -> bool {
+        let is_arithmetic = |definition: &Macro<'_>| {
+            let is_parameter = |word| {
+                definition
+                    .parameters
+                    .iter()
+                    .flatten()
+                    .any(|own| *own == word)
+            };
+            let changes = |text: &str| text.ends_with('=') || matches!(text, "++" | "--" | "&");
+            definition.body.iter().all(|token| {
+                if token.kind == Kind::Word {
+                    is_parameter(token.text)
+                } else {
+                    !changes(token.text)
+                }
+            })
+        };
+        let macros = self
+            .visible_macros()
+            .filter(|definition| definition.name == callee);
+        let mut votes: Vec<_> = macros.map(is_arithmetic).collect();
+        for unit in self.visible.iter().map(|&file| &self.index.units[file]) {
+            let is_declaration = |&at: &usize| {
+                unit.text(at + 1) == "("
+                    && unit.is_word(at.wrapping_sub(1))
+                    && unit.before(at) != "return"
+            };
+            let by_value = |at: usize| {
+                unit.level(at + 2)
+                    .all(|part| !unit.text(part).starts_with('&'))
+            };
+            votes.extend(unit.places(callee).filter(is_declaration).map(by_value));
+        }
+        matches!(callee, "min" | "max" | "dim3" | "printf")
+            || (!votes.is_empty() && !votes.contains(&false))
+    }
+
     fn is_own_namespace(&self, name: &str) -> bool {
         let mut units = self.visible.iter().map(|&file| &self.index.units[file]);
         units.any(|unit| {
@@ -242,119 +279,4 @@ impl<'a> Folder<'_, 'a> {
                 .any(|at| unit.before(at) == "namespace" && unit.text(at + 1) != "=")
         })
     }
-}
-
-/// Integer arithmetic over expanded tokens. A result that is negative or overflows is unknown.
-struct Parser<'p, 'a> {
-    folder: &'p Folder<'p, 'a>,
-    site: Site,
-    tokens: &'p [Token<'a>],
-}
-
-type Operation = fn(u32, u32) -> Option<u32>;
-
-/// Spelling, binding strength and meaning.
-const OPERATIONS: [(&[&str], u8, Operation); 7] = [
-    (&["*"], 3, u32::checked_mul),
-    (&["/"], 3, u32::checked_div),
-    (&["%"], 3, u32::checked_rem),
-    (&["+"], 2, u32::checked_add),
-    (&["-"], 2, u32::checked_sub),
-    (&["<", "<"], 1, |a, b| a.checked_mul(1_u32.checked_shl(b)?)),
-    (&[">", ">"], 1, u32::checked_shr),
-];
-
-impl Parser<'_, '_> {
-    fn eat(&mut self, texts: &[&str]) -> bool {
-        let found = self
-            .tokens
-            .iter()
-            .map(|token| token.text)
-            .take(texts.len())
-            .eq(texts.iter().copied());
-        self.tokens = &self.tokens[if found { texts.len() } else { 0 }..];
-        found
-    }
-
-    fn expression(&mut self, weaker: u8) -> Option<Values> {
-        let mut left = self.operand()?;
-        while let Some((_, strength, operation)) = OPERATIONS
-            .iter()
-            .find(|(spelling, strength, _)| *strength > weaker && self.eat(spelling))
-        {
-            left = combine(&left, &self.expression(*strength)?, *operation)?;
-        }
-        Some(left)
-    }
-
-    fn dimensions(&mut self) -> Option<Values> {
-        let mut product = self.expression(0)?;
-        while self.eat(&[","]) {
-            product = combine(&product, &self.expression(0)?, u32::checked_mul)?;
-        }
-        Some(product)
-    }
-
-    fn operand(&mut self) -> Option<Values> {
-        for (open, close) in [("(", ")"), ("{", "}")] {
-            if self.eat(&["dim3", open]) {
-                return self.dimensions().filter(|_| self.eat(&[close]));
-            }
-        }
-        if self.eat(&["static_cast", "<"]) {
-            return (self.integer_type() && self.eat(&[">"])).then(|| self.operand())?;
-        } else if self.eat(&["("]) {
-            return if self.integer_type() {
-                self.eat(&[")"]).then(|| self.operand())?
-            } else {
-                self.expression(0).filter(|_| self.eat(&[")"]))
-            };
-        }
-        let mut is_qualified = self.eat(&["::"]);
-        loop {
-            let (token, rest) = self.tokens.split_first()?;
-            self.tokens = rest;
-            match token.kind {
-                Kind::Number => return Some(Values::from([integer(token.text)?])),
-                Kind::Word if self.eat(&["::"]) => {
-                    // A class, or a namespace from elsewhere, may have its own constant of this name.
-                    self.folder.can_change.set(
-                        self.folder.can_change.get() || !self.folder.is_own_namespace(token.text),
-                    );
-                    is_qualified = true;
-                }
-                Kind::Word => return self.folder.variable(token.text, self.site, is_qualified),
-                Kind::Quoted | Kind::Punctuation => return None,
-            }
-        }
-    }
-
-    fn integer_type(&mut self) -> bool {
-        let length = self
-            .tokens
-            .iter()
-            .take_while(|token| INTEGER_WORDS.contains(&token.text))
-            .count();
-        self.tokens = &self.tokens[length..];
-        length > 0
-    }
-}
-
-fn combine(left: &Values, right: &Values, operation: Operation) -> Option<Values> {
-    let results: Option<Values> = left
-        .iter()
-        .flat_map(|&a| right.iter().map(move |&b| operation(a, b)))
-        .collect();
-    results.filter(|values| values.len() <= MOST_VALUES)
-}
-
-fn integer(literal: &str) -> Option<u32> {
-    let lower = literal.replace('\'', "").to_lowercase();
-    let digits = lower.trim_end_matches(['u', 'l']);
-    let (digits, radix) = match digits.split_at_checked(2) {
-        Some(("0x", hex)) => (hex, 16),
-        Some(("0b", binary)) => (binary, 2),
-        _ => (digits, if digits.starts_with('0') { 8 } else { 10 }),
-    };
-    u32::from_str_radix(digits, radix).ok()
 }

@@ -20,17 +20,52 @@ pub(super) struct Signature<'a> {
     /// The attribute or macro that already limits it.
     pub limit: Option<&'a str>,
     namespaces: Vec<&'a str>,
+    branch: usize,
+}
+
+pub(super) struct Launch {
+    pub size: BlockSize,
+    /// It is under an `#if` that the kernel is not, so it may not be compiled.
+    is_conditional: bool,
+}
+
+impl Launch {
+    /// A size that the block has at least, in any build that holds the kernel.
+    pub(super) fn sure_size(&self) -> Option<u32> {
+        self.size
+            .threads
+            .first()
+            .copied()
+            .filter(|_| !self.is_conditional && !self.size.can_change)
+    }
 }
 
 #[derive(Default)]
 pub(super) struct KernelSource<'a> {
     pub signatures: Vec<Signature<'a>>,
     /// The launches whose block size is known.
-    pub launches: Vec<BlockSize>,
+    pub launches: Vec<Launch>,
     /// Whether a launch has an unknown size, or the kernel is mentioned in a way that could lead to one.
     pub has_unknown_launch: bool,
     /// Whether code that was not seen could launch it.
     pub is_exposed: bool,
+    /// The definitions have its name but not its namespaces.
+    pub may_be_another: bool,
+}
+
+impl<'a> KernelSource<'a> {
+    pub(super) fn definitions(&self) -> impl Iterator<Item = &Signature<'a>> {
+        self.signatures
+            .iter()
+            .filter(|signature| signature.has_body)
+    }
+
+    pub(super) fn largest_launch(&self) -> Option<u32> {
+        self.launches
+            .iter()
+            .filter_map(|launch| launch.size.threads.last().copied())
+            .max()
+    }
 }
 
 /// Finds kernels by name.
@@ -40,6 +75,8 @@ pub(super) struct Finder<'i, 'a> {
     limit_macros: HashSet<&'a str>,
     /// Macros that stand for several arguments.
     list_macros: HashSet<&'a str>,
+    /// The string literals that are one word.
+    strings: HashSet<&'a str>,
 }
 
 impl<'i, 'a> Finder<'i, 'a> {
@@ -56,16 +93,27 @@ impl<'i, 'a> Finder<'i, 'a> {
                 has(definition, words) && !has(definition, &["{", ";"])
             })
         };
+        let tokens = index.units.iter().flat_map(|unit| &unit.lexed.code);
+        let strings = tokens
+            .filter(|token| token.kind == Kind::Quoted && !token.text.contains(' '))
+            .map(|token| token.text)
+            .collect();
         Self {
             index,
+            strings,
             global_macros: attribute(&["__global__"]),
             limit_macros: attribute(&LIMITS),
             list_macros: index.macros_leading_to(has_bare_comma),
         }
     }
 
-    /// `path` is the kernel's namespaces and then its name.
-    pub(super) fn find(&self, path: &[String]) -> KernelSource<'a> {
+    /// `path` is the kernel's namespaces and then its name. `is_built` says whether the binary
+    /// holds a kernel with a given path.
+    pub(super) fn find(
+        &self,
+        path: &[String],
+        is_built: impl Fn(&[String]) -> bool,
+    ) -> KernelSource<'a> {
         let mut source = KernelSource::default();
         let Some((name, namespaces)) = path.split_last() else {
             return source;
@@ -82,27 +130,28 @@ impl<'i, 'a> Finder<'i, 'a> {
                     source.has_unknown_launch = true;
                 }
             }
-            source.is_exposed |= unit
-                .lexed
-                .code
-                .iter()
-                .any(|token| token.kind == Kind::Quoted && is_lookup(token.text, name));
         }
         source.has_unknown_launch |= self.index.macros().any(|definition| {
             definition.body.iter().any(|token| token.text == name)
                 && !self.only_instantiates(definition, name)
         });
 
-        // Macros can open a namespace unseen, so a namesake is set aside only beside an exact match.
-        let is_ours = |signature: &Signature<'_>| signature.namespaces == namespaces;
-        let mut namesakes = Vec::new();
-        if source
-            .signatures
-            .iter()
-            .any(|signature| signature.has_body && is_ours(signature))
-        {
-            (source.signatures, namesakes) = source.signatures.into_iter().partition(is_ours);
-        }
+        // Macros can open a namespace unseen, so other namespaces alone do not rule a definition out.
+        let has_exact = source
+            .definitions()
+            .any(|definition| definition.namespaces == namespaces);
+        let is_namesake = |signature: &Signature<'_>| {
+            let path: Vec<_> = signature
+                .namespaces
+                .iter()
+                .map(|&part| part.to_owned())
+                .chain([name.clone()])
+                .collect();
+            signature.namespaces != namespaces && (has_exact || is_built(&path))
+        };
+        let namesakes: Vec<_>;
+        (namesakes, source.signatures) = source.signatures.into_iter().partition(is_namesake);
+        source.may_be_another = !has_exact && source.definitions().next().is_some();
         for (file, at, configuration) in launches {
             let unit = &self.index.units[file];
             if namesakes
@@ -111,21 +160,30 @@ impl<'i, 'a> Finder<'i, 'a> {
             {
                 continue;
             }
+            let branch = unit.lexed.code[at].branch;
+            let is_conditional = branch != 0
+                && !source
+                    .definitions()
+                    .any(|definition| (definition.file, definition.branch) == (file, branch));
             match self
                 .block_argument(unit, configuration)
                 .and_then(|range| fold::block_size(self.index, file, range))
             {
-                Some(size) => source.launches.push(size),
+                Some(size) => source.launches.push(Launch {
+                    size,
+                    is_conditional,
+                }),
                 None => source.has_unknown_launch = true,
             }
         }
         source.has_unknown_launch |= source.launches.is_empty();
-        source.is_exposed |= !namesakes.is_empty()
+        source.is_exposed = !namesakes.is_empty()
+            || self.strings.iter().any(|literal| is_lookup(literal, name))
             || !self.index.sources.gaps.is_empty()
             || source
                 .signatures
                 .iter()
-                .any(|signature| self.index.is_header(signature.file))
+                .any(|signature| !self.index.is_compiled(signature.file))
             || self
                 .index
                 .macros()
@@ -158,6 +216,7 @@ impl<'i, 'a> Finder<'i, 'a> {
                     || word.contains("LAUNCH_BOUNDS")
             }),
             namespaces: namespaces_of(unit, name),
+            branch: unit.lexed.code[name].branch,
         })
     }
 
@@ -192,10 +251,16 @@ impl<'i, 'a> Finder<'i, 'a> {
 
 /// The namespaces around a name, then those written in front of it.
 fn namespaces_of<'a>(unit: &Unit<'a>, name: usize) -> Vec<&'a str> {
-    let written = unit
-        .texts(unit.qualified_start(name)..name)
-        .filter(|text| *text != "::");
-    unit.namespaces(name).into_iter().chain(written).collect()
+    let start = unit.qualified_start(name);
+    let around = if unit.text(start) == "::" {
+        Vec::new()
+    } else {
+        unit.namespaces(name)
+    };
+    around
+        .into_iter()
+        .chain(unit.texts(start..name).filter(|text| *text != "::"))
+        .collect()
 }
 
 fn after_template_arguments(unit: &Unit<'_>, start: usize) -> usize {

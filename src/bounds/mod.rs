@@ -1,6 +1,8 @@
 //! Kernels that need more registers than their block can have, and the bounds that cure them.
 
+mod arithmetic;
 mod declaration;
+mod fit;
 mod fold;
 mod kernel;
 mod lexer;
@@ -14,6 +16,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+pub(crate) use sources::is_header;
 pub(crate) use survey::{Survey, survey};
 
 use crate::arch::Code;
@@ -33,7 +36,7 @@ pub struct LaunchFinding {
     pub symbol: String,
     /// The SASS that the GPU would run.
     pub arch: Code,
-    /// `file:line` of its definition, where that was found.
+    /// `file:line` of each definition that it may have, with commas between.
     pub source: Option<String>,
     /// What became of it.
     pub status: LaunchStatus,

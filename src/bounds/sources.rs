@@ -8,8 +8,8 @@ use super::unit::Unit;
 use crate::host::{files, text::Text};
 
 const COMPILED: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
-const INCLUDED: [&str; 11] = [
-    "cuh", "h", "hpp", "hxx", "hh", "inl", "inc", "ipp", "tpp", "tcc", "cuinl",
+const HEADERS: [&str; 11] = [
+    "cuh", "h", "hpp", "hxx", "hh", "inl", "inc", "ipp", "tpp", "txx", "tcc",
 ];
 
 pub(super) struct Sources {
@@ -25,13 +25,33 @@ impl Sources {
             files: Vec::new(),
             gaps: tree.errors.iter().map(ToString::to_string).collect(),
         };
-        let is_source =
-            |path: &Path| has_extension(path, &COMPILED) || has_extension(path, &INCLUDED);
-        for path in tree.files.into_iter().filter(|path| is_source(path)) {
-            match Text::read(&path) {
-                Ok(text) => sources.files.push((path, text)),
-                Err(error) => sources.gaps.push(error.to_string()),
+        let is_source = |path: &Path| has_extension(path, &COMPILED) || is_header(path);
+        let (mut pending, mut others): (Vec<_>, Vec<_>) =
+            tree.files.into_iter().partition(|path| is_source(path));
+        // Then whatever those include, under any name.
+        while !pending.is_empty() {
+            let mut included = HashSet::new();
+            for path in pending {
+                match Text::read(&path) {
+                    Ok(text) => {
+                        let lines = text.content.lines().filter(|line| {
+                            line.trim_start().starts_with('#') && line.contains("include")
+                        });
+                        included.extend(
+                            lines
+                                .filter_map(|line| line.split(['"', '<', '>']).nth(1))
+                                .map(file_key),
+                        );
+                        sources.files.push((path, text));
+                    }
+                    Err(error) => sources.gaps.push(error.to_string()),
+                }
             }
+            // A name with no extension is a standard header's, or by chance a program's.
+            let is_included = |path: &PathBuf| {
+                path.extension().is_some() && included.contains(&file_key(files::name(path)))
+            };
+            (pending, others) = others.into_iter().partition(is_included);
         }
         let leads_out = |link: &&PathBuf| {
             (link.is_dir() || is_source(link)) && !files::real(link).starts_with(root)
@@ -44,6 +64,19 @@ impl Sources {
         );
         sources
     }
+}
+
+pub(crate) fn is_header(path: &Path) -> bool {
+    has_extension(path, &HEADERS)
+}
+
+/// The include path is not known, so a file is known by its name alone.
+fn file_key(include: &str) -> String {
+    include
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or(include)
+        .to_lowercase()
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -72,13 +105,11 @@ impl<'a> Index<'a> {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
         for (file, (path, _)) in sources.files.iter().enumerate() {
             by_name
-                .entry(files::name(path).to_lowercase())
+                .entry(file_key(files::name(path)))
                 .or_default()
                 .push(file);
         }
-        // The include path is not known, so every file of that name may be the one.
-        let named =
-            |include: &&str| by_name.get(&include.rsplit(['/', '\\']).next()?.to_lowercase());
+        let named = |include: &&str| by_name.get(&file_key(include));
         let includes: Vec<Vec<_>> = units
             .iter()
             .map(|unit| {
@@ -105,9 +136,9 @@ impl<'a> Index<'a> {
         }
     }
 
-    /// Whether code outside the project could include this file.
-    pub(super) fn is_header(&self, file: usize) -> bool {
-        has_extension(&self.sources.files[file].0, &INCLUDED)
+    /// False for a file that code outside the project could include.
+    pub(super) fn is_compiled(&self, file: usize) -> bool {
+        has_extension(&self.sources.files[file].0, &COMPILED)
     }
 
     /// The files that may be compiled together with `file`.

@@ -5,45 +5,51 @@ use std::path::Path;
 use proptest::prelude::*;
 
 use super::LaunchStatus;
+use super::fit::Instance;
 use super::sources::Sources;
-use super::survey::{Survey, Tight, plan};
+use super::survey::{Survey, plan};
 use crate::arch::{Code, Sm};
 use crate::binary::{Kernel, symbol};
 use crate::host::text::Text;
 
 const KERNEL: &str = "__global__ void k(int *p) {}\n";
 
-/// Plans for a kernel that fits no more than 128 threads.
-fn survey(symbol: &str, bound: Option<u32>, files: &[(&str, &str)]) -> Survey {
+/// Plans for kernels given as symbol, bound and largest block.
+fn survey_all(compiled: &[(&str, Option<u32>, u32)], files: &[(&str, &str)]) -> Survey {
     let file =
         |(name, content): &(&str, &str)| Some((name.into(), Text::decode(content.as_bytes())?));
     let sources = Sources {
         files: files.iter().filter_map(file).collect(),
         gaps: Vec::new(),
     };
-    let (name, arch) = (symbol::demangle(symbol), Code::sass(Sm::from_number(62)));
-    let kernel = Kernel {
-        symbol: symbol.to_owned(),
-        name,
-        arch,
-        registers: 200,
-        max_threads: bound,
-        stack: 0,
-        shared: 0,
+    let arch = Code::sass(Sm::from_number(62));
+    let kernel = |&(symbol, max_threads, largest_block): &(&str, _, _)| {
+        (
+            Kernel {
+                symbol: symbol.to_owned(),
+                name: symbol::demangle(symbol),
+                arch,
+                registers: 200,
+                max_threads,
+                stack: 0,
+                shared: 0,
+            },
+            largest_block,
+        )
     };
+    let kernels: Vec<_> = compiled.iter().map(kernel).collect();
+    let instances = kernels.iter().map(|(kernel, largest_block)| Instance {
+        kernel,
+        largest_block: *largest_block,
+    });
     let mut survey = Survey::default();
-    plan(
-        Path::new(""),
-        &sources,
-        [Tight {
-            kernel: &kernel,
-            largest_block: 128,
-        }]
-        .into_iter(),
-        false,
-        &mut survey,
-    );
+    plan(Path::new(""), &sources, instances, false, &mut survey);
     survey
+}
+
+/// Plans for a kernel that fits no more than 128 threads.
+fn survey(symbol: &str, bound: Option<u32>, files: &[(&str, &str)]) -> Survey {
+    survey_all(&[(symbol, bound, 128)], files)
 }
 
 /// The bound, or what happened instead.
@@ -120,7 +126,20 @@ fn constant_block_sizes_are_folded() {
             "void f(int n) { dim3 b(32, 8), g(n / b.x); k<<<g, b>>>(0); }",
             "256",
         ),
+        (
+            "int up(int a, int b);\nvoid f() { dim3 b(32, 8), g(up(w, b.x), std::max(1u, b.y)); k<<<g, b>>>(0); }",
+            "256",
+        ),
+        (
+            "#define UP(a, b) ((a + b - 1) / b)\nvoid f() { int t = 256; k<<<UP(n, t), t>>>(0); }",
+            "256",
+        ),
+        (
+            "template <class T> void f() { const int t = 256; k<<<1, t>>>(0); }",
+            "256",
+        ),
         ("void f() { dim3 b = {32, 8}; k<<<1, b>>>(0); }", "256"),
+        ("void f() { dim3 b{32, 8}; k<<<1, b>>>(0); }", "256"),
         (
             "void f() { auto b = dim3{32, static_cast<int>(8)}; k<<<1, b>>>(0); }",
             "256",
@@ -160,6 +179,9 @@ fn a_size_that_could_differ_is_unknown() {
         "void f() { int t = 256; if (big) t = 1024; k<<<1, t>>>(0); }",
         "void f() { int t = 256; while (more()) { k<<<1, t>>>(0); t <<= 1; } }",
         "void f() { int t = 256; tune(t); k<<<1, t>>>(0); }",
+        "void tune(int &);\nvoid f() { int t = 256; tune(t); k<<<1, t>>>(0); }",
+        "#define TUNE(a) a = 1024\nvoid f() { int t = 256; TUNE(t); k<<<1, t>>>(0); }",
+        "struct alignas(16) Op { int t = 256; void run() { k<<<1, t>>>(0); } };",
         "void f() { int t = 256; tune(&t); k<<<1, t>>>(0); }",
         "void f() { int t = 256; std::cin >> t; k<<<1, t>>>(0); }",
         "#define GROW t *= 4\nvoid f() { int t = 256; GROW; k<<<1, t>>>(0); }",
@@ -305,12 +327,88 @@ fn what_a_bound_cannot_cure_is_reported_and_not_edited() {
 fn a_bound_that_follows_its_launch_is_no_alarm() {
     let template = "template <int N> __global__ void __launch_bounds__(N) k(int *p) {}\n\
                     void f() { k<128><<<1, 128>>>(0); k<512><<<1, 512>>>(0); }";
-    assert_ne!(
-        outcome("_Z1kILi128EEvPi", Some(128), &[("a.cu", template)]),
-        "fails"
+    let instances = [
+        ("_Z1kILi128EEvPi", Some(128), 128),
+        ("_Z1kILi512EEvPi", Some(512), 512),
+    ];
+    assert!(!survey_all(&instances, &[("a.cu", template)]).has_failures());
+    assert!(
+        survey_all(&instances[..1], &[("a.cu", template)]).has_failures(),
+        "no instance takes 512 threads"
+    );
+    let inactive = "__global__ void __launch_bounds__(B) k(int *p) {}\nvoid f() {\n#ifdef BIG\nk<<<1, 512>>>(0);\n#else\nk<<<1, 128>>>(0);\n#endif\n}";
+    assert_eq!(
+        outcome("_Z1kPi", Some(128), &[("a.cu", inactive)]),
+        "at risk"
     );
     let tunable = "#ifndef N\n#define N 512\n#endif\n__global__ void __launch_bounds__(N) k(int *p) {}\nvoid f() { k<<<1, N>>>(0); }";
     assert_ne!(outcome("_Z1kPi", Some(128), &[("a.cu", tunable)]), "fails");
+}
+
+#[test]
+fn kernels_of_one_name_are_not_taken_for_each_other() {
+    check(&[(
+        "namespace v2 { __global__ void k(int *p) {} void f() { ::k<<<1, 512>>>(0); } }",
+        "1024",
+    )]);
+
+    let own = format!("{KERNEL}void f() {{ k<<<1, 1024>>>(0); }}");
+    let with_library = survey_all(
+        &[("_Z1kPi", None, 1024), ("_ZN3cub1kEPi", Some(256), 256)],
+        &[("a.cu", &own)],
+    );
+    assert!(with_library.findings.is_empty());
+
+    let bounded = "static __global__ void __launch_bounds__(128) k(int *p) {}\nvoid g() { k<<<1, 128>>>(0); }";
+    let edits = survey(
+        "_Z1kPi",
+        None,
+        &[("bounded.cu", bounded), ("hungry.cu", &own)],
+    )
+    .edits;
+    assert_eq!(
+        edits
+            .iter()
+            .map(|edit| edit.path.as_path())
+            .collect::<Vec<_>>(),
+        [Path::new("hungry.cu")]
+    );
+}
+
+#[test]
+fn a_block_that_no_gpu_allows_fails_even_a_light_kernel() {
+    let fails = |block: &str| {
+        survey_all(
+            &[("_Z1kPi", None, 1024)],
+            &[(
+                "a.cu",
+                &format!("{KERNEL}void f() {{ k<<<1, {block}>>>(0); }}"),
+            )],
+        )
+        .findings
+    };
+    assert_eq!(fails("dim3(64, 64)")[0].status, LaunchStatus::Fails);
+    assert!(fails("unknown").is_empty());
+}
+
+#[test]
+fn an_included_file_is_read_whatever_its_name() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in [
+        ("a.cu", "# include \"sub/run.body\"\n"),
+        ("run.body", "#include <more.x>\n"),
+        ("more.x", ""),
+        ("notes.txt", ""),
+    ] {
+        std::fs::write(folder.path().join(name), content).unwrap();
+    }
+    let read = Sources::read(folder.path()).files;
+    assert_eq!(
+        read.iter()
+            .map(|(path, _)| crate::host::files::name(path))
+            .collect::<Vec<_>>(),
+        ["a.cu", "run.body", "more.x"]
+    );
 }
 
 #[test]

@@ -140,18 +140,20 @@ impl<'a> Unit<'a> {
             .take_while(|&at| at < bracket)
             .map(|at| self.text(at))
             .collect();
+        // Not the `class` of a template parameter, nor the `struct` of a function's return type.
+        let declares = |keys: &[&str]| {
+            let is_key = |at: usize| {
+                keys.contains(&head[at]) && (at == 0 || !matches!(head[at - 1], "<" | ","))
+            };
+            (0..head.len()).any(is_key)
+                && !matches!(head.last(), Some(&("(" | "const" | "noexcept")))
+        };
         match head[..] {
             _ if self.text(bracket) != "{" => Scope::Local,
             [.., "extern", "\"C\"" | "\"C++\""] => Scope::Namespace,
             _ if head.contains(&"namespace") => Scope::Namespace,
-            _ if head.contains(&"(") => Scope::Local,
-            _ if head.contains(&"enum") => Scope::Enum,
-            _ if head
-                .iter()
-                .any(|word| matches!(*word, "struct" | "class" | "union")) =>
-            {
-                Scope::Type
-            }
+            _ if declares(&["enum"]) => Scope::Enum,
+            _ if declares(&["struct", "class", "union"]) => Scope::Type,
             _ => Scope::Local,
         }
     }

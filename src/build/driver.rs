@@ -1,5 +1,6 @@
 //! What the pipeline needs of a build system, and which one a project uses.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -28,6 +29,11 @@ pub(super) trait Driver {
     ) -> Result<Option<Command>>;
 
     fn compile(&self, plan: &Plan, jobs: usize) -> Command;
+
+    /// The files that the build writes outside its two folders, as far as it tells.
+    fn outside_outputs(&self, _environment: &[(&str, OsString)]) -> Vec<PathBuf> {
+        Vec::new()
+    }
 }
 
 /// A config that is in use decides; after that, CMake goes before a plain Makefile, which it may have written.

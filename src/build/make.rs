@@ -1,5 +1,6 @@
 //! Driving make.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -39,11 +40,12 @@ impl Driver for Make<'_> {
     }
 
     fn rewrite(&self, plan: &Plan, is_detected: bool, rewrite: &mut Rewrite) -> Result<Plan> {
+        rewrite.note_make_overrides(&self.project.root);
         if let Some(config) = self.project.make_config_in_use() {
             return config.rewrite(plan, is_detected, rewrite);
         }
         rewrite.warnings.push(format!(
-            "there is no Makefile.config to edit, so the flags go through {APPENDED_FLAGS} for this build alone; \
+            "there is no CUDA_ARCH in a Makefile.config to edit, so the flags go through {APPENDED_FLAGS} for this build alone; \
              to keep them, put the output of `archfit flags` into the Makefile"
         ));
         Ok(plan.clone())
@@ -51,6 +53,36 @@ impl Driver for Make<'_> {
 
     fn configure(&self, _: &Plan, _: &Toolkit, _: bool) -> Result<Option<Command>> {
         Ok(None)
+    }
+
+    /// As in `src/Makefile` with a rule for `../bin/app`.
+    fn outside_outputs(&self, environment: &[(&str, OsString)]) -> Vec<PathBuf> {
+        let root = &self.project.root;
+        // This goal makes nothing, so make only prints its rules.
+        let mut make = Command::new(&self.program);
+        make.current_dir(root)
+            .args(["-npq", ".DEFAULT"])
+            .envs(environment.iter().cloned())
+            .env("LC_ALL", "C");
+        let rules = make
+            .output()
+            .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
+            .unwrap_or_default();
+        let with_recipe = rules
+            .split("\n\n")
+            .filter(|rule| rule.contains("\n#  recipe to execute"));
+        let targets = with_recipe.filter_map(|rule| {
+            Some(
+                rule.lines()
+                    .find(|line| !line.starts_with('#'))?
+                    .split_once(':')?
+                    .0,
+            )
+        });
+        let outside = targets
+            .map(|target| root.join(target))
+            .filter(|path| !path.starts_with(root) || path.iter().any(|part| part == ".."));
+        outside.collect()
     }
 
     fn compile(&self, plan: &Plan, jobs: usize) -> Command {

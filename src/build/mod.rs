@@ -5,6 +5,7 @@ mod driver;
 mod make;
 mod pipeline;
 mod products;
+mod proof;
 
 use std::path::{Path, PathBuf};
 

@@ -1,13 +1,14 @@
 //! The steps of a build, in order.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::driver::{self, Driver};
 use super::products::Products;
+use super::proof;
 use super::{BuildOptions, BuildReport};
-use crate::binary::{self, Detail, Inventory, symbol};
+use crate::binary::{self, Detail, Inventory};
 use crate::bounds::{self, LaunchFinding, LaunchStatus, Survey};
 use crate::edit::{Edit, Run, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
@@ -41,7 +42,7 @@ pub(super) fn run(
     // Everything that can be refused is refused before the first edit.
     let project = Project::open(folder)?;
     let driver = driver::choose(&project)?;
-    let goal = request.goal(&project.root)?;
+    let goal = request.goal(&project.root)?.with_local_driver();
     refuse_cross_build(&goal)?;
     let configured = project.toolkits(true);
     let (plan, toolkit) =
@@ -135,6 +136,11 @@ impl Pipeline<'_> {
             self.run.accept_rewrites(config_edits)?;
             configured?.map_err(Stop::Failure)?;
         }
+        self.products.outside = [
+            self.driver.outside_outputs(&self.environment),
+            self.named_artifacts(),
+        ]
+        .concat();
         let mut inventory = self.compile(&format!(
             "Compiling for {}",
             words::list(self.report.plan.codes())
@@ -156,20 +162,18 @@ impl Pipeline<'_> {
         self.report.ok =
             self.report.targets.iter().all(|target| target.ok) && !survey.has_failures();
         self.report.kernels.extend(survey.findings);
+        self.report
+            .warnings
+            .extend(proof::other_toolkit(&self.report.plan, &inventory));
         if !inventory.files.is_empty() {
             self.report.warnings.extend(survey.warnings);
         }
-        if self.options.artifacts.is_empty() && !self.products.not_rebuilt.is_empty() {
-            let paths: Vec<_> = self
-                .products
-                .not_rebuilt
-                .iter()
-                .map(|path| words::relative(path, self.root).display())
-                .collect();
-            self.report.warnings.push(format!(
-                "not made by this build, so not checked: {}",
-                words::list_some(&paths, 3)
-            ));
+        if self.options.artifacts.is_empty() {
+            self.warn_of_gaps();
+        }
+        // Whatever the user changes next must be compiled anew.
+        if !self.report.ok {
+            self.products.outdate_all()?;
         }
         Ok(())
     }
@@ -187,21 +191,44 @@ impl Pipeline<'_> {
             .refresh(|| execute(command, &self.environment, self.progress))?
             .map_err(Stop::Failure)?;
 
-        let named = self.options.artifacts.iter().map(|path| {
-            Some(self.root.join(path))
-                .filter(|inside| inside.exists())
-                .unwrap_or(path.clone())
-        });
-        let artifacts = if self.options.artifacts.is_empty() {
-            self.products.artifacts()
-        } else {
-            named.collect()
-        };
+        let mut artifacts = self.named_artifacts();
+        if artifacts.is_empty() {
+            artifacts = self.products.artifacts().files;
+        }
         Ok(binary::read_all(
             artifacts.iter().map(AsRef::as_ref),
             self.root,
             Detail::Kernels,
         )?)
+    }
+
+    /// Each is looked for from the project's folder, then from the working folder.
+    fn named_artifacts(&self) -> Vec<PathBuf> {
+        let find = |path: &PathBuf| {
+            Some(self.root.join(path))
+                .filter(|inside| inside.exists())
+                .unwrap_or(path.clone())
+        };
+        self.options.artifacts.iter().map(find).collect()
+    }
+
+    /// Says what the search for artifacts may have missed.
+    fn warn_of_gaps(&mut self) {
+        let found = self.products.artifacts();
+        if found.are_parts {
+            self.report.warnings.push("no program or library with GPU code was found, only its parts: name it with `--artifact`".to_owned());
+        }
+        let unchecked: Vec<_> = found
+            .unchecked
+            .iter()
+            .map(|path| words::relative(path, self.root).display())
+            .collect();
+        if !unchecked.is_empty() {
+            self.report.warnings.push(format!(
+                "not made by this build, so not checked: {}",
+                words::list_some(&unchecked, 3)
+            ));
+        }
     }
 
     fn survey(&self, inventory: &Inventory) -> Survey {
@@ -222,19 +249,20 @@ impl Pipeline<'_> {
             .into_iter()
             .filter(|finding| finding.status == LaunchStatus::Bounded)
             .collect();
+        self.run.apply(&planned.edits)?;
         self.products.outdate_kernels(
             &bounded
                 .iter()
                 .map(|finding| finding.symbol.as_str())
                 .collect::<Vec<_>>(),
         )?;
-        self.run.apply(&planned.edits)?;
         let proof = self
             .compile("Recompiling with launch bounds")
             .and_then(|inventory| {
                 bounded
                     .iter_mut()
-                    .try_for_each(|finding| prove(finding, &inventory))?;
+                    .try_for_each(|finding| proof::find_bound(finding, &inventory))
+                    .map_err(Stop::Failure)?;
                 match self.survey(&inventory) {
                     again if again.edits.is_empty() => Ok((inventory, again)),
                     _ => Err(Stop::Failure("some kernels still do not fit".to_owned())),
@@ -288,26 +316,4 @@ fn execute(
             finished.status, finished.output
         ))
     })
-}
-
-/// Finds the bound in the new binary, and notes its price.
-fn prove(finding: &mut LaunchFinding, inventory: &Inventory) -> Result<(), Stop> {
-    // By name: the symbol of a file-local kernel can change from one compile to the next.
-    let name = symbol::demangle(&finding.symbol);
-    let same = inventory
-        .files
-        .iter()
-        .flat_map(|file| file.kernels())
-        .filter(|kernel| kernel.arch == finding.arch && kernel.name == name);
-    let rebuilt = same
-        .filter(|kernel| kernel.max_threads >= finding.bound)
-        .max_by_key(|kernel| kernel.registers);
-    let rebuilt = rebuilt.ok_or_else(|| {
-        Stop::Failure(format!(
-            "the rebuilt {} has no bound on {}",
-            finding.arch, finding.name
-        ))
-    })?;
-    (finding.registers_after, finding.stack_after) = (Some(rebuilt.registers), Some(rebuilt.stack));
-    Ok(())
 }

@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::driver::Driver;
 use crate::binary::{self, BinaryFile, Detail};
+use crate::bounds;
 use crate::edit::StateFolder;
 use crate::error::Result;
 use crate::host::files;
 use crate::resolve::Plan;
-use crate::rewrite::cmake_cache;
+use crate::rewrite::{cmake_cache, makefile};
 use crate::toolkit::Toolkit;
 
 /// Not zero, which some tools take for "missing".
@@ -28,23 +29,38 @@ struct Stamp {
     bytes: u64,
 }
 
+type Stamps = BTreeMap<PathBuf, Stamp>;
+
 /// The files that earlier builds made, and with what. Losing it costs only a rebuild.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     toolkit: String,
     flags: Vec<String>,
-    files: BTreeMap<PathBuf, Stamp>,
+    /// The headers and make files, which a Makefile may not track.
+    inputs: Stamps,
+    files: Stamps,
 }
 
 pub(super) struct Products {
     source_folder: PathBuf,
     build_folder: PathBuf,
+    /// Outputs that lie in neither folder.
+    pub outside: Vec<PathBuf>,
     record_path: PathBuf,
     record: Record,
     /// Host objects are compiled against the toolkit's headers too.
     is_new_toolkit: bool,
     /// Programs and libraries with device code that the last build left as they were.
-    pub not_rebuilt: Vec<PathBuf>,
+    not_rebuilt: Vec<PathBuf>,
+}
+
+/// What a build's proof rests on.
+pub(super) struct Artifacts {
+    pub files: Vec<PathBuf>,
+    /// No program or library with device code was found, so these are objects and loose files.
+    pub are_parts: bool,
+    /// Programs and libraries with device code that the build neither made nor links.
+    pub unchecked: Vec<PathBuf>,
 }
 
 impl Products {
@@ -75,11 +91,13 @@ impl Products {
         let record = Record {
             toolkit: toolkit_id,
             flags: plan.gencode(),
+            inputs: old.inputs,
             files: if is_same { old.files } else { BTreeMap::new() },
         };
         Ok(Self {
             source_folder,
             build_folder,
+            outside: Vec::new(),
             record_path,
             record,
             is_new_toolkit,
@@ -89,9 +107,12 @@ impl Products {
 
     /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
     pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.record.inputs != self.scan(is_input) {
+            self.record.files.clear();
+        }
         let mut linked = Vec::new();
         for (path, stamp) in self
-            .scan()
+            .scan(binary::is_native_file)
             .into_iter()
             .filter(|(path, stamp)| self.record.files.get(path) != Some(stamp))
         {
@@ -105,9 +126,9 @@ impl Products {
             }
         }
         self.is_new_toolkit = false;
-        let before = self.scan();
+        let before = self.scan(binary::is_native_file);
         let outcome = compile();
-        let mut after = self.scan();
+        let mut after = self.scan(binary::is_native_file);
 
         // Objects stay outdated, for the targets that this build did not make.
         linked.retain(|(path, old)| {
@@ -118,11 +139,12 @@ impl Products {
             before.get(path) != Some(stamp) || self.record.files.get(path) == Some(stamp)
         });
         self.record.files = after;
+        self.record.inputs = self.scan(is_input);
         self.save()?;
         outcome
     }
 
-    /// Outdates the files that hold any of these kernels, whose source has changed.
+    /// Outdates the files that hold any of these kernels, whose source archfit has just changed.
     pub(super) fn outdate_kernels(&mut self, symbols: &[&str]) -> Result<()> {
         let holds_one = |file: BinaryFile| {
             file.modules
@@ -133,6 +155,7 @@ impl Products {
         self.record
             .files
             .retain(|path, _| !read(path, Detail::KernelNames).is_none_or(holds_one));
+        self.record.inputs = self.scan(is_input);
         self.save()
     }
 
@@ -141,21 +164,35 @@ impl Products {
         self.save()
     }
 
-    /// The programs and libraries with device code; where there are none, the objects and loose files.
-    pub(super) fn artifacts(&self) -> Vec<PathBuf> {
-        let (mut linked, mut parts) = (Vec::new(), Vec::new());
+    pub(super) fn artifacts(&self) -> Artifacts {
+        let (mut linked, mut parts, mut libraries) = (Vec::new(), Vec::new(), Vec::new());
         for path in self.record.files.keys() {
-            match read(path, Detail::Images) {
+            let file = read(path, Detail::Images);
+            libraries.extend(file.iter().flat_map(|file| file.libraries.clone()));
+            match file {
                 Some(file) if !file.has_device_code() => {}
                 Some(file) if file.is_object || file.is_loose => parts.push(path.clone()),
                 // A damaged output must be reported, not skipped.
                 _ => linked.push(path.clone()),
             }
         }
-        if linked.is_empty() { parts } else { linked }
+        // A library that the outputs load is part of them, unless it is an old copy of one of them.
+        let is_named = |path: &Path, library: &String| {
+            files::name(path).starts_with(files::name(Path::new(library)))
+        };
+        libraries.retain(|library| !linked.iter().any(|path| is_named(path, library)));
+        let is_loaded = |path: &PathBuf| libraries.iter().any(|library| is_named(path, library));
+        let (loaded, unchecked): (Vec<_>, _) =
+            self.not_rebuilt.iter().cloned().partition(is_loaded);
+        let are_parts = linked.is_empty() && !parts.is_empty();
+        Artifacts {
+            files: [if are_parts { parts } else { linked }, loaded].concat(),
+            are_parts,
+            unchecked,
+        }
     }
 
-    fn scan(&self) -> BTreeMap<PathBuf, Stamp> {
+    fn scan(&self, is_wanted: fn(&Path) -> bool) -> Stamps {
         let is_other_build = |folder: &Path| {
             !folder.starts_with(&self.build_folder) && folder.join(cmake_cache::NAME).exists()
         };
@@ -181,7 +218,8 @@ impl Products {
             ))
         };
         paths
-            .filter(|path| binary::is_native_file(path))
+            .chain(self.outside.iter().map(|path| files::real(path)))
+            .filter(|path| is_wanted(path))
             .filter_map(stamp)
             .collect()
     }
@@ -196,6 +234,10 @@ impl Products {
             Err(_) => files::remove(&self.record_path),
         }
     }
+}
+
+fn is_input(path: &Path) -> bool {
+    bounds::is_header(path) || makefile::is_make_file(path)
 }
 
 fn read(path: &Path, detail: Detail) -> Option<BinaryFile> {

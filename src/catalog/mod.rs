@@ -51,6 +51,7 @@ impl Board {
 pub(crate) struct Release {
     pub version: CudaVersion,
     pub driver: Option<u32>,
+    pub ptx: Option<String>,
     pub gcc: Option<String>,
 }
 

@@ -1,13 +1,12 @@
 //! The undo journal on disk: a numbered folder per run, with an index and a copy of each content.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::StateFolder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
-use crate::words;
 
 const FORMAT_VERSION: u32 = 1;
 const INDEX: &str = "journal.json";
@@ -91,13 +90,13 @@ impl Journal {
             files::write_atomically(&self.folder.join(number.to_string()), bytes)?;
         }
         let (path, state) = (
-            words::relative(path, &self.root),
+            from_root(path, &self.root),
             content.as_ref().map(|_| number),
         );
         match self.index.files.iter_mut().find(|file| file.path == path) {
             Some(file) => file.states.push(state),
             None => self.index.files.push(IndexEntry {
-                path: path.to_owned(),
+                path,
                 states: vec![state],
             }),
         }
@@ -122,11 +121,23 @@ impl Journal {
         };
         let file = |entry: &IndexEntry| {
             Ok((
-                self.root.join(&entry.path),
+                self.resolve(&entry.path),
                 entry.states.iter().map(load).collect::<Result<_>>()?,
             ))
         };
         self.index.files.iter().map(file).collect()
+    }
+
+    fn resolve(&self, path: &Path) -> PathBuf {
+        let ups = path
+            .components()
+            .take_while(|part| *part == Component::ParentDir)
+            .count();
+        self.root
+            .ancestors()
+            .nth(ups)
+            .unwrap_or(&self.root)
+            .join(path.components().skip(ups).collect::<PathBuf>())
     }
 
     pub(super) fn discard(&mut self) -> Result<()> {
@@ -135,6 +146,21 @@ impl Journal {
         files::remove(&self.folder.join(INDEX))?;
         files::remove(&self.folder)
     }
+}
+
+/// With `..` where needed, so that the journal of a copied project edits the copy.
+fn from_root(path: &Path, root: &Path) -> PathBuf {
+    let below = |(ups, folder)| {
+        Some(
+            std::iter::repeat_n("..", ups)
+                .collect::<PathBuf>()
+                .join(path.strip_prefix(folder).ok()?),
+        )
+    };
+    root.ancestors()
+        .enumerate()
+        .find_map(below)
+        .unwrap_or(path.to_owned())
 }
 
 fn runs(state: &StateFolder) -> Vec<(u32, PathBuf)> {

@@ -80,7 +80,10 @@ fn follow(command: Command, progress: OnProgress<'_>) -> io::Result<Finished> {
         let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
         bytes.clear();
         progress(Progress::Output(&line));
-        if errors.len() < EXCERPT_LINES && is_compiler_error(&line) {
+        // CMake's message is on the lines after its heading.
+        let is_cmakes =
+            errors.first().unwrap_or(&line).starts_with("CMake Error") && !line.is_empty();
+        if errors.len() < EXCERPT_LINES && (is_cmakes || is_compiler_error(&line)) {
             errors.push(line.clone());
         }
         if tail.len() == EXCERPT_LINES {

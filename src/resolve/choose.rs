@@ -110,10 +110,31 @@ impl Goal {
             self.version_spec()
                 .is_none_or(|spec| spec.allows(toolkit.version))
         });
-        Ok(first_good(wanted.filter_map(|toolkit| {
-            let is_blamed = blame_spares || !toolkit.is_spare;
-            Some(self.with_toolkit(toolkit)).filter(|plan| plan.is_ok() || is_blamed)
-        })))
+        let mut passed_over = None;
+        let mut outcome = first_good(wanted.filter_map(|toolkit| {
+            let plan = self.with_toolkit(toolkit.clone());
+            if plan.is_err() && !toolkit.is_spare {
+                passed_over.get_or_insert(toolkit.clone());
+            }
+            (plan.is_ok() || blame_spares || !toolkit.is_spare).then_some(plan)
+        }));
+        if let (
+            Some(Ok(Plan {
+                toolkit: Some(chosen),
+                warnings,
+                ..
+            })),
+            Some(Toolkit {
+                version, source, ..
+            }),
+        ) = (&mut outcome, passed_over)
+        {
+            warnings.push(format!(
+                "CUDA {version} (from {source}) cannot serve these GPUs, so this is for `{}`",
+                chosen.nvcc.display()
+            ));
+        }
+        Ok(outcome)
     }
 
     fn with_toolkit(&self, toolkit: Toolkit) -> Result<Plan> {

@@ -80,7 +80,7 @@ fn way_out(goal: &Goal) -> String {
         );
     };
     if goal.catalog.recipe(newest).is_some() {
-        format!("pass `--cuda {newest}`; `archfit toolkit install {newest}` gets it")
+        format!("pass `--cuda {newest}`; if you lack it, run `archfit toolkit install {newest}`")
     } else {
         format!(
             "pass `--cuda {newest}`; to build, get that toolkit from NVIDIA's archive or the board's JetPack"

@@ -161,3 +161,21 @@ pub(crate) struct Goal {
     pub(super) ptx: Ptx,
     pub(super) allow_jit: bool,
 }
+
+impl Goal {
+    /// A named GPU that this machine has is most likely this machine's, and runs under its driver.
+    pub(crate) fn with_local_driver(mut self) -> Self {
+        let local = if self.detected {
+            Vec::new()
+        } else {
+            detect().gpus
+        };
+        for gpu in &mut self.gpus {
+            gpu.driver = gpu.driver.or(local
+                .iter()
+                .find(|own| own.cc == gpu.cc)
+                .and_then(|own| own.driver));
+        }
+        self
+    }
+}

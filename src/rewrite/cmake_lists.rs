@@ -3,12 +3,22 @@
 use std::path::Path;
 
 use super::cmake_cache::{self, ARCHITECTURES};
-use crate::flags::{Format, read};
+use crate::arch::Code;
+use crate::flags::Format;
+use crate::flags::read::{self, NvccFlags};
 use crate::host::{files, text::Text};
 use crate::resolve::Plan;
 use crate::words;
 
 const PROPERTY: &str = "CUDA_ARCHITECTURES";
+
+#[derive(Debug, PartialEq)]
+enum Setting {
+    /// A list that is used in place of the cache's.
+    List(String),
+    /// A compiler flag that adds to it.
+    Flag(Code),
+}
 
 pub(super) fn overrides(sources: &Path, plan: &Plan) -> Vec<String> {
     let tree = files::walk(sources, |folder| {
@@ -20,18 +30,20 @@ pub(super) fn overrides(sources: &Path, plan: &Plan) -> Vec<String> {
     let wanted = plan.flags(Format::Cmake).unwrap_or_default();
     let mut found = Vec::new();
     for (path, text) in scripts.filter_map(|path| Some((path, Text::read(path).ok()?))) {
-        for (line, value) in settings(&text.content) {
-            if !read::cmake(&value).is_some_and(|listed| plan.is_listed_as(&listed)) {
-                let place = words::relative(path, sources).display();
-                found.push(format!("{place}:{line} sets the architectures to `{value}`, which hides the cache: make it `{wanted}`"));
+        let file = words::relative(path, sources).display();
+        for (line, setting) in settings(&text.content) {
+            match setting {
+                Setting::List(value) if read::cmake(&value).is_some_and(|listed| plan.is_listed_as(&listed)) => {}
+                Setting::List(value) => found.push(format!("{file}:{line} sets the architectures to `{value}`, which hides the cache: make it `{wanted}`")),
+                Setting::Flag(code) => found.push(format!("{file}:{line} has a flag that adds {code} to the cache's architectures: remove it")),
             }
         }
     }
     found
 }
 
-/// The line and the value of each setting that does not yield to the cache.
-fn settings(script: &str) -> Vec<(usize, String)> {
+/// Each setting that does not yield to the cache, with its line.
+fn settings(script: &str) -> Vec<(usize, Setting)> {
     let code = words::join(
         script
             .lines()
@@ -58,6 +70,11 @@ fn settings(script: &str) -> Vec<(usize, String)> {
                 .position(|own| *own == word)
                 .map(|at| &arguments[at + 1..])
         };
+        let flags = NvccFlags::read(arguments.iter().copied());
+        let is_flag_list = command.contains("CMAKE_CUDA_FLAGS") || name.contains("compile_options");
+        if let Some(code) = flags.codes.last().filter(|_| is_flag_list) {
+            found.push((start_line, Setting::Flag(*code)));
+        }
         let value = match name.trim().to_lowercase().as_str() {
             "if" => {
                 guards.push(command.contains(ARCHITECTURES));
@@ -75,7 +92,10 @@ fn settings(script: &str) -> Vec<(usize, String)> {
         found.extend(value.map(|value| {
             (
                 start_line,
-                words::join(value.iter().take_while(|word| **word != "CACHE"), ";"),
+                Setting::List(words::join(
+                    value.iter().take_while(|word| **word != "CACHE"),
+                    ";",
+                )),
             )
         }));
     }
@@ -94,10 +114,15 @@ mod tests {
             set(CMAKE_CUDA_ARCHITECTURES 50 CACHE STRING \"\")\n\
             SET(CMAKE_CUDA_ARCHITECTURES 52 61)\n\
             set_target_properties(a PROPERTIES\n  CUDA_ARCHITECTURES \"70;75\" CXX_STANDARD 17)\n\
-            set_property(TARGET b PROPERTY CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})\n";
+            set_property(TARGET b PROPERTY CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES})\n\
+            set(CMAKE_CUDA_FLAGS \"${CMAKE_CUDA_FLAGS} -arch=sm_35\")\n";
         assert_eq!(
             settings(script),
-            [(6, "52;61".to_owned()), (7, "70;75".to_owned())]
+            [
+                (6, Setting::List("52;61".to_owned())),
+                (7, Setting::List("70;75".to_owned())),
+                (10, Setting::Flag(Code::parse("sm_35").unwrap()))
+            ]
         );
     }
 }

@@ -94,7 +94,7 @@ fn split(code: &str) -> Option<(&str, Operator, Range<usize>)> {
 }
 
 /// Lines joined where a backslash continues them.
-fn logical_lines(source: &str) -> Vec<Range<usize>> {
+pub(super) fn logical_lines(source: &str) -> Vec<Range<usize>> {
     let (mut lines, mut start, mut end) = (Vec::new(), 0, 0);
     for line in source.split_inclusive('\n') {
         end += line.len();

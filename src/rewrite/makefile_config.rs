@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Rewrite;
 use super::make_syntax::{self as make, Assignment, Operator};
-use crate::arch::Code;
+use super::{Rewrite, makefile};
+use crate::arch::{Arch, Code};
 use crate::edit::Edit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::flags::read::NvccFlags;
@@ -12,6 +12,7 @@ use crate::host::text::{Splice, Text};
 use crate::host::{env, files};
 use crate::resolve::Plan;
 use crate::toolkit::Toolkit;
+use crate::words;
 
 pub(super) const NAME: &str = "Makefile.config";
 pub(super) const EXAMPLE: &str = "Makefile.config.example";
@@ -97,7 +98,14 @@ impl MakefileConfig {
         let mut text = self
             .text
             .spliced(self.arch_splices(&lists, &listed, &wanted));
-        if let Some(toolkit) = &plan.toolkit {
+        // A toolkit's path belongs to this machine, so it goes into no file that is under version control.
+        let is_site_file = files::name(&self.path).eq_ignore_ascii_case(NAME);
+        let takes_toolkit = is_site_file
+            && self
+                .path
+                .parent()
+                .is_some_and(|folder| makefile::may_use(folder, DIR));
+        if let Some(toolkit) = plan.toolkit.as_ref().filter(|_| takes_toolkit) {
             let with_arch = Self {
                 text,
                 path: self.path.clone(),
@@ -160,6 +168,36 @@ impl MakefileConfig {
             return Err(unsure());
         }
         let mut flags = NvccFlags::read(make::words(self.value(&assignment)));
+        // `CUDA_ARCH = sm_35` is pasted into a flag elsewhere, where a list of flags would break it.
+        let is_bare = |word: &str| {
+            word == "native"
+                || word
+                    .split([',', ';'])
+                    .any(|part| Code::parse(part).is_some() || Arch::parse(part).is_some())
+        };
+        let first = make::expand(
+            &self.text.content,
+            flags.others.first().unwrap_or(&""),
+            &|_| None,
+        )
+        .unwrap_or_default();
+        if make::words(&first)
+            .first()
+            .is_some_and(|word| is_bare(word.trim_matches('"')))
+        {
+            let message = format!(
+                "{}:{line}: this {ARCH} is a bare architecture, not a list of nvcc flags, so nothing was changed",
+                self.path.display()
+            );
+            return Err(Error::new(
+                ErrorKind::UnsafeEdit,
+                message,
+                format!(
+                    "write {} there by hand, spelled as the old value is",
+                    words::list(&plan.sass)
+                ),
+            ));
+        }
         for word in std::mem::take(&mut flags.others) {
             if word
                 .strip_prefix('$')

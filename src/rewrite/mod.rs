@@ -3,6 +3,7 @@
 pub(crate) mod cmake_cache;
 mod cmake_lists;
 mod make_syntax;
+pub(crate) mod makefile;
 pub(crate) mod makefile_config;
 pub(crate) mod project;
 
@@ -45,6 +46,10 @@ pub(crate) struct Rewrite {
 }
 
 impl Rewrite {
+    pub(crate) fn note_make_overrides(&mut self, folder: &Path) {
+        self.obstacles.extend(makefile::own_architectures(folder));
+    }
+
     pub(crate) fn note_cmake_overrides(&mut self, sources: &Path, plan: &Plan) {
         for obstacle in cmake_lists::overrides(sources, plan) {
             // Several build folders can share their sources.
@@ -96,6 +101,9 @@ pub fn fix(path: impl AsRef<Path>, request: &Request, mode: Mode) -> Result<FixR
 
     if let Some(config) = project.make_config_in_use() {
         config.rewrite(&plan, goal.detected, &mut rewrite)?;
+        if path.as_ref().is_dir() {
+            rewrite.note_make_overrides(&project.root);
+        }
         // Its objects do not depend on the config.
         rebuild.push("make clean && make".to_owned());
         if let Some(toolkit) = plan

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::cmake_cache::{self, CmakeCache};
+use super::makefile;
 use super::makefile_config::{self, MakefileConfig};
 use crate::edit;
 use crate::error::{Error, ErrorKind, Result};
@@ -32,6 +33,8 @@ impl Project {
                 (None, Some(example)) => Some(MakefileConfig::from_example(&example)?),
                 (None, None) => None,
             };
+            let make_config =
+                make_config.filter(|_| makefile::may_use(&root, makefile_config::ARCH));
             let caches = cache_files(&root, 0)
                 .iter()
                 .map(|cache| CmakeCache::read(cache))
@@ -85,9 +88,7 @@ impl Project {
     }
 
     pub(crate) fn has_makefile(&self) -> bool {
-        ["GNUmakefile", "makefile", "Makefile"]
-            .iter()
-            .any(|name| self.root.join(name).is_file())
+        makefile::find(&self.root).is_some()
     }
 
     pub(super) fn require_config(&self) -> Result<()> {
@@ -97,12 +98,15 @@ impl Project {
         let help = if self.has_cmake_lists() {
             "`archfit build` configures it; or run cmake with -DCMAKE_CUDA_ARCHITECTURES=\"$(archfit flags --format cmake)\""
         } else if self.has_makefile() {
-            "put the output of `archfit flags` in place of the Makefile's -gencode flags"
+            &makefile::own_architectures(&self.root).unwrap_or(
+                "put the output of `archfit flags` where the project has its -gencode flags"
+                    .to_owned(),
+            )
         } else {
             "name the project's folder, or its build folder"
         };
         let message = format!(
-            "`{}` has no Makefile.config, and no CMakeCache.txt that uses CUDA",
+            "`{}` has no Makefile.config that uses CUDA_ARCH, and no CMakeCache.txt that uses CUDA",
             self.root.display()
         );
         Err(Error::new(ErrorKind::NoProject, message, help))

@@ -29,7 +29,7 @@ const GENERATIONS: [&str; 9] = [
     "hopper",
     "blackwell",
 ];
-const BEFORE_SM_NUMBER: [&str; 4] = ["sm", "sm_", "Sm", "cutlass_"];
+const BEFORE_SM_NUMBER: [&str; 2] = ["sm", "cutlass"];
 
 /// A file's verdict, with what the rule for wheels needs to know.
 pub(super) struct Finding<'a> {
@@ -307,13 +307,23 @@ fn over_half(votes: impl Iterator<Item = bool>) -> bool {
     votes.map(|yes| if yes { 1 } else { -1 }).sum::<i64>() > 0
 }
 
-fn names_a_generation(kernel: &str) -> bool {
-    let lower = kernel.to_lowercase();
-    let two_digits = |rest: &str| matches!(rest.as_bytes(), [b'0'..=b'9', b'0'..=b'9', ..]);
-    GENERATIONS.iter().any(|name| lower.contains(name))
-        || BEFORE_SM_NUMBER
-            .iter()
-            .any(|prefix| kernel.split(prefix).skip(1).any(two_digits))
+/// By whole words, so that `update_voltage` does not name Volta.
+fn names_a_generation(symbol: &str) -> bool {
+    let mut spaced = String::new();
+    for c in symbol::demangle(symbol).chars() {
+        let starts_word = spaced.chars().last().is_some_and(|last| {
+            last.is_ascii_digit() != c.is_ascii_digit() || (last.is_lowercase() && c.is_uppercase())
+        });
+        spaced.extend(starts_word.then_some(' ').into_iter().chain([c]));
+    }
+    let lower = spaced.to_lowercase();
+    let words: Vec<_> = lower
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let is_sm_number =
+        |pair: &[&str]| BEFORE_SM_NUMBER.contains(&pair[0]) && Sm::parse(pair[1]).is_some();
+    words.iter().any(|word| GENERATIONS.contains(word)) || words.windows(2).any(is_sm_number)
 }
 
 /// What uncovered modules hold instead, and why the nearest of it is no use.
@@ -344,6 +354,7 @@ pub(super) mod tests {
             let (names, codes) = text.split_once(':').unwrap();
             let image = |code| Image {
                 payload: Code::parse(code).map_or(Payload::Unknown(0x80), Payload::Code),
+                ptx_version: None,
                 kernels: Vec::new(),
             };
             Module {
@@ -383,6 +394,9 @@ pub(super) mod tests {
             (&[BROAD, "stale: sm_60"], 86, Partial),
             (&[BROAD, "volta_gemm: sm_70"], 86, Runs),
             (&[BROAD, "gemm_sm70: sm_70"], 86, Runs),
+            (&[BROAD, "GemmSm70Simt: sm_70"], 86, Runs),
+            (&[BROAD, "update_voltage: sm_70"], 86, Partial),
+            (&[BROAD, "_Z4trsm10MatrixView: sm_70"], 86, Partial),
             (&["k: sm_86", "volta_gemm: sm_70"], 86, Partial),
             (&[BROAD, "a: sm_60", "b: sm_70"], 86, Runs),
             (

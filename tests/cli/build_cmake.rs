@@ -131,3 +131,35 @@ fn a_copied_build_folder_is_not_built_in_its_old_place() {
     );
     sandbox.refuses("build --gpu t4", &["/elsewhere/build"]);
 }
+
+#[test]
+fn undo_in_a_copy_of_a_build_folder_restores_the_copys_sources() {
+    let (sandbox, nvcc) = (example(), tools::cuda_13().nvcc.display());
+    let original = sandbox.read("correlate.cu");
+    sandbox.tool("cmake", &format!("-B build '-DCMAKE_CUDA_COMPILER={nvcc}'"));
+    sandbox.run(0, "build build --gpu 3070");
+    sandbox.tool("cp", "-a . ../copy");
+    sandbox.run(0, "undo ../copy/build");
+    assert_eq!(sandbox.read("../copy/correlate.cu"), original);
+    assert_has(&sandbox.read("correlate.cu"), &["__launch_bounds__"]);
+}
+
+#[test]
+fn a_failed_configure_shows_cmakes_message() {
+    let sandbox = example();
+    sandbox.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p NONE)\nfind_package(Nope REQUIRED)\n",
+    );
+    let output = sandbox.run(
+        1,
+        &format!(
+            "build --quiet --gpu t4 --cuda '{}'",
+            tools::cuda_13().path.display()
+        ),
+    );
+    assert_has(
+        &output.stderr,
+        &["CMake Error at CMakeLists.txt:3", "FindNope.cmake"],
+    );
+}

@@ -141,7 +141,14 @@ fn a_compiler_that_exits_0_is_no_proof() {
         ),
         ["fails"]
     );
-    sandbox.tool("rm", "-r src/relu_layer.cu .build_release");
+    sandbox.replace(
+        "Makefile",
+        "-gencode arch=compute_75,code=sm_75",
+        "$(CUDA_ARCH)",
+    );
+    sandbox.run(0, &build("3070", toolkit));
+    // The library of that run is still there, and proves nothing about this one.
+    sandbox.replace("Makefile", "all: $(LIBRARY)", "all: $(CXX_OBJS)");
     assert_eq!(
         each(
             &sandbox.json(1, &build("3070", toolkit))["targets"],
@@ -279,4 +286,66 @@ fn what_cannot_be_built_is_refused_before_any_edit() {
         &["arm processor", "on the board"],
     );
     sandbox.refuses("build include --gpu t4", &["no Makefile or CMakeLists.txt"]);
+}
+
+#[test]
+fn an_edited_header_is_compiled_though_the_makefile_does_not_track_it() {
+    let (sandbox, command) = (small_project(), build("3070", tools::cuda_13()));
+    sandbox.run(0, &command);
+    let before = std::fs::read(sandbox.path(LIBRARY)).unwrap();
+    sandbox.replace("include/minicaffe/launch.hpp", "1024", "256");
+    assert_has(
+        &sandbox.run(0, &command).stderr,
+        &["NVCC src/relu_layer.cu"],
+    );
+    assert!(before != std::fs::read(sandbox.path(LIBRARY)).unwrap());
+}
+
+#[test]
+fn an_output_outside_the_folder_is_rebuilt_and_verified() {
+    let sandbox = Sandbox::with("tests/fixtures");
+    sandbox.write(
+        "src/Makefile",
+        "../k.so: ../kernels.cu\n\t@nvcc -shared -Xcompiler -fPIC $< -o $@\n",
+    );
+    for (gpu, codes) in [("3070", "compute_86 sm_86"), ("t4", "compute_75 sm_75")] {
+        assert_has(
+            &sandbox
+                .run(0, &format!("{} src", build(gpu, tools::cuda_13())))
+                .stdout,
+            &["k.so"],
+        );
+        assert_eq!(oracle::codes(&sandbox.path("k.so")), codes);
+    }
+}
+
+#[test]
+fn a_prebuilt_library_that_the_output_links_is_verified_too() {
+    let sandbox = small_project();
+    sandbox.write("old.cu", "__global__ void old(int *p) { *p = 1; }\n");
+    sandbox.nvcc(
+        tools::cuda_13(),
+        "-shared old.cu -gencode arch=compute_75,code=sm_75 -o libold.so",
+    );
+    sandbox.replace("Makefile", "-ldl", "-L. -Wl,--no-as-needed -lold -ldl");
+    assert_has(
+        &sandbox.run(1, &build("3070", tools::cuda_13())).stdout,
+        &["libold.so: no code for sm_86"],
+    );
+}
+
+#[test]
+fn the_local_driver_and_the_projects_own_nvcc_are_pointed_out() {
+    let Some(own) = tools::cuda_12() else { return };
+    let sandbox = small_project();
+    sandbox.plug_in("NVIDIA GeForce RTX 3070", "8.6", "550.54.14");
+    sandbox.replace(
+        "Makefile",
+        "$(CUDA_DIR)/bin/nvcc",
+        &own.nvcc.display().to_string(),
+    );
+    assert_has(
+        &sandbox.run(0, &build("3070", tools::cuda_13())).stderr,
+        &["needs driver 580", "compiled by CUDA 12.9, not 13.5"],
+    );
 }

@@ -14,7 +14,7 @@ fn project(config: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write(
         "Makefile",
-        "include Makefile.config\nshow:\n\t@echo $($(NAME))\n",
+        "include Makefile.config\nNVCC = $(CUDA_DIR)/bin/nvcc $(CUDA_ARCH)\nshow:\n\t@echo $($(NAME))\n",
     );
     sandbox.write("Makefile.config", config.replace("OLD", OLD));
     sandbox
@@ -225,11 +225,55 @@ fn what_cannot_be_fixed_for_sure_is_no_success() {
     project("CUDA_ARCH := OLD\n\0").refuses(FIX, &["Makefile.config", "not text"]);
     project("# old Mac\rCUDA_ARCH := OLD\r").refuses(FIX, &["Makefile.config", "CR alone"]);
     project(&"#".repeat(17 << 20)).refuses(FIX, &["16 MiB"]);
+    for config in [
+        "CUDA_ARCH = sm_35",
+        "CUDA_ARCH ?= 35 52",
+        "SM := 3.5\nCUDA_ARCH := $(SM)",
+    ] {
+        project(config).refuses(FIX, &["bare architecture", "sm_61"]);
+    }
     project("").refuses(&format!("{FIX} Makefile"), &["does not set CUDA_ARCH"]);
     project("").refuses(&format!("{FIX} nowhere"), &["nowhere"]);
     Sandbox::new().refuses(FIX, &["no Makefile.config"]);
     assert_has(
         &project("CPU_ONLY := 1\n").run(1, FIX).stderr,
         &["CPU_ONLY"],
+    );
+}
+
+#[test]
+fn a_config_that_the_makefile_overrides_or_ignores_is_no_success() {
+    let sandbox = project("CUDA_ARCH := OLD\n");
+    sandbox.replace(
+        "Makefile",
+        "NVCC =",
+        "CUDA_ARCH ?= -arch=sm_30\n# -arch=sm_30\nNVCC =",
+    );
+    sandbox.run(0, FIX);
+    sandbox.replace("Makefile", "?=", ":=");
+    assert_has(&sandbox.run(1, FIX).stderr, &["Makefile:2 asks for sm_30"]);
+
+    let sandbox = project("GENCODE := OLD\n");
+    sandbox.replace("Makefile", "CUDA_ARCH", "GENCODE");
+    sandbox.refuses(FIX, &["no Makefile.config that uses CUDA_ARCH"]);
+}
+
+#[test]
+fn a_toolkits_path_stays_out_of_a_makefile() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "Makefile",
+        format!("CUDA_ARCH = {OLD}\nNVCC = $(CUDA_DIR)/bin/nvcc\n"),
+    );
+    sandbox.run(
+        0,
+        &format!(
+            "fix Makefile --gpu p4 --cuda {}",
+            sandbox.old_toolkit("cuda", "9.1")
+        ),
+    );
+    assert_eq!(
+        sandbox.read("Makefile"),
+        format!("CUDA_ARCH = {NEW}\nNVCC = $(CUDA_DIR)/bin/nvcc\n")
     );
 }

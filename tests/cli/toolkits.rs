@@ -39,7 +39,10 @@ fn the_first_toolkit_that_serves_the_gpus_is_chosen() {
     sandbox.set("CUDACXX", sandbox.old_toolkit("new", "13.0"));
     sandbox.set("CUDA_HOME", sandbox.old_toolkit("old", "11.8"));
     assert_eq!(sandbox.json(0, "flags --gpu t4")["cuda"], "13.0");
-    assert_eq!(sandbox.json(0, "flags --gpu k80")["cuda"], "11.8");
+    assert_has(
+        &sandbox.run(0, "flags --gpu k80").stderr,
+        &["CUDA 13.0 (from CUDACXX) cannot", "old/bin/nvcc"],
+    );
     sandbox.refuses("flags --gpu 'GTX 480'", &["CUDA 13.0 no longer builds"]);
 
     sandbox.plug_in("Tesla T4", "7.5", "535.54.03");

@@ -58,7 +58,7 @@ pub(crate) fn patch(report: &PatchReport, mode: Mode, folder: &Path) -> String {
 pub(crate) fn undo(report: &UndoReport, folder: &Path) -> String {
     match paths(&report.edits) {
         Some(paths) => {
-            format!("Restored {paths}.\nBuild outputs were left as they are.\n")
+            format!("Took back the changes to {paths}.\nBuild outputs were left as they are.\n")
         }
         None => format!("Nothing to undo in `{}`.\n", folder.display()),
     }

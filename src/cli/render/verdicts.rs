@@ -5,6 +5,7 @@ use archfit::{Report, TargetReport, Verdict};
 use super::{list, one_line, table};
 
 const MOST_FILES: usize = 8;
+const CPU_ONLY: &str = "\nThis is a CPU-only build, or it compiles or loads its kernels at run time.\nIf that is intended, pass --allow-empty.\n";
 
 pub(crate) fn report(report: &Report) -> String {
     if report.targets.is_empty() {
@@ -24,7 +25,7 @@ pub(crate) fn report(report: &Report) -> String {
         text += "\nGet a build for these GPUs, or make one from source with `archfit build`.\n";
     }
     if failed(&[Verdict::NoDeviceCode]) {
-        text += "\nThis is a CPU-only build, or it compiles or loads its kernels at run time.\nIf that is intended, pass --allow-empty.\n";
+        text += CPU_ONLY;
     }
     text
 }
@@ -82,10 +83,9 @@ fn survey(survey: &[TargetReport]) -> String {
         let lines = names.chunks(8).filter_map(list).collect::<Vec<_>>();
         rows.extend((!lines.is_empty()).then(|| [verdict.to_string(), lines.join(",\n")]));
     }
-    let found = if rows.is_empty() {
-        format!("{}\n", Verdict::NoDeviceCode)
-    } else {
-        table(Some(["Verdict", "Architectures"]), rows)
-    };
-    found + "\nNo GPU was named or detected, so nothing was gated. Name one with --gpu.\n"
+    if rows.is_empty() {
+        return format!("{}\n{CPU_ONLY}", Verdict::NoDeviceCode);
+    }
+    table(Some(["Verdict", "Architectures"]), rows)
+        + "\nNo GPU was named or detected, so nothing was gated. Name one with --gpu.\n"
 }
