@@ -177,11 +177,11 @@ fn client_command(recipe: &Recipe, version: CudaVersion, prefix: &Path) -> Resul
                 .or_else(|| env::path("MAMBA_EXE"))
                 .or_else(|| env::path("CONDA_EXE"));
             command = Command::new(client.ok_or_else(|| missing("micromamba, mamba or conda"))?);
+            // No `--quiet`: with it, micromamba does not say why it failed.
             command
                 .args([
                     "create",
                     "--yes",
-                    "--quiet",
                     "--override-channels",
                     "--channel",
                     "conda-forge",

@@ -131,3 +131,16 @@ fn what_cannot_be_installed_is_refused_with_the_reason() {
     sandbox.refuses("toolkit install 12.9", &["micromamba, mamba or conda"]);
     sandbox.refuses("toolkit install 13", &["CUDA 13.5", "pip"]);
 }
+
+#[test]
+fn a_conda_clients_complaint_is_passed_on() {
+    if tools::cuda_12().is_none() {
+        return;
+    }
+    let mut sandbox = Sandbox::new();
+    // Offline and with an empty package cache, it can find nothing.
+    sandbox.set("CONDA_OFFLINE", "true");
+    sandbox.set("MAMBA_OFFLINE", "true");
+    sandbox.set("CONDA_PKGS_DIRS", sandbox.outside("packages"));
+    sandbox.refuses("toolkit install 12.9", &["package client failed", "cuda-"]);
+}
