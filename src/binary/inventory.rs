@@ -164,7 +164,7 @@ impl BinaryFile {
         self.images().next().is_some()
     }
 
-    fn images(&self) -> impl Iterator<Item = &Image> {
+    pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
         self.modules.iter().flat_map(|module| &module.images)
     }
 }

@@ -181,14 +181,9 @@ impl<'a> Folder<'_, 'a> {
             // A loop can carry a later change back to the launch.
             let is_unchanged = || {
                 let mut later = mentions.iter().filter(|later| scope.contains(later));
-                let is_in_macro = self.visible_macros().any(|definition| {
-                    definition.body.iter().any(|token| token.text == name)
-                        && !definition
-                            .parameters
-                            .iter()
-                            .flatten()
-                            .any(|own| *own == name)
-                });
+                let is_in_macro = self
+                    .visible_macros()
+                    .any(|definition| definition.mentions(name) && !definition.has_parameter(name));
                 !is_in_macro
                     && later.all(|&later| {
                         declaration::only_reads(unit, later, |callee| self.takes_copies(callee))
@@ -236,17 +231,10 @@ impl<'a> Folder<'_, 'a> {
     /// Whether a function or macro, such as `divUp`, is seen to leave its arguments as they are.
     fn takes_copies(&self, callee: &str) -> bool {
         let is_arithmetic = |definition: &Macro<'_>| {
-            let is_parameter = |word| {
-                definition
-                    .parameters
-                    .iter()
-                    .flatten()
-                    .any(|own| *own == word)
-            };
             let changes = |text: &str| text.ends_with('=') || matches!(text, "++" | "--" | "&");
             definition.body.iter().all(|token| {
                 if token.kind == Kind::Word {
-                    is_parameter(token.text)
+                    definition.has_parameter(token.text)
                 } else {
                     !changes(token.text)
                 }

@@ -82,10 +82,7 @@ pub(super) struct Finder<'i, 'a> {
 impl<'i, 'a> Finder<'i, 'a> {
     pub(super) fn new(index: &'i Index<'a>) -> Self {
         let has = |definition: &Macro<'_>, words: &[&str]| {
-            definition
-                .body
-                .iter()
-                .any(|token| words.contains(&token.text))
+            words.iter().any(|word| definition.mentions(word))
         };
         // A macro that writes a whole kernel is no attribute of the next one.
         let attribute = |words: &[&str]| {
@@ -132,8 +129,7 @@ impl<'i, 'a> Finder<'i, 'a> {
             }
         }
         source.has_unknown_launch |= self.index.macros().any(|definition| {
-            definition.body.iter().any(|token| token.text == name)
-                && !self.only_instantiates(definition, name)
+            definition.mentions(name) && !self.only_instantiates(definition, name)
         });
 
         // Macros can open a namespace unseen, so other namespaces alone do not rule a definition out.
@@ -294,20 +290,13 @@ fn is_lookup(literal: &str, name: &str) -> bool {
 
 /// Whether `##` could put the name together: each fixed piece of some pasted word is part of it.
 fn can_paste(definition: &Macro<'_>, name: &str) -> bool {
-    let is_parameter = |word: &str| {
-        definition
-            .parameters
-            .iter()
-            .flatten()
-            .any(|own| *own == word)
-    };
     let mut pasted = definition
         .body
         .chunk_by(|a, b| a.text == "##" || b.text == "##")
         .filter(|pieces| pieces.len() > 1);
     pasted.any(|pieces| {
         pieces.iter().all(|piece| {
-            piece.text == "##" || is_parameter(piece.text) || name.contains(piece.text)
+            piece.text == "##" || definition.has_parameter(piece.text) || name.contains(piece.text)
         })
     })
 }

@@ -34,6 +34,16 @@ pub(super) struct Macro<'a> {
     pub is_conditional: bool,
 }
 
+impl Macro<'_> {
+    pub(super) fn has_parameter(&self, word: &str) -> bool {
+        self.parameters.iter().flatten().any(|own| *own == word)
+    }
+
+    pub(super) fn mentions(&self, word: &str) -> bool {
+        self.body.iter().any(|token| token.text == word)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Lexed<'a> {
     /// Every `#if` branch but the dead ones of `#if 0` and `#if 1`.

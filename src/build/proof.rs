@@ -31,11 +31,7 @@ pub(super) fn find_bound(finding: &mut LaunchFinding, inventory: &Inventory) -> 
 pub(super) fn other_toolkit(plan: &Plan, inventory: &Inventory) -> Option<String> {
     let (catalog, chosen) = (Catalog::builtin(), plan.cuda?);
     let expected = catalog.release(chosen)?.ptx.as_ref()?;
-    let images = inventory
-        .files
-        .iter()
-        .flat_map(|file| &file.modules)
-        .flat_map(|module| &module.images);
+    let images = inventory.files.iter().flat_map(|file| file.images());
     let found: Vec<_> = images
         .filter_map(|image| image.ptx_version)
         .map(|(major, minor)| format!("{major}.{minor}"))

@@ -52,10 +52,10 @@ pub(super) fn own_architectures(folder: &Path) -> Option<String> {
         let value = make::assignments(code)
             .first()
             .map_or(code, |assignment| &code[assignment.value.clone()]);
-        let first = *NvccFlags::read(make::words(value)).codes.last()?;
+        let asked = *NvccFlags::read(make::words(value)).codes.last()?;
         let place = format!("{}:{}", files::name(&path), text.line_at(lines.start));
         Some(format!(
-            "{place} asks for {first} itself: put the output of `archfit flags` there"
+            "{place} asks for {asked} itself: put the output of `archfit flags` there"
         ))
     })
 }
