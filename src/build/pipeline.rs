@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::driver::{self, Driver};
-use super::products::Products;
+use super::products::{Artifacts, Products};
 use super::proof;
 use super::{BuildOptions, BuildReport};
 use crate::binary::{self, Detail, Inventory};
@@ -66,6 +66,7 @@ pub(super) fn run(
             &toolkit,
             configured.iter().any(|old| toolkit.is_at(&old.nvcc)),
         )?,
+        artifacts: Artifacts::default(),
         run: Run::new(&state),
         driver: &*driver,
         progress,
@@ -121,6 +122,8 @@ struct Pipeline<'a> {
     driver: &'a dyn Driver,
     environment: Vec<(&'static str, OsString)>,
     products: Products,
+    /// Of the last compile.
+    artifacts: Artifacts,
     run: Run,
     progress: OnProgress<'a>,
     report: BuildReport,
@@ -168,9 +171,7 @@ impl Pipeline<'_> {
         if !inventory.files.is_empty() {
             self.report.warnings.extend(survey.warnings);
         }
-        if self.options.artifacts.is_empty() {
-            self.warn_of_gaps();
-        }
+        self.warn_of_gaps();
         // Whatever the user changes next must be compiled anew.
         if !self.report.ok {
             self.products.outdate_all()?;
@@ -191,12 +192,15 @@ impl Pipeline<'_> {
             .refresh(|| execute(command, &self.environment, self.progress))?
             .map_err(Stop::Failure)?;
 
-        let mut artifacts = self.named_artifacts();
-        if artifacts.is_empty() {
-            artifacts = self.products.artifacts().files;
-        }
+        self.artifacts = match self.named_artifacts() {
+            files if files.is_empty() => self.products.artifacts(),
+            files => Artifacts {
+                files,
+                ..Artifacts::default()
+            },
+        };
         Ok(binary::read_all(
-            artifacts.iter().map(AsRef::as_ref),
+            self.artifacts.files.iter().map(AsRef::as_ref),
             self.root,
             Detail::Kernels,
         )?)
@@ -214,7 +218,7 @@ impl Pipeline<'_> {
 
     /// Says what the search for artifacts may have missed.
     fn warn_of_gaps(&mut self) {
-        let found = self.products.artifacts();
+        let found = &self.artifacts;
         if found.are_parts {
             self.report.warnings.push("no program or library with GPU code was found, only its parts: name it with `--artifact`".to_owned());
         }

@@ -55,6 +55,7 @@ pub(super) struct Products {
 }
 
 /// What a build's proof rests on.
+#[derive(Default)]
 pub(super) struct Artifacts {
     pub files: Vec<PathBuf>,
     /// No program or library with device code was found, so these are objects and loose files.
@@ -107,28 +108,30 @@ impl Products {
 
     /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
     pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.record.inputs != self.scan(is_input) {
+        let paths = self.paths();
+        if self.record.inputs != stamps(&paths, is_input) {
             self.record.files.clear();
         }
         let mut linked = Vec::new();
-        for (path, stamp) in self
-            .scan(binary::is_native_file)
-            .into_iter()
-            .filter(|(path, stamp)| self.record.files.get(path) != Some(stamp))
+        let found = stamps(&paths, binary::is_native_file);
+        for (path, &stamp) in found
+            .iter()
+            .filter(|(path, stamp)| self.record.files.get(*path) != Some(stamp))
         {
             // An unreadable file is what a killed compiler leaves.
-            let file = read(&path, Detail::Images);
+            let file = read(path, Detail::Images);
             let is_object = file.as_ref().is_some_and(|file| file.is_object);
             let is_outdated = file.is_none_or(|file| file.has_device_code())
                 || (is_object && self.is_new_toolkit);
-            if is_outdated && set_modified(&path, SystemTime::UNIX_EPOCH + LONG_AGO) && !is_object {
-                linked.push((path, stamp));
+            if is_outdated && set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO) && !is_object {
+                linked.push((path.clone(), stamp));
             }
         }
         self.is_new_toolkit = false;
-        let before = self.scan(binary::is_native_file);
+        let before = stamps(found.keys(), |_| true);
         let outcome = compile();
-        let mut after = self.scan(binary::is_native_file);
+        let paths = self.paths();
+        let mut after = stamps(&paths, binary::is_native_file);
 
         // Objects stay outdated, for the targets that this build did not make.
         linked.retain(|(path, old)| {
@@ -139,7 +142,7 @@ impl Products {
             before.get(path) != Some(stamp) || self.record.files.get(path) == Some(stamp)
         });
         self.record.files = after;
-        self.record.inputs = self.scan(is_input);
+        self.record.inputs = stamps(&paths, is_input);
         self.save()?;
         outcome
     }
@@ -155,7 +158,7 @@ impl Products {
         self.record
             .files
             .retain(|path, _| !read(path, Detail::KernelNames).is_none_or(holds_one));
-        self.record.inputs = self.scan(is_input);
+        self.record.inputs = stamps(&self.paths(), is_input);
         self.save()
     }
 
@@ -192,7 +195,8 @@ impl Products {
         }
     }
 
-    fn scan(&self, is_wanted: fn(&Path) -> bool) -> Stamps {
+    /// Every file that the build may read or write.
+    fn paths(&self) -> Vec<PathBuf> {
         let is_other_build = |folder: &Path| {
             !folder.starts_with(&self.build_folder) && folder.join(cmake_cache::NAME).exists()
         };
@@ -207,20 +211,8 @@ impl Products {
             })
             .files
         });
-        let stamp = |path: PathBuf| {
-            let metadata = path.metadata().ok()?;
-            Some((
-                path,
-                Stamp {
-                    modified: metadata.modified().ok()?,
-                    bytes: metadata.len(),
-                },
-            ))
-        };
         paths
             .chain(self.outside.iter().map(|path| files::real(path)))
-            .filter(|path| is_wanted(path))
-            .filter_map(stamp)
             .collect()
     }
 
@@ -234,6 +226,22 @@ impl Products {
             Err(_) => files::remove(&self.record_path),
         }
     }
+}
+
+fn stamps<'p>(
+    paths: impl IntoIterator<Item = &'p PathBuf>,
+    is_wanted: fn(&Path) -> bool,
+) -> Stamps {
+    let stamp = |path: &PathBuf| {
+        let metadata = path.metadata().ok()?;
+        let (modified, bytes) = (metadata.modified().ok()?, metadata.len());
+        Some((path.clone(), Stamp { modified, bytes }))
+    };
+    paths
+        .into_iter()
+        .filter(|path| is_wanted(path))
+        .filter_map(stamp)
+        .collect()
 }
 
 fn is_input(path: &Path) -> bool {
