@@ -31,7 +31,7 @@ mod verify;
 mod words;
 
 pub use arch::{Code, CudaVersion, Sm};
-pub use binary::{BinaryFile, Detail, Inventory, Kernel, inspect};
+pub use binary::{BinaryFile, InspectOptions, Inventory, Kernel, Package, Share};
 pub use bounds::{LaunchFinding, LaunchStatus, PatchReport, patch};
 pub use build::{BuildOptions, BuildReport, build};
 pub use catalog::{Gpu, GpuInfo, gpus};
@@ -44,4 +44,7 @@ pub use host::Progress;
 pub use resolve::{Plan, Request};
 pub use rewrite::{FixReport, fix};
 pub use toolkit::{Toolkit, install_toolkit, toolkits};
-pub use verify::{FileReport, Report, TargetReport, Verdict, VerifyOptions, verify};
+pub use verify::{
+    Cause, Evidence, FileReport, ModuleReport, PackageReport, Problem, Report, SurveyRow,
+    TargetReport, Verdict, VerifyOptions, inspect, verify,
+};

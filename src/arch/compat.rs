@@ -22,6 +22,10 @@ pub(crate) struct SmFacts {
     block_registers: u32,
     compiled_from: Option<Sm>,
     pub renamed: Option<Sm>,
+    pub shares_sass_since: Option<CudaVersion>,
+    pub last_driver: Option<u32>,
+    #[serde(default)]
+    pub cards: Vec<String>,
 }
 
 impl SmFacts {
@@ -43,6 +47,17 @@ pub(crate) enum Support {
     Native(Arch),
 }
 
+impl Support {
+    /// The code that the GPU uses, if it can.
+    pub(crate) fn code(self) -> Option<Code> {
+        match self {
+            Self::Never(_) => None,
+            Self::Jit(arch) => Some(Code::ptx(arch)),
+            Self::Native(arch) => Some(Code::sass(arch)),
+        }
+    }
+}
+
 /// Why code does not run on a GPU, from the widest miss to the nearest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mismatch {
@@ -59,10 +74,24 @@ pub(crate) enum Mismatch {
 pub(crate) struct Architectures(Vec<SmFacts>);
 
 impl Architectures {
-    /// The one rule. Every verdict and every plan rests on it.
+    /// The one rule, where the driver is not known.
     pub(crate) fn support(&self, code: Code, gpu: Sm) -> Support {
+        self.support_under(code, gpu, None)
+    }
+
+    /// The one rule. Every verdict and every plan rests on it. `driver` is the newest CUDA that it serves.
+    pub(crate) fn support_under(
+        &self,
+        code: Code,
+        gpu: Sm,
+        driver: Option<CudaVersion>,
+    ) -> Support {
         let Arch { sm, suffix } = code.arch;
-        let mismatch = if self.current_name(sm) == self.current_name(gpu) {
+        let shares_sass = || {
+            let since = self.get(gpu).and_then(|facts| facts.shares_sass_since);
+            since.is_some() && driver >= since
+        };
+        let mismatch = if sm == gpu || self.current_name(sm) == self.current_name(gpu) {
             None
         } else if sm > gpu {
             Some(Mismatch::NewerThanGpu)
@@ -72,7 +101,7 @@ impl Architectures {
             Some(Mismatch::OlderGeneration)
         } else if suffix == Suffix::Exact {
             Some(Mismatch::ExactOnly)
-        } else if self.is_tegra(sm) || self.is_tegra(gpu) {
+        } else if self.is_tegra(sm) || (self.is_tegra(gpu) && !shares_sass()) {
             Some(Mismatch::Tegra)
         } else {
             None
@@ -94,7 +123,8 @@ impl Architectures {
     }
 
     pub(crate) fn get(&self, sm: Sm) -> Option<&SmFacts> {
-        self.0.iter().find(|facts| facts.cc == sm)
+        let index = self.0.binary_search_by_key(&sm, |facts| facts.cc).ok()?;
+        self.0.get(index)
     }
 
     /// Every number by which toolkits know this chip.

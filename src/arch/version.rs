@@ -13,6 +13,13 @@ pub struct CudaVersion {
 }
 
 impl CudaVersion {
+    /// The oldest release whose driver runs this one's runtime and SASS. From CUDA 11 on, a driver
+    /// runs every release of its major.
+    pub(crate) fn oldest_compatible(self) -> Self {
+        let minor = if self.major >= 11 { 0 } else { self.minor };
+        Self { minor, ..self }
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let (major, minor) = text.split_once('.')?;
         Some(Self {

@@ -5,163 +5,137 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
+use super::{Image, ImageKind, Kernel, Module, Package};
 use crate::arch::Code;
-
-/// How deep to read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Detail {
-    /// Which images there are. Decodes nothing.
-    Images,
-    /// Also the names of each module's kernels. Decodes about one image per module.
-    KernelNames,
-    /// Also each kernel's registers and bound. Decodes all SASS.
-    Kernels,
-}
+use crate::error::{Error, Result};
 
 /// The device code in some files.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Inventory {
-    /// Each file that was named, and each with device code in a wheel or folder.
+    /// Each binary that was named, and each with device code in an archive or folder.
     pub files: Vec<BinaryFile>,
-    /// Archives inside a wheel or folder that were not opened.
+    /// Binaries that refer to NVRTC, and so may compile kernels at run time.
+    pub nvrtc: Vec<String>,
+    /// What may hold device code but was not read: empty libraries, dead links to libraries, thin
+    /// archives, and broken files in folders of test data.
     pub unread: Vec<String>,
+    #[serde(skip)]
+    pub(crate) packages: Vec<Package>,
+    /// Each with its path.
+    #[serde(skip)]
+    pub(crate) failures: Vec<(String, Error)>,
+}
+
+impl Inventory {
+    /// Fails unless everything could be read.
+    pub(crate) fn whole(self) -> Result<Self> {
+        match self.failures.first() {
+            Some((_, error)) => Err(error.clone()),
+            None => Ok(self),
+        }
+    }
 }
 
 /// One program, library, object or loose piece of device code.
 #[derive(Debug, Clone, Default)]
 pub struct BinaryFile {
     pub(crate) path: String,
+    /// The file on disk that it is, or is in.
+    pub(crate) on_disk: String,
     /// The host processor, as `std::env::consts::ARCH` spells it.
     pub(crate) cpu: Option<&'static str>,
+    pub(crate) is_for_windows: bool,
     /// An object file, which is linked into something else before it runs.
     pub(crate) is_object: bool,
     /// Not a host binary: a fat binary, cubin or PTX file that some program may load.
     pub(crate) is_loose: bool,
-    pub(crate) packaging: Packaging,
+    /// Named itself, and not found in an archive or folder.
+    pub(crate) is_named: bool,
+    pub(crate) package: Option<Package>,
+    /// Whether its folder has an `__init__.py`.
+    pub(crate) in_python_package: bool,
+    /// What the CUDA runtime registers when the file is loaded.
     pub(crate) modules: Vec<Module>,
     /// The `-rdc` inputs that a linked file keeps, so that the driver can link them again.
     pub(crate) relinkable: Vec<Module>,
+    /// Code among its data, which the program picks and loads by itself.
+    pub(crate) embedded: Vec<Image>,
     pub(crate) has_resources: bool,
-    /// The names of the shared libraries that it links.
+    /// The shared libraries that it links. In a stream, only NVIDIA's runtime and NVRTC are seen.
     pub(crate) libraries: Vec<String>,
+    pub(crate) uses_nvrtc: bool,
 }
 
-/// How a file was reached.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) enum Packaging {
-    #[default]
-    Named,
-    InFolder,
-    InWheel {
-        wheel: String,
-        /// Whether its folder has an `__init__.py`.
-        in_python_package: bool,
-    },
-}
-
-/// One fat binary: normally one source file, compiled for several architectures.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Module {
-    pub images: Vec<Image>,
-    /// Mangled, from the first image that has any. Empty at [`Detail::Images`].
-    pub kernel_names: Vec<String>,
-}
-
-impl Module {
-    pub(crate) fn codes(&self) -> impl Iterator<Item = Code> {
-        self.images.iter().filter_map(Image::code)
-    }
-
-    pub(crate) fn has_unknown_image(&self) -> bool {
-        self.images
-            .iter()
-            .any(|image| matches!(image.payload, Payload::Unknown(_)))
-    }
-
-    /// False only where that is known: nvcc adds empty modules, which no GPU needs.
-    pub(crate) fn may_hold_kernels(&self) -> bool {
-        !self.kernel_names.is_empty()
-            || self.has_unknown_image()
-            || (!self.images.is_empty() && self.codes().next().is_none())
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Image {
-    pub payload: Payload,
-    /// The major and minor ISA version of PTX in a fat binary.
-    pub ptx_version: Option<(u16, u16)>,
-    /// Only for SASS, at [`Detail::Kernels`].
-    pub kernels: Vec<Kernel>,
-}
-
-impl Image {
-    pub(crate) fn code(&self) -> Option<Code> {
-        match self.payload {
-            Payload::Code(code) => Some(code),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Payload {
-    Code(Code),
-    /// Input to link-time optimisation. No driver runs it.
-    Lto,
-    /// The entry's kind.
-    Unknown(u16),
-}
-
-/// One kernel, as compiled for one architecture.
+/// The images of one kind in a file.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
-pub struct Kernel {
-    /// Its symbol.
-    pub symbol: String,
-    /// Its demangled name.
-    pub name: String,
-    /// The SASS that it is in.
-    pub arch: Code,
-    /// Registers per thread.
-    pub registers: u32,
-    /// Its launch bound, if it has one.
-    pub max_threads: Option<u32>,
-    /// Bytes of stack per thread: spilled registers and local arrays.
-    pub stack: u32,
-    /// Bytes of static shared memory.
-    pub shared: u64,
+pub struct Share {
+    /// `sm_86`, `compute_86`, `tile_86` for Tile IR, `lto`, or an unknown kind.
+    pub code: String,
+    /// `module` for code that CUDA loads with the file, `relinkable` for the `-rdc` inputs that it
+    /// keeps, `data` for code that the program loads by itself.
+    pub place: &'static str,
+    /// How many there are.
+    pub images: usize,
+    /// What they take up in the file.
+    pub bytes: u64,
 }
 
 impl BinaryFile {
-    /// Its path. A member's follows its wheel's, after `!`.
+    /// Its path. A member's follows its archive's, after `!`.
     pub fn path(&self) -> &str {
         &self.path
     }
 
-    /// How many images it holds of each code.
-    pub fn codes(&self) -> BTreeMap<Code, usize> {
-        tally(self.modules.iter().flat_map(Module::codes))
+    /// The wheel or installed package that it belongs to.
+    pub fn package(&self) -> Option<&Package> {
+        self.package.as_ref()
     }
 
-    /// How many images it holds that are neither SASS nor PTX, by kind.
-    pub fn other_images(&self) -> BTreeMap<String, usize> {
-        tally(self.images().filter_map(|image| match image.payload {
-            Payload::Code(_) => None,
-            Payload::Lto => Some("lto".to_owned()),
-            Payload::Unknown(kind) => Some(format!("unknown kind {kind:#x}")),
+    /// How many SASS and PTX images its modules hold of each code.
+    pub fn codes(&self) -> BTreeMap<Code, usize> {
+        tally(self.images().filter_map(|image| match image.kind {
+            ImageKind::Sass(code) | ImageKind::Ptx(code, _) => Some(code),
+            _ => None,
         }))
     }
 
-    /// Its kernels, if it was read at [`Detail::Kernels`].
+    /// All its images, by place and kind.
+    pub fn shares(&self) -> Vec<Share> {
+        let relinkable = self.relinkable.iter().flat_map(|module| &module.images);
+        let places = [
+            ("module", self.images().collect::<Vec<_>>()),
+            ("relinkable", relinkable.collect()),
+            ("data", self.embedded.iter().collect()),
+        ];
+        let mut shares = Vec::new();
+        for (place, mut images) in places {
+            images.sort_by_key(|image| image.kind);
+            for same in images.chunk_by(|a, b| a.kind.to_string() == b.kind.to_string()) {
+                shares.push(Share {
+                    code: same[0].kind.to_string(),
+                    place,
+                    images: same.len(),
+                    bytes: same.iter().map(|image| image.bytes).sum(),
+                });
+            }
+        }
+        shares
+    }
+
+    /// Its kernels, if they were asked for.
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.images().flat_map(|image| &image.kernels)
     }
 
+    /// Whether its modules hold any image.
     pub(crate) fn has_device_code(&self) -> bool {
         self.images().next().is_some()
+    }
+
+    pub(super) fn has_any_image(&self) -> bool {
+        self.has_device_code() || !self.relinkable.is_empty() || !self.embedded.is_empty()
     }
 
     pub(crate) fn images(&self) -> impl Iterator<Item = &Image> {
@@ -181,11 +155,18 @@ impl Serialize for BinaryFile {
             .codes()
             .into_iter()
             .partition(|(code, _)| code.is_ptx());
+        let other = tally(self.images().filter_map(|image| match image.kind {
+            ImageKind::Sass(_) | ImageKind::Ptx(..) => None,
+            other => Some(other.to_string()),
+        }));
         let mut map = out.serialize_map(None)?;
         map.serialize_entry("path", &self.path)?;
+        map.serialize_entry("package", &self.package)?;
+        map.serialize_entry("cpu", &self.cpu)?;
         map.serialize_entry("sass", &sass)?;
         map.serialize_entry("ptx", &ptx)?;
-        map.serialize_entry("other", &self.other_images())?;
+        map.serialize_entry("other", &other)?;
+        map.serialize_entry("shares", &self.shares())?;
         if self.has_resources {
             map.serialize_entry("kernels", &self.kernels().collect::<Vec<_>>())?;
         }

@@ -1,18 +1,29 @@
-//! Reading device code out of binaries, with no toolkit.
+//! Reading device code out of binaries, archives and folders, with no toolkit.
+//!
+//! `open` tells a format by its first bytes and hands it to `native` or `archive`, which gives a
+//! tree of `content`. `package` then lays that out as an [`Inventory`].
 
-mod container;
-mod cubin;
-mod fatbin;
+mod archive;
+mod content;
+mod device;
+mod fault;
+mod format;
+mod inspect;
 mod inventory;
+mod job;
+mod limits;
+mod module;
 mod native;
-mod ptx;
+mod open;
+mod package;
+mod source;
 pub(crate) mod symbol;
-mod wheel;
 
-pub use container::inspect;
-pub(crate) use container::{is_native_file, read_all};
-pub use inventory::{BinaryFile, Detail, Inventory, Kernel};
-pub(crate) use inventory::{Image, Module, Packaging, Payload};
-
-/// What is wrong with some bytes. The caller knows which file they came from.
-type Damage = String;
+pub use inspect::InspectOptions;
+pub(crate) use inspect::inspect;
+pub use inventory::{BinaryFile, Inventory, Share};
+pub(crate) use job::{Wanted, is_native_file, read, read_fully};
+pub use module::Kernel;
+pub(crate) use module::{Image, ImageKind, Module};
+pub(crate) use package::Installer;
+pub use package::Package;

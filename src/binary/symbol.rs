@@ -1,6 +1,8 @@
 //! Kernel symbols as people and source files name them.
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use cpp_demangle::{DemangleOptions, DemangleWrite, Symbol};
+
+const LONGEST_NAME: usize = 256 << 10;
 
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
@@ -26,9 +28,23 @@ fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
     let parsed = Some(mangled)
         .filter(|name| name.starts_with("_Z"))
         .and_then(|name| Symbol::new(name).ok());
-    parsed
-        .and_then(|parsed| parsed.demangle_with_options(options).ok())
-        .unwrap_or_else(|| mangled.to_owned())
+    let mut name = Bounded(String::with_capacity(mangled.len() * 3));
+    match parsed.map(|parsed| parsed.structured_demangle(&mut name, options)) {
+        Some(Ok(())) => name.0,
+        _ => mangled.to_owned(),
+    }
+}
+
+/// A symbol refers back to its own parts, so a short one can stand for gigabytes.
+struct Bounded(String);
+
+impl DemangleWrite for Bounded {
+    fn write_string(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        (self.0.len() <= LONGEST_NAME)
+            .then_some(())
+            .ok_or(std::fmt::Error)
+    }
 }
 
 /// `ns::fill<float>`: short, yet different for each instance of a template.
@@ -46,6 +62,11 @@ pub(crate) fn path(symbol: &str) -> Vec<String> {
         .split("::")
         .map(str::to_owned)
         .collect()
+}
+
+/// For names as users type them: in any letter case, with `*` for any text and `?` for a letter.
+pub(crate) fn pattern(text: &str) -> wildmatch::WildMatch {
+    wildmatch::WildMatch::new_case_insensitive(text)
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ pub(crate) use sources::is_header;
 pub(crate) use survey::{Survey, survey};
 
 use crate::arch::Code;
-use crate::binary::{self, Detail};
+use crate::binary::{self, Wanted};
 use crate::catalog::Catalog;
 use crate::edit::{self, FileChange, Mode};
 use crate::error::Result;
@@ -92,7 +92,7 @@ pub fn patch(
 ) -> Result<PatchReport> {
     let root = edit::project_root(folder.as_ref())?;
     let gpus = request.required_gpus(&root)?;
-    let inventory = binary::inspect(&[binary], Detail::Kernels)?;
+    let inventory = binary::read_fully(&[binary.as_ref()], Path::new(""), Wanted::RESOURCES)?;
     let found = survey(
         &root,
         &Catalog::builtin().architectures,

@@ -31,6 +31,7 @@ fn survey_all(compiled: &[(&str, Option<u32>, u32)], files: &[(&str, &str)]) -> 
                 arch,
                 registers: 200,
                 max_threads,
+                largest_block,
                 stack: 0,
                 shared: 0,
             },

@@ -8,7 +8,7 @@ use super::driver::{self, Driver};
 use super::products::{Artifacts, Products};
 use super::proof;
 use super::{BuildOptions, BuildReport};
-use crate::binary::{self, Detail, Inventory};
+use crate::binary::{self, Inventory, Wanted};
 use crate::bounds::{self, LaunchFinding, LaunchStatus, Survey};
 use crate::edit::{Edit, Run, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
@@ -199,11 +199,8 @@ impl Pipeline<'_> {
                 ..Artifacts::default()
             },
         };
-        Ok(binary::read_all(
-            self.artifacts.files.iter().map(AsRef::as_ref),
-            self.root,
-            Detail::Kernels,
-        )?)
+        let files: Vec<_> = self.artifacts.files.iter().map(AsRef::as_ref).collect();
+        Ok(binary::read_fully(&files, self.root, Wanted::RESOURCES)?)
     }
 
     /// Each is looked for from the project's folder, then from the working folder.

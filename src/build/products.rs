@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::driver::Driver;
-use crate::binary::{self, BinaryFile, Detail};
+use crate::binary::{self, BinaryFile, Wanted};
 use crate::bounds;
 use crate::edit::StateFolder;
 use crate::error::Result;
@@ -119,7 +119,7 @@ impl Products {
             .filter(|(path, stamp)| self.record.files.get(*path) != Some(stamp))
         {
             // An unreadable file is what a killed compiler leaves.
-            let file = read(path, Detail::Images);
+            let file = read(path, Wanted::default());
             let is_object = file.as_ref().is_some_and(|file| file.is_object);
             let is_outdated = file.is_none_or(|file| file.has_device_code())
                 || (is_object && self.is_new_toolkit);
@@ -157,7 +157,7 @@ impl Products {
         };
         self.record
             .files
-            .retain(|path, _| !read(path, Detail::KernelNames).is_none_or(holds_one));
+            .retain(|path, _| !read(path, Wanted::NAMES).is_none_or(holds_one));
         self.record.inputs = stamps(&self.paths(), is_input);
         self.save()
     }
@@ -170,7 +170,7 @@ impl Products {
     pub(super) fn artifacts(&self) -> Artifacts {
         let (mut linked, mut parts, mut libraries) = (Vec::new(), Vec::new(), Vec::new());
         for path in self.record.files.keys() {
-            let file = read(path, Detail::Images);
+            let file = read(path, Wanted::default());
             libraries.extend(file.iter().flat_map(|file| file.libraries.clone()));
             match file {
                 Some(file) if !file.has_device_code() => {}
@@ -248,8 +248,11 @@ fn is_input(path: &Path) -> bool {
     bounds::is_header(path) || makefile::is_make_file(path)
 }
 
-fn read(path: &Path, detail: Detail) -> Option<BinaryFile> {
-    binary::inspect(&[path], detail).ok()?.files.pop()
+fn read(path: &Path, wanted: Wanted<'_>) -> Option<BinaryFile> {
+    binary::read_fully(&[path], Path::new(""), wanted)
+        .ok()?
+        .files
+        .pop()
 }
 
 /// False for a file of another owner. If that leaves stale code in the output, the verdict shows it.

@@ -1,6 +1,6 @@
 //! Checking that a binary shows what the build was meant to do.
 
-use crate::binary::{Inventory, symbol};
+use crate::binary::{ImageKind, Inventory, symbol};
 use crate::bounds::LaunchFinding;
 use crate::catalog::Catalog;
 use crate::resolve::Plan;
@@ -30,18 +30,18 @@ pub(super) fn find_bound(finding: &mut LaunchFinding, inventory: &Inventory) -> 
 /// A warning where the PTX shows that the project called an nvcc of its own.
 pub(super) fn other_toolkit(plan: &Plan, inventory: &Inventory) -> Option<String> {
     let (catalog, chosen) = (Catalog::builtin(), plan.cuda?);
-    let expected = catalog.release(chosen)?.ptx.as_ref()?;
+    let expected = catalog.release(chosen)?.ptx?;
     let images = inventory.files.iter().flat_map(|file| file.images());
     let found: Vec<_> = images
-        .filter_map(|image| image.ptx_version)
-        .map(|(major, minor)| format!("{major}.{minor}"))
+        .filter_map(|image| match image.kind {
+            ImageKind::Ptx(_, version) => Some(version),
+            _ => None,
+        })
         .collect();
-    let first = found.first().filter(|_| !found.contains(expected))?;
-    let used = catalog
-        .releases
-        .iter()
-        .find(|release| release.ptx.as_ref() == Some(first))?
-        .version;
+    let first = found
+        .first()
+        .filter(|_| !found.contains(&(expected.major, expected.minor)))?;
+    let used = catalog.toolkit_of_ptx(*first)?;
     Some(format!(
         "the binary was compiled by CUDA {used}, not {chosen}: the project names its own nvcc"
     ))

@@ -108,7 +108,7 @@ pub fn gpus(query: Option<&str>) -> Result<Vec<GpuInfo>> {
     let found = match query {
         Some(query) => catalog.meaning(query)?.candidates(),
         None => catalog
-            .products
+            .products()
             .iter()
             .map(|product| catalog.gpu(product))
             .collect(),
@@ -168,7 +168,7 @@ impl Catalog {
         if !family.is_empty() {
             return Ok(Meaning::AllOf(family));
         }
-        match names::matching(&self.products, &typed) {
+        match names::matching(self.products(), &typed) {
             products if products.is_empty() => Err(self.unknown(query.trim())),
             products => Ok(Meaning::OneOf(
                 products
@@ -240,7 +240,7 @@ impl Catalog {
     fn unknown(&self, query: &str) -> Error {
         const OTHERWISE: &str =
             "`archfit gpus` lists all names, and an architecture such as `sm_86` works too";
-        let help = match names::nearest(&self.products, query) {
+        let help = match names::nearest(self.products(), query) {
             nearest if nearest.is_empty() => OTHERWISE.to_owned(),
             nearest => format!(
                 "the nearest names are {}; {OTHERWISE}",
@@ -283,7 +283,7 @@ mod tests {
 
     #[test]
     fn every_product_is_found_by_its_own_name() {
-        let products = &Catalog::builtin().products;
+        let products = Catalog::builtin().products();
         for product in products {
             let namesakes = products.iter().filter(|other| other.name == product.name);
             let expected = words::join(namesakes.map(|other| other.cc), " ");

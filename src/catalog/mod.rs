@@ -1,5 +1,6 @@
 //! The facts in `targets/*.toml`, as types.
 
+mod driver;
 mod gpu;
 mod names;
 
@@ -7,6 +8,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+pub(crate) use driver::Driver;
 pub use gpu::{Gpu, GpuInfo, gpus};
 
 use crate::arch::{Architectures, CudaVersion, Sm};
@@ -51,7 +53,8 @@ impl Board {
 pub(crate) struct Release {
     pub version: CudaVersion,
     pub driver: Option<u32>,
-    pub ptx: Option<String>,
+    /// Not a CUDA release, but a version of the same form.
+    pub ptx: Option<CudaVersion>,
     pub gcc: Option<String>,
 }
 
@@ -76,8 +79,7 @@ pub(crate) enum Client {
 pub(crate) struct Catalog {
     #[serde(rename = "sm")]
     pub architectures: Architectures,
-    #[serde(rename = "gpu")]
-    products: Vec<Product>,
+
     #[serde(rename = "board")]
     boards: Vec<Board>,
     #[serde(rename = "release")]
@@ -86,19 +88,33 @@ pub(crate) struct Catalog {
     recipes: Vec<Recipe>,
 }
 
+fn embedded<T: serde::de::DeserializeOwned>(table: &str) -> T {
+    toml::from_str(table).expect("the tests parse the embedded tables")
+}
+
 impl Catalog {
     pub(crate) fn builtin() -> &'static Self {
         // One document, so the file with table headers comes last.
         const FACTS: &str = concat!(
             include_str!("../../targets/architectures.toml"),
-            include_str!("../../targets/gpus.toml"),
             include_str!("../../targets/boards.toml"),
             include_str!("../../targets/toolkits.toml"),
             include_str!("../../targets/packages.toml"),
         );
-        static CATALOG: LazyLock<Catalog> =
-            LazyLock::new(|| toml::from_str(FACTS).expect("the tests parse the embedded tables"));
+        static CATALOG: LazyLock<Catalog> = LazyLock::new(|| embedded(FACTS));
         &CATALOG
+    }
+
+    /// Parsed only when a name is looked up, as that takes longer than the verdict on a large library.
+    fn products(&self) -> &[Product] {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Products {
+            gpu: Vec<Product>,
+        }
+        static PRODUCTS: LazyLock<Products> =
+            LazyLock::new(|| embedded(include_str!("../../targets/gpus.toml")));
+        &PRODUCTS.gpu
     }
 
     pub(crate) fn board(&self, soc: &str) -> Option<&Board> {
@@ -112,7 +128,7 @@ impl Catalog {
     }
 
     pub(crate) fn product_with_pci_id(&self, id: u16) -> Option<&Product> {
-        self.products
+        self.products()
             .iter()
             .find(|product| product.pci.contains(&id))
     }
@@ -137,20 +153,6 @@ impl Catalog {
             .iter()
             .find(|recipe| recipe.releases.contains(&version))
     }
-
-    /// The oldest driver branch that runs SASS from this toolkit.
-    pub(crate) fn oldest_driver(&self, version: CudaVersion) -> Option<u32> {
-        // From CUDA 11 on, a driver runs every release of its major.
-        let first = if version.major >= 11 {
-            CudaVersion {
-                minor: 0,
-                ..version
-            }
-        } else {
-            version
-        };
-        self.release(first)?.driver
-    }
 }
 
 #[cfg(test)]
@@ -160,7 +162,7 @@ mod tests {
     #[test]
     fn the_tables_refer_only_to_rows_that_exist() {
         let catalog = Catalog::builtin();
-        for product in &catalog.products {
+        for product in catalog.products() {
             let facts = catalog.architectures.get(product.cc).expect(&product.name);
             let board = product
                 .board
@@ -182,6 +184,15 @@ mod tests {
         }
         for version in catalog.recipes.iter().flat_map(|recipe| &recipe.releases) {
             assert!(catalog.release(*version).is_some(), "{version}");
+        }
+        for facts in catalog.architectures.all() {
+            for card in &facts.cards {
+                assert_eq!(
+                    catalog.identify(card).expect(card)[0].cc,
+                    facts.cc,
+                    "{card}"
+                );
+            }
         }
         assert!(catalog.versions().is_sorted());
         assert!(

@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use archfit::{Format, Mode, Ptx, Request};
-use clap::{Args, Parser, Subcommand};
+use archfit::{Format, Mode, Ptx, Request, VerifyOptions};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const EXAMPLES: &str = r#"Examples:
   archfit build --gpu "RTX 3070" --install-toolkit
@@ -49,22 +49,18 @@ pub(crate) enum Command {
         #[arg(long, short, value_name = "N")]
         jobs: Option<NonZeroUsize>,
     },
-    /// Check whether binaries or wheels run on the GPUs
+    /// Check whether binaries, packages or container images run on the GPUs
     Verify {
-        /// Programs, libraries, wheels or folders
+        /// Programs, libraries, wheels, conda packages, tars, container images or folders
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         #[command(flatten)]
         gpus: GpuArgs,
-        /// Fail a GPU that only PTX serves
-        #[arg(long)]
-        require_sass: bool,
-        /// Excuse no module for being meant for other GPUs
-        #[arg(long)]
-        strict: bool,
-        /// Pass files that hold no device code
-        #[arg(long)]
-        allow_empty: bool,
+        #[command(flatten)]
+        policy: PolicyArgs,
+        /// How to write the report
+        #[arg(long, value_enum, default_value_t, conflicts_with = "json")]
+        format: ReportFormat,
     },
     /// Write the GPUs into a project's Makefile.config or CMake cache
     Fix {
@@ -109,14 +105,20 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t)]
         format: Format,
     },
-    /// Show the device code in binaries or wheels
+    /// Show the device code in binaries, packages or container images
     Inspect {
-        /// Programs, libraries, wheels or folders
+        /// Programs, libraries, wheels, conda packages, tars, container images or folders
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
-        /// List each kernel with its registers and bound
+        /// List each kernel with its registers, shared memory, bound and largest block
         #[arg(long)]
         kernels: bool,
+        /// Show only the code that this GPU would use; repeats, or takes a comma list
+        #[arg(long)]
+        gpu: Vec<String>,
+        /// List only the kernels whose name holds this text; `*` stands for any text
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
     },
     /// Look up a GPU's architecture, toolkits and limits
     Gpus {
@@ -157,6 +159,52 @@ pub(crate) struct GpuArgs {
 impl GpuArgs {
     pub(crate) fn request(&self) -> Request {
         self.gpu.iter().fold(Request::new(), Request::gpu)
+    }
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum ReportFormat {
+    /// For a terminal
+    #[default]
+    Text,
+    /// For a CI job's summary
+    Markdown,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+    /// The same as --json
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct PolicyArgs {
+    /// The driver's version (550.54.14) or its CUDA version (12.4), as nvidia-smi shows them
+    /// [default: archfit.toml, a detected GPU's]
+    #[arg(long, value_name = "VERSION")]
+    driver: Option<String>,
+    /// Fail a GPU that only PTX serves
+    #[arg(long)]
+    require_sass: bool,
+    /// Fail if this package is absent or CPU-only; repeats, or takes a comma list
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    require_package: Vec<String>,
+    /// Excuse no module or library for being meant for other GPUs
+    #[arg(long)]
+    strict: bool,
+    /// Pass files that hold no device code
+    #[arg(long)]
+    allow_empty: bool,
+    /// List each module that has no SASS for a GPU, with its kernels
+    #[arg(long)]
+    modules: bool,
+}
+
+impl PolicyArgs {
+    pub(crate) fn options(self) -> VerifyOptions {
+        let mut options = VerifyOptions::default();
+        (options.driver, options.require_packages) = (self.driver, self.require_package);
+        (options.require_sass, options.strict) = (self.require_sass, self.strict);
+        (options.allow_empty, options.list_modules) = (self.allow_empty, self.modules);
+        options
     }
 }
 

@@ -1,12 +1,12 @@
 //! Each command as one call into the library.
 
-use archfit::{BuildOptions, Detail, Result, VerifyOptions};
+use archfit::{BuildOptions, InspectOptions, Result};
 use clap::CommandFactory;
 use serde_json::json;
 
-use crate::args::{Cli, Command, ToolkitCommand};
+use crate::args::{Cli, Command, ReportFormat, ToolkitCommand};
 use crate::output::{Console, Outcome};
-use crate::render::{edits, facts, verdicts};
+use crate::render::{edits, facts, inventory, markdown, sarif, verdicts};
 
 pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
     Ok(match command {
@@ -29,21 +29,26 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
                 .failure
                 .iter()
                 .for_each(|failure| console.error(failure));
-            Outcome::new(report.ok, json!(report), edits::build(&report, &dir))
+            console.outcome(report.ok, &report, || edits::build(&report, &dir))
         }
         Command::Verify {
             paths,
             gpus,
-            require_sass,
-            strict,
-            allow_empty,
+            policy,
+            format,
         } => {
-            let mut options = VerifyOptions::default();
-            (options.require_sass, options.strict, options.allow_empty) =
-                (require_sass, strict, allow_empty);
-            let report = archfit::verify(&paths, &gpus.request(), options)?;
+            let options = policy.options();
+            let report = console.with_bar(|progress| {
+                archfit::verify(&paths, &gpus.request(), &options, progress)
+            })?;
             console.warn(&report.warnings);
-            Outcome::new(report.ok, json!(report), verdicts::report(&report))
+            console.outcome(report.ok, &report, || match format {
+                ReportFormat::Text | ReportFormat::Json => {
+                    verdicts::report(&report, options.list_modules)
+                }
+                ReportFormat::Markdown => markdown::report(&report, options.list_modules),
+                ReportFormat::Sarif => sarif::report(&report),
+            })
         }
         Command::Fix {
             path,
@@ -59,6 +64,7 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
             let folder = path.parent().filter(|_| !path.is_dir()).unwrap_or(&path);
             let remarks = edits::fix(&report, how.mode(), folder);
             edited(
+                console,
                 report.ok && how.accepts(&report.edits),
                 json!(report),
                 &report.edits,
@@ -76,6 +82,7 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
             console.warn(&report.warnings);
             let remarks = edits::patch(&report, how.mode(), &dir);
             edited(
+                console,
                 report.ok && how.accepts(&report.edits),
                 json!(report),
                 &report.edits,
@@ -84,7 +91,7 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
         }
         Command::Undo { dir, force } => {
             let report = archfit::undo(&dir, force)?;
-            Outcome::new(true, json!(report), edits::undo(&report, &dir))
+            console.outcome(true, &report, || edits::undo(&report, &dir))
         }
         Command::Flags { plan, format } => {
             let plan = plan.request().plan()?;
@@ -92,29 +99,30 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
             console.warn(&plan.warnings);
             let mut json = json!(plan);
             json["flags"] = json!(flags);
-            Outcome::new(true, json, flags + "\n")
+            console.outcome(true, &json, || flags + "\n")
         }
-        Command::Inspect { paths, kernels } => {
-            let inventory = archfit::inspect(
-                &paths,
-                if kernels {
-                    Detail::Kernels
-                } else {
-                    Detail::Images
-                },
-            )?;
-            Outcome::new(true, json!(inventory), facts::inventory(&inventory))
+        Command::Inspect {
+            paths,
+            kernels,
+            gpu,
+            name,
+        } => {
+            let mut options = InspectOptions::default();
+            (options.kernels, options.gpus, options.name) = (kernels, gpu, name);
+            let found =
+                console.with_bar(|progress| archfit::inspect(&paths, &options, progress))?;
+            console.outcome(true, &found, || inventory::inventory(&found, &options))
         }
         Command::Gpus { query } => {
             let gpus = archfit::gpus(Some(query.join(" ").as_str()).filter(|_| !query.is_empty()))?;
-            Outcome::new(true, json!({ "gpus": gpus }), facts::gpus(&gpus))
+            console.outcome(true, &json!({ "gpus": gpus }), || facts::gpus(&gpus))
         }
         Command::Detect => {
             let (machine, toolkits) = (archfit::detect(), archfit::toolkits());
             console.warn(&machine.problems);
             let mut json = json!(machine);
             json["toolkits"] = json!(toolkits);
-            Outcome::new(true, json, facts::machine(&machine, &toolkits))
+            console.outcome(true, &json, || facts::machine(&machine, &toolkits))
         }
         Command::Toolkit(action) => {
             let toolkits = match action {
@@ -125,33 +133,31 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
                     })?]
                 }
             };
-            Outcome::new(
-                true,
-                json!({ "toolkits": toolkits }),
-                facts::toolkits(&toolkits),
-            )
+            console.outcome(true, &json!({ "toolkits": toolkits }), || {
+                facts::toolkits(&toolkits)
+            })
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "archfit", &mut script);
             let script = String::from_utf8_lossy(&script).into_owned();
-            Outcome::new(true, json!({ "script": script }), script)
+            console.outcome(true, &json!({ "script": script }), || script)
         }
     })
 }
 
 /// Standard output holds the diff alone, so that `git apply` takes it.
 fn edited(
+    console: Console,
     ok: bool,
     mut json: serde_json::Value,
     changes: &[archfit::FileChange],
     remarks: String,
 ) -> Outcome {
     json["ok"] = json!(ok);
+    let diffs = || changes.iter().map(|change| change.diff.as_str()).collect();
     Outcome {
-        ok,
-        json,
-        text: changes.iter().map(|change| change.diff.as_str()).collect(),
         remarks,
+        ..console.outcome(ok, &json, diffs)
     }
 }

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use args::Cli;
+use args::{Cli, Command, ReportFormat};
 use output::Console;
 
 fn main() -> ExitCode {
@@ -31,7 +31,14 @@ fn main() -> ExitCode {
         Err(usage) => usage.exit(),
     };
     let console = Console {
-        json: cli.json,
+        json: cli.json
+            || matches!(
+                cli.command,
+                Command::Verify {
+                    format: ReportFormat::Json,
+                    ..
+                }
+            ),
         quiet: cli.quiet,
     };
     match commands::run(cli.command, console) {

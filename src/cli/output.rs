@@ -5,31 +5,21 @@ use std::process::ExitCode;
 
 use archfit::Progress;
 use clap::builder::styling::{AnsiColor, Style};
-use serde_json::{Value, json};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use serde_json::json;
 
 const SCHEMA: u32 = 1;
 const FOUND_A_PROBLEM: u8 = 1;
 const JOB_NOT_DONE: u8 = 2;
 
-/// What a command has to show, in both forms.
+/// What a command has to show.
 pub(crate) struct Outcome {
     pub ok: bool,
-    pub json: Value,
     /// For standard output.
-    pub text: String,
-    /// For standard error, after `text`: remarks that would spoil a diff or a list of flags.
+    pub result: String,
+    /// For standard error, after `result`: remarks that would spoil a diff or a list of flags.
     pub remarks: String,
-}
-
-impl Outcome {
-    pub(crate) fn new(ok: bool, json: Value, text: String) -> Self {
-        Self {
-            ok,
-            json,
-            text,
-            remarks: String::new(),
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +29,40 @@ pub(crate) struct Console {
 }
 
 impl Console {
+    /// The result in the one form that was asked for.
+    pub(crate) fn outcome(
+        self,
+        ok: bool,
+        data: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Outcome {
+        Outcome {
+            ok,
+            result: if self.json { to_json(data) } else { text() },
+            remarks: String::new(),
+        }
+    }
+
+    /// Runs `job` with a bar on the terminal, which a quick job never shows.
+    pub(crate) fn with_bar<T>(self, job: impl FnOnce(&mut dyn FnMut(Progress<'_>)) -> T) -> T {
+        let mut bar = None;
+        let result = job(&mut |progress| {
+            if let (Progress::Read { done, total }, false) = (progress, self.quiet) {
+                let bar = bar.get_or_insert_with(|| {
+                    let style = ProgressStyle::with_template(
+                        "Reading [{bar:30}] {decimal_bytes} of {decimal_total_bytes}",
+                    );
+                    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+                    ProgressBar::new(total).with_style(style.progress_chars("=> "))
+                });
+                bar.set_length(total);
+                bar.set_position(done);
+            }
+        });
+        bar.iter().for_each(ProgressBar::finish_and_clear);
+        result
+    }
+
     pub(crate) fn progress(self, progress: Progress<'_>) {
         match progress {
             Progress::Step(step) if !self.quiet => say("==>", AnsiColor::Green, step),
@@ -62,17 +86,15 @@ impl Console {
         say("hint:", AnsiColor::Cyan, help);
         if self.json {
             // The status is 2 whether or not this arrives.
-            let _ = print_json(json!({ "error": { "message": message, "help": help } }));
+            let _ = print(&to_json(
+                &json!({ "error": { "message": message, "help": help } }),
+            ));
         }
         ExitCode::from(JOB_NOT_DONE)
     }
 
     pub(crate) fn finish(self, outcome: Outcome) -> ExitCode {
-        let printed = if self.json {
-            print_json(outcome.json)
-        } else {
-            print(&outcome.text)
-        };
+        let printed = print(&outcome.result);
         if !self.json {
             to_stderr(&outcome.remarks);
         }
@@ -88,12 +110,18 @@ impl Console {
     }
 }
 
-fn print_json(fields: Value) -> io::Result<()> {
-    let mut object = serde_json::Map::from_iter([("schema".to_owned(), SCHEMA.into())]);
-    if let Value::Object(fields) = fields {
-        object.extend(fields);
+fn to_json(fields: &impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Versioned<T> {
+        schema: u32,
+        #[serde(flatten)]
+        fields: T,
     }
-    print(&format!("{:#}\n", Value::Object(object)))
+    let object = Versioned {
+        schema: SCHEMA,
+        fields,
+    };
+    serde_json::to_string_pretty(&object).expect("reports have only text for keys") + "\n"
 }
 
 /// A diff that goes to a file or a pipe must stay exact.
@@ -123,8 +151,6 @@ fn to_stderr(text: &str) {
 
 /// Text from a file must not steer the terminal.
 fn harmless(text: &str) -> String {
-    text.replace("\r\n", "\n").replace(
-        |c: char| c.is_control() && !matches!(c, '\n' | '\t'),
-        "\u{fffd}",
-    )
+    let steers = |c: char| crate::render::steers(c) && !matches!(c, '\n' | '\t');
+    text.replace("\r\n", "\n").replace(steers, "\u{fffd}")
 }

@@ -35,12 +35,48 @@ pub(crate) struct Config {
     pub ptx: Option<Ptx>,
     #[serde(default)]
     pub allow_jit: bool,
+    pub driver: Option<String>,
+    #[serde(default)]
+    pub require_sass: bool,
+    #[serde(default)]
+    pub require_packages: Vec<String>,
+    #[serde(default)]
+    pub strict: bool,
+    #[serde(default, rename = "exception")]
+    pub exceptions: Vec<Exception>,
     /// Where the file lies; a relative `cuda` path starts here.
     #[serde(skip)]
     pub folder: PathBuf,
 }
 
+/// Files or kernels that `verify` lets fail.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Exception {
+    pub path: Option<String>,
+    pub kernel: Option<String>,
+    /// Empty for all.
+    #[serde(default)]
+    pub gpus: Vec<String>,
+    pub reason: String,
+}
+
+impl Exception {
+    fn flaw(&self) -> Option<&'static str> {
+        let mut patterns = self.path.iter().chain(&self.kernel).peekable();
+        if patterns.peek().is_none() || patterns.any(|pattern| pattern.trim().is_empty()) {
+            Some("needs a `path` or a `kernel` that is not empty")
+        } else {
+            self.reason.trim().is_empty().then_some("needs a `reason`")
+        }
+    }
+}
+
 impl Config {
+    pub(crate) fn path(&self) -> PathBuf {
+        self.folder.join(FILE_NAME)
+    }
+
     /// The nearest file in `start` or above it; the defaults where there is none.
     pub(crate) fn find(start: &Path) -> Result<Self> {
         let start = crate::host::files::real(start);
@@ -63,9 +99,16 @@ impl Config {
             Error::new(
                 ErrorKind::InvalidInput,
                 format!("{}:{line}: {}", path.display(), cause.message()),
-                r#"the settings look like gpus = ["RTX 3070"], cuda = "12.9", ptx = "highest", allow-jit = false"#,
-            )
-        })?;
+                r#"the settings look like gpus = ["RTX 3070"], cuda = "12.9", driver = "550", require-sass = true; an [[exception]] has a path or a kernel, and a reason"#, ) })?;
+        for (index, exception) in config.exceptions.iter().enumerate() {
+            if let Some(flaw) = exception.flaw() {
+                return Err(Error::new(
+                    ErrorKind::InvalidInput,
+                    format!("{}: exception {} {flaw}", path.display(), index + 1),
+                    r#"write it as [[exception]], path = "lib/libold.so", reason = "never loaded""#,
+                ));
+            }
+        }
         match config.version {
             None | Some(FORMAT_VERSION) => Ok(config),
             Some(other) => Err(Error::new(

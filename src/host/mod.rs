@@ -13,6 +13,13 @@ pub enum Progress<'a> {
     Step(&'a str),
     /// A line from a program that archfit runs, such as make or pip.
     Output(&'a str),
+    /// How far reading has got. It comes about ten times a second, and not at all in a quick job.
+    Read {
+        /// Bytes on disk that are done with.
+        done: u64,
+        /// Bytes on disk that have been found so far.
+        total: u64,
+    },
 }
 
 pub(crate) type OnProgress<'a> = &'a mut dyn FnMut(Progress<'_>);

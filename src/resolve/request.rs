@@ -90,8 +90,8 @@ impl Request {
     }
 
     /// The GPUs alone, for jobs that need no toolkit. There may be none.
-    pub(crate) fn machine(&self, folder: &Path) -> Result<Machine> {
-        Ok(self.gpus_with(&Config::find(folder)?)?.0)
+    pub(crate) fn machine(&self, config: &Config) -> Result<Machine> {
+        Ok(self.gpus_with(config)?.0)
     }
 
     pub(crate) fn required_gpus(&self, folder: &Path) -> Result<Vec<Gpu>> {

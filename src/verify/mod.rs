@@ -1,230 +1,344 @@
 //! [`Inventory`] + GPUs → [`Report`].
 
+mod advice;
 mod file;
-mod wheel;
+mod package;
+mod policy;
+mod problem;
+mod report;
+mod rule;
+mod target;
+#[cfg(test)]
+mod tests;
 
-use std::fmt;
+use std::collections::HashMap;
 use std::path::Path;
 
-use serde::Serialize;
-
-use crate::arch::{Architectures, Sm};
-use crate::binary::{self, BinaryFile, Detail, Inventory, Packaging};
+use self::file::{Finding, Subject};
+use self::policy::Policy;
+pub use self::problem::{Cause, Evidence, Problem};
+pub use self::report::{
+    FileReport, ModuleReport, PackageReport, Report, SurveyRow, TargetReport, Verdict,
+};
+use self::target::Target;
+use crate::arch::Architectures;
+use crate::binary::{self, BinaryFile, InspectOptions, Inventory, Module, Wanted};
 use crate::catalog::{Catalog, Gpu};
+use crate::config::Config;
 use crate::error::Result;
+use crate::host::{Progress, files};
 use crate::resolve::Request;
 use crate::words;
 
-/// Whether code runs on a GPU. Ordered from worst to best, with `NoDeviceCode` last because it
-/// counts only when no part has any.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// None of the code runs.
-    Fails,
-    /// Some code that the GPU needs is missing.
-    Partial,
-    /// An image that archfit cannot judge would decide it.
-    Unknown,
-    /// It runs once the driver has compiled its PTX.
-    Jit,
-    /// SASS serves the GPU.
-    Runs,
-    /// There is nothing to judge.
-    NoDeviceCode,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Fails => "fails",
-            Self::Partial => "partial",
-            Self::Unknown => "unknown",
-            Self::Jit => "jit",
-            Self::Runs => "runs",
-            Self::NoDeviceCode => "no-device-code",
-        })
-    }
-}
-
-impl Serialize for Verdict {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(self)
-    }
-}
-
-/// What passes.
-#[derive(Debug, Clone, Copy, Default)]
+/// What passes. `archfit.toml` can ask for more, and can make exceptions.
+#[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct VerifyOptions {
+    /// The driver's version (`550.54.14`) or its CUDA version (`12.4`). A detected GPU brings its own.
+    pub driver: Option<String>,
     /// Fail `jit`.
     pub require_sass: bool,
-    /// Excuse no module for being meant for other GPUs.
+    /// Packages that must be there and hold kernels.
+    pub require_packages: Vec<String>,
+    /// Excuse no module or library for being meant for other GPUs.
     pub strict: bool,
     /// Pass `no-device-code`.
     pub allow_empty: bool,
+    /// List every module that has no SASS for a GPU, with its kernels.
+    pub list_modules: bool,
 }
 
-impl VerifyOptions {
-    fn passes(self, verdict: Verdict) -> bool {
-        match verdict {
-            Verdict::Runs => true,
-            Verdict::Jit => !self.require_sass,
-            Verdict::NoDeviceCode => self.allow_empty,
-            Verdict::Fails | Verdict::Partial | Verdict::Unknown => false,
-        }
-    }
-}
-
-/// The result of [`verify`].
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// Whether every GPU passed; with no GPU, whether there is device code.
-    pub ok: bool,
-    /// One per GPU, in the order given. Empty where none was named or detected.
-    pub targets: Vec<TargetReport>,
-    /// Where `targets` is empty: a verdict for every known architecture, which gates nothing.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub survey: Vec<TargetReport>,
-    /// What the user should know.
-    pub warnings: Vec<String>,
-}
-
-/// The verdict for one GPU.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct TargetReport {
-    /// The GPU.
-    #[serde(flatten)]
-    pub gpu: Gpu,
-    /// The worst of its files that count.
-    pub verdict: Verdict,
-    /// Whether that verdict passes.
-    pub ok: bool,
-    /// The verdict for each file.
-    pub files: Vec<FileReport>,
-}
-
-/// The verdict for one file on one GPU.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct FileReport {
-    /// As in [`BinaryFile::path`].
-    pub path: String,
-    /// The verdict.
-    pub verdict: Verdict,
-    /// Why.
-    pub reason: String,
-    /// False for an alternative or optional library of a wheel, whose verdict is only a warning.
-    pub counts: bool,
-}
-
-/// Checks whether the device code in `paths` runs on the request's GPUs.
+/// Checks whether the device code in `paths` runs on the request's GPUs. `archfit.toml` is looked up
+/// from the working folder.
 ///
 /// ```no_run
 /// use archfit::{Request, VerifyOptions};
 ///
-/// let report = archfit::verify(&["dist/ops.whl"], &Request::new().gpu("Tesla T4"), VerifyOptions::default())?;
+/// let request = Request::new().gpu("Tesla T4");
+/// let report = archfit::verify(&["dist/ops.whl"], &request, &VerifyOptions::default(), |_| {})?;
 /// assert!(report.ok);
 /// # Ok::<(), archfit::Error>(())
 /// ```
 pub fn verify<P: AsRef<Path>>(
     paths: &[P],
     request: &Request,
-    options: VerifyOptions,
+    options: &VerifyOptions,
+    mut progress: impl FnMut(Progress<'_>),
 ) -> Result<Report> {
-    let machine = request.machine(Path::new("."))?;
-    let inventory = binary::inspect(paths, Detail::KernelNames)?;
-    let table = &Catalog::builtin().architectures;
-    let judge_all = |gpus: &[Gpu]| {
-        gpus.iter()
-            .map(|gpu| judge(table, &inventory, gpu, options))
-            .collect::<Vec<_>>()
-    };
-    let mut warnings = machine.problems;
-    warnings.extend(unjudged(&inventory));
-
-    let targets = judge_all(&machine.gpus);
-    if !targets.is_empty() {
-        return Ok(Report {
-            ok: targets.iter().all(|target| target.ok),
-            targets,
-            survey: Vec::new(),
-            warnings,
-        });
-    }
-    let current: Vec<Sm> = table
-        .all()
-        .iter()
-        .filter(|facts| facts.renamed.is_none())
-        .map(|facts| facts.cc)
+    let catalog = Catalog::builtin();
+    let table = &catalog.architectures;
+    let config = Config::find(Path::new("."))?;
+    let machine = request.machine(&config)?;
+    let mut policy = Policy::with_config(options, &config)?;
+    policy.is_gating = !machine.gpus.is_empty();
+    let driver = (policy.options.driver.as_ref())
+        .map(|text| catalog.driver(text))
+        .transpose()?;
+    let current = table.all().iter().filter(|facts| facts.renamed.is_none());
+    let every_gpu: Vec<_> = current
+        .clone()
+        .map(|facts| Gpu::bare(facts.cc.into()))
         .collect();
-    let survey = judge_all(
-        &current
-            .into_iter()
-            .map(|sm| Gpu::bare(sm.into()))
-            .collect::<Vec<_>>(),
+    let gpus = if policy.is_gating {
+        &machine.gpus
+    } else {
+        &every_gpu
+    };
+    let targets: Vec<_> = gpus
+        .iter()
+        .map(|gpu| Target::new(table, gpu, driver.as_ref()))
+        .collect();
+
+    let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
+    let mut warnings = machine.problems.clone();
+    let inventory = read(&paths, &targets, &policy, &mut warnings, &mut progress)?;
+    let subjects = subjects(&inventory);
+    let findings: Vec<_> = targets
+        .iter()
+        .map(|target| (target.gpu, findings(&subjects, target, &policy)))
+        .collect();
+
+    let paths: Vec<_> = paths
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
+    let has_kernels =
+        |file: &BinaryFile| is_judged(file) && file.modules.iter().any(Module::may_hold_kernels);
+    let has_kernels: Vec<_> = inventory.files.iter().map(has_kernels).collect();
+    let mut problems = problem::of_packages(
+        &paths,
+        &inventory,
+        &has_kernels,
+        &policy.options.require_packages,
     );
-    let ok = options.allow_empty
-        || survey
+    if !has_kernels.contains(&true) {
+        let is_error = !policy.passes(Verdict::NoDeviceCode);
+        problems.push(problem::no_device_code(
+            &paths,
+            &inventory,
+            &findings[0].1,
+            is_error,
+        ));
+    }
+    if policy.is_gating {
+        problems.extend(problem::of_findings(&findings, &policy));
+        let file = config.path();
+        let file = words::relative(&file, &files::real(Path::new(".")))
+            .display()
+            .to_string();
+        problems.extend(
+            policy
+                .unused(gpus)
+                .map(|it| problem::unused_exception(it, &file)),
+        );
+        warnings.extend(targets.iter().filter_map(Target::mismatch));
+    }
+    problems.sort_by_key(|problem| (!problem.is_error, problem.code));
+
+    let reports =
+        (targets.iter().zip(findings)).map(|(target, (_, found))| conclude(target, found, &policy));
+    let mut report = Report {
+        ok: !problems.iter().any(|problem| problem.is_error),
+        targets: reports.collect(),
+        survey: Vec::new(),
+        problems,
+        warnings: warnings
             .iter()
-            .any(|target| target.verdict != Verdict::NoDeviceCode);
-    Ok(Report {
-        ok,
-        targets,
-        survey,
-        warnings,
-    })
+            .map(|warning| words::one_line(warning))
+            .collect(),
+    };
+    if policy.is_gating {
+        report.ok &= report.targets.iter().all(|target| target.ok);
+    } else {
+        let rows = report
+            .targets
+            .drain(..)
+            .zip(current)
+            .map(|(target, facts)| SurveyRow {
+                target,
+                family: facts.family.clone(),
+                cards: facts.cards.clone(),
+            });
+        report.survey = rows.collect();
+    }
+    Ok(report)
 }
 
+/// Lists the device code in programs, libraries, archives, container images and folders.
+///
+/// ```no_run
+/// let inventory = archfit::inspect(&["libops.so"], &Default::default(), |_| {})?;
+/// println!("{:?}", inventory.files[0].codes());
+/// # Ok::<(), archfit::Error>(())
+/// ```
+pub fn inspect<P: AsRef<Path>>(
+    paths: &[P],
+    options: &InspectOptions,
+    mut progress: impl FnMut(Progress<'_>),
+) -> Result<Inventory> {
+    let mut gpus = Vec::new();
+    if !options.gpus.is_empty() {
+        let request = options.gpus.iter().fold(Request::new(), Request::gpu);
+        gpus.extend(
+            request
+                .machine(&Config::default())?
+                .gpus
+                .iter()
+                .map(|gpu| gpu.cc),
+        );
+    }
+    let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
+    binary::inspect(&paths, options, &gpus, &mut progress)
+}
+
+/// Reads as much as the verdicts need. What cannot be read is an error, unless it lies within a named
+/// path and an exception covers it.
+fn read(
+    paths: &[&Path],
+    targets: &[Target<'_>],
+    policy: &Policy<'_>,
+    warnings: &mut Vec<String>,
+    progress: &mut dyn FnMut(Progress<'_>),
+) -> Result<Inventory> {
+    let (lists_modules, by_kernel) = (policy.options.list_modules, policy.has_kernel_exceptions());
+    let is_settled = |modules: &[&Module]| {
+        !lists_modules
+            && targets
+                .iter()
+                .all(|target| target.is_settled_by(modules, by_kernel))
+    };
+    let wanted = Wanted {
+        names: Some(&is_settled),
+        ..Wanted::default()
+    };
+    let inventory = binary::read(paths, Path::new(""), &wanted, progress);
+    for (path, error) in &inventory.failures {
+        let is_named = paths.iter().any(|named| named.as_os_str() == path.as_str());
+        let reason = (!is_named)
+            .then(|| policy.excepts_file(path, None))
+            .flatten()
+            .ok_or_else(|| error.clone())?;
+        warnings.push(format!("{error}; an exception covers it: {reason}"));
+    }
+    let loose = inventory.files.iter().filter(|file| !is_judged(file));
+    let loose: Vec<_> = loose.map(|file| file.path.clone()).collect();
+    for (what, paths) in [
+        ("loose device code is judged only when named", &loose),
+        (
+            "not read, being empty, a dead link, a thin archive or broken test data",
+            &inventory.unread,
+        ),
+    ] {
+        warnings
+            .extend((!paths.is_empty()).then(|| format!("{what}: {}", words::list_some(paths, 3))));
+    }
+    Ok(inventory)
+}
+
+/// Programs choose among loose files by architecture, so one counts only when it is named.
+fn is_judged(file: &BinaryFile) -> bool {
+    !file.is_loose || file.is_named
+}
+
+fn subjects(inventory: &Inventory) -> Vec<Subject<'_>> {
+    let judged = inventory.files.iter().filter(|file| is_judged(file));
+    judged.map(Subject::new).collect()
+}
+
+fn findings<'a>(
+    subjects: &[Subject<'a>],
+    target: &Target<'_>,
+    policy: &Policy<'_>,
+) -> Vec<Finding<'a>> {
+    let mut findings: Vec<_> = subjects
+        .iter()
+        .map(|subject| subject.judge(target, policy))
+        .collect();
+    if !policy.options.strict {
+        package::excuse_optional_members(&mut findings);
+    }
+    for finding in &mut findings {
+        let report = &mut finding.report;
+        let fails = report.counts
+            && report.verdict != Verdict::NoDeviceCode
+            && !policy.passes(report.verdict);
+        let by_kernel = finding
+            .is_excepted
+            .then_some("each of its kernels is excepted");
+        let excuse = fails
+            .then(|| by_kernel.or_else(|| policy.excepts_file(&report.path, Some(target.gpu))));
+        finding.is_excepted = excuse.flatten().is_some();
+        if let Some(reason) = excuse.flatten() {
+            report.counts = false;
+            report.reason += &format!("; not counted, by an exception: {reason}");
+        }
+    }
+    findings
+}
+
+fn conclude(target: &Target<'_>, findings: Vec<Finding<'_>>, policy: &Policy<'_>) -> TargetReport {
+    let with_code = || {
+        findings
+            .iter()
+            .filter(|it| it.report.verdict != Verdict::NoDeviceCode)
+    };
+    // What counts goes before what is excepted, and then the worst comes first.
+    let rank = |it: &Finding<'_>| (!it.report.counts, it.report.verdict);
+    let (mut packages, mut ranks) = (Vec::new(), HashMap::new());
+    for finding in with_code() {
+        if let Some(package) = &finding.file.package {
+            packages.extend((!ranks.contains_key(package)).then_some(package));
+            let worst = ranks.entry(package).or_insert(rank(finding));
+            *worst = rank(finding).min(*worst);
+        }
+    }
+    let (is_excepted, verdict) = with_code()
+        .map(rank)
+        .min()
+        .unwrap_or((false, Verdict::NoDeviceCode));
+    let demands = with_code()
+        .filter(|it| it.report.counts)
+        .filter_map(|it| it.demand.as_ref());
+    let facts = target.table.get(target.gpu.cc).filter(|facts| !facts.tegra);
+    let cuda = (demands.max().zip(facts)).map(|(demand, facts)| demand.cuda.max(facts.first));
+    let can_run = with_code().all(|it| {
+        !it.report.counts || !matches!(it.cause, Some(Cause::MissingArch | Cause::StaleObject))
+    });
+    let package = |package: &binary::Package| PackageReport {
+        package: package.clone(),
+        verdict: ranks[package].1,
+    };
+    TargetReport {
+        gpu: target.gpu.clone(),
+        verdict,
+        ok: is_excepted || policy.passes(verdict),
+        driver: target.driver.as_ref().map(ToString::to_string),
+        needs_driver: cuda
+            .filter(|_| can_run)
+            .and_then(|cuda| Catalog::builtin().branch_for(cuda)),
+        packages: packages.into_iter().map(package).collect(),
+        files: findings.into_iter().map(|finding| finding.report).collect(),
+    }
+}
+
+/// The verdict on what a build made. The plan has already weighed the driver.
 pub(crate) fn judge(
     table: &Architectures,
     inventory: &Inventory,
     gpu: &Gpu,
     options: VerifyOptions,
 ) -> TargetReport {
-    let judged = inventory.files.iter().filter(|file| is_judged(file));
-    let mut findings: Vec<_> = judged
-        .map(|binary| file::judge(table, binary, gpu, options.strict))
-        .collect();
-    if !options.strict {
-        wheel::excuse_optional_members(&mut findings);
-    }
-    let files: Vec<_> = findings.into_iter().map(|finding| finding.report).collect();
-    let verdict = files
-        .iter()
-        .filter(|file| file.counts)
-        .map(|file| file.verdict)
-        .min()
-        .unwrap_or(Verdict::NoDeviceCode);
-    TargetReport {
-        gpu: gpu.clone(),
-        verdict,
-        ok: options.passes(verdict),
-        files,
-    }
-}
-
-/// Programs choose among loose files by architecture, so one counts only when it is named.
-fn is_judged(file: &BinaryFile) -> bool {
-    !file.is_loose || file.packaging == Packaging::Named
-}
-
-fn unjudged(inventory: &Inventory) -> Vec<String> {
-    let loose = inventory
-        .files
-        .iter()
-        .filter(|file| !is_judged(file))
-        .map(|file| file.path.clone())
-        .collect();
-    let groups = [
-        ("loose device code is judged only when named", &loose),
-        ("archives that were not opened", &inventory.unread),
-    ];
-    groups
-        .iter()
-        .filter(|(_, paths)| !paths.is_empty())
-        .map(|(what, paths)| format!("{what}: {}", words::list_some(paths, 3)))
-        .collect()
+    let (target, policy) = (
+        Target {
+            table,
+            gpu,
+            driver: None,
+        },
+        Policy::of(options),
+    );
+    conclude(
+        &target,
+        findings(&subjects(inventory), &target, &policy),
+        &policy,
+    )
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use archfit::Detail;
+use archfit::InspectOptions;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::TestRunner;
@@ -95,8 +95,8 @@ fn a_published_wheel_agrees_with_cuobjdump() {
     assert_eq!(
         members,
         [
-            "torchvision/_C.so",
-            "torchvision.libs/libnvjpeg.e5f20359.so.12"
+            "torchvision.libs/libnvjpeg.e5f20359.so.12",
+            "torchvision/_C.so"
         ]
     );
     for (file, member) in json["files"].as_array().unwrap().iter().zip(members) {
@@ -138,8 +138,8 @@ fn the_table_shows_each_kernel_by_its_name() {
     assert_has(
         &shown,
         &[
-            "sm_86 (1)",
-            "compute_86 (1)",
+            "sm_86            1 ",
+            "compute_86       1 ",
             "outer::staged<float, 300>(float*)",
             "plain_c",
             "192",
@@ -158,7 +158,11 @@ fn a_cut_file_is_an_error_and_flipped_bytes_never_panic() {
     let samples = ["sample.0", "sample.1"].map(|name| std::fs::read(sandbox.path(name)).unwrap());
     let read = |bytes: &[u8]| {
         sandbox.write("changed", bytes);
-        archfit::inspect(&[sandbox.path("changed")], Detail::Kernels)
+        archfit::inspect(
+            &[sandbox.path("changed")],
+            &InspectOptions::default(),
+            |_| {},
+        )
     };
     let changes = (
         0..2_usize,

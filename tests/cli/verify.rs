@@ -55,9 +55,9 @@ fn the_torchvision_wheel_gets_its_publishers_verdicts() {
         (vec!["12.0", "6.2", "8.9"], vec!["jit", "fails", "runs"])
     );
     let files = &json["targets"][1]["files"];
-    assert!(each(files, "path")[1].ends_with(".whl!torchvision.libs/libnvjpeg.e5f20359.so.12"));
-    assert_eq!(each(files, "verdict"), ["jit", "fails"]);
-    assert_has(each(files, "reason")[1], &["no code for sm_62", "Jetson"]);
+    assert!(each(files, "path")[0].ends_with(".whl!torchvision.libs/libnvjpeg.e5f20359.so.12"));
+    assert_eq!(each(files, "verdict"), ["fails", "jit"]);
+    assert_has(each(files, "reason")[0], &["no code for sm_62", "Jetson"]);
 }
 
 #[test]
@@ -66,7 +66,13 @@ fn with_no_gpu_nothing_is_gated_and_a_detected_one_is_used() {
     object(&sandbox, "k", "-arch=sm_86");
     assert_has(
         &sandbox.run(0, "verify k.o").stdout,
-        &["runs     sm_86, sm_89\n", "nothing was gated"],
+        &[
+            "Ampere      runs     sm_86 ",
+            "Ada         runs     sm_89 ",
+            "RTX 4090",
+            "Turing      fails ",
+            "nothing was gated",
+        ],
     );
     sandbox.refuses("verify k.o --gpu ''", &["empty"]);
     sandbox.plug_in("Tesla T4", "7.5", "580.65.06");
@@ -109,14 +115,22 @@ fn separately_compiled_code_is_jit_through_its_inputs() {
 }
 
 #[test]
-fn images_that_cannot_be_read_give_no_all_clear() {
+fn concat_groups_are_judged_by_their_members() {
     let sandbox = Sandbox::new();
     object(
         &sandbox,
         "k",
         "--concat -gencode arch=compute_80,code=sm_80 -gencode arch=compute_86,code=sm_86",
     );
-    assert_eq!(verdict(&sandbox, 1, "k.o --gpu t4"), "unknown");
+    assert_eq!(
+        verdict(&sandbox, 1, "k.o --gpu t4,a100,3090"),
+        "fails runs runs"
+    );
+    assert_eq!(verdict(&sandbox, 0, "k.o --gpu a100 --driver 615"), "runs");
+    assert_eq!(
+        verdict(&sandbox, 1, "k.o --gpu a100 --driver 580"),
+        "unknown"
+    );
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! GPUs, toolkits and the contents of binaries.
+//! GPUs and toolkits.
 
-use archfit::{BinaryFile, GpuInfo, Inventory, Machine, Toolkit};
+use archfit::{GpuInfo, Machine, Toolkit};
 
-use super::{list, one_line, table};
+use super::{list, table};
 
 pub(crate) fn gpus(gpus: &[GpuInfo]) -> String {
     let row = |gpu: &GpuInfo| {
@@ -55,68 +55,4 @@ pub(crate) fn machine(machine: &Machine, found: &[Toolkit]) -> String {
         ),
         toolkits(found)
     )
-}
-
-pub(crate) fn inventory(inventory: &Inventory) -> String {
-    let mut text: String = inventory.files.iter().map(file).collect();
-    if inventory.files.is_empty() {
-        text += "No device code.\n";
-    }
-    text.extend(
-        inventory
-            .unread
-            .iter()
-            .map(|path| format!("{}\n  an archive that was not opened\n", one_line(path))),
-    );
-    text
-}
-
-fn file(file: &BinaryFile) -> String {
-    let codes = |ptx: bool| {
-        list(
-            file.codes()
-                .iter()
-                .filter(|(code, _)| code.is_ptx() == ptx)
-                .map(|(code, count)| format!("{code} ({count})")),
-        )
-    };
-    let others = list(
-        file.other_images()
-            .iter()
-            .map(|(kind, count)| format!("{kind} ({count})")),
-    );
-    let kinds = [
-        ("SASS", codes(false)),
-        ("PTX", codes(true)),
-        ("Other", others),
-    ];
-    let mut body: String = kinds
-        .into_iter()
-        .filter_map(|(label, images)| Some(format!("{label:<6}{}\n", images?)))
-        .collect();
-    if body.is_empty() {
-        body += "no device code\n";
-    }
-    if file.kernels().next().is_some() {
-        let rows = file.kernels().map(|kernel| {
-            let bound = kernel
-                .max_threads
-                .map_or("-".to_owned(), |bound| bound.to_string());
-            [
-                kernel.arch.to_string(),
-                kernel.registers.to_string(),
-                bound,
-                kernel.stack.to_string(),
-                one_line(&kernel.name),
-            ]
-        });
-        body += &table(
-            Some(["Arch", "Registers", "Bound", "Stack", "Kernel"]),
-            rows,
-        );
-    }
-    body.lines()
-        .fold(one_line(file.path()) + "\n", |text, line| {
-            text + "  " + line + "\n"
-        })
 }

@@ -2,6 +2,10 @@
 
 pub(crate) mod edits;
 pub(crate) mod facts;
+pub(crate) mod inventory;
+pub(crate) mod markdown;
+mod matrix;
+pub(crate) mod sarif;
 pub(crate) mod verdicts;
 
 use std::fmt::Display;
@@ -13,14 +17,18 @@ fn table<const N: usize>(
     header: Option<[&str; N]>,
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.add_rows(
+    columns(
         header
             .map(|header| header.map(String::from))
             .into_iter()
             .chain(rows),
-    );
+    )
+}
+
+fn columns(rows: impl IntoIterator<Item = impl Into<comfy_table::Row>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows);
     table
         .column_iter_mut()
         .for_each(|column| _ = column.set_padding((0, 2)));
@@ -37,5 +45,23 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
 
 /// A name from a binary or an archive, kept to one line so that it cannot pose as a verdict.
 fn one_line(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    // Without an early exit the check is vectorised, and a listing can have 100 MB of names.
+    let is_plain = text.bytes().fold(true, |is_plain, byte| {
+        is_plain & matches!(byte, b' '..=b'~')
+    });
+    if is_plain {
+        text.to_owned()
+    } else {
+        text.replace(steers, "\u{fffd}")
+    }
+}
+
+/// Control characters, and those that break a line or turn the direction of writing.
+pub(crate) fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// "1 file", "2 files".
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

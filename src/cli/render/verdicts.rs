@@ -1,49 +1,79 @@
-//! What `verify` found.
+//! What `verify` found, for a terminal.
 
-use archfit::{Report, TargetReport, Verdict};
+use archfit::{Problem, Report, TargetReport, Verdict};
 
-use super::{list, one_line, table};
+use super::matrix::{self, Grid};
+use super::{columns, one_line};
 
 const MOST_FILES: usize = 8;
-const CPU_ONLY: &str = "\nThis is a CPU-only build, or it compiles or loads its kernels at run time.\nIf that is intended, pass --allow-empty.\n";
 
-pub(crate) fn report(report: &Report) -> String {
-    if report.targets.is_empty() {
-        return survey(&report.survey);
-    }
-    let mut text: String = report.targets.iter().map(target).collect();
-    let failed = |verdicts: &[Verdict]| {
-        report
-            .targets
-            .iter()
-            .any(|target| !target.ok && verdicts.contains(&target.verdict))
+/// The verdicts, the table, then each problem with its way out.
+pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
+    let verdict = |target: &TargetReport| {
+        format!(
+            "{}: {}{}\n",
+            target.gpu,
+            target.verdict,
+            matrix::qualifier(target)
+        )
     };
-    if failed(&[Verdict::Fails, Verdict::Partial]) {
-        text += "\nMissing code shows as \"no kernel image is available\" or \"invalid device function\".";
+    let mut parts = vec![report.targets.iter().map(verdict).collect()];
+    let survey = matrix::generations(&report.survey);
+    if report.targets.is_empty() && survey.is_none() {
+        parts.push(format!("{}\n", Verdict::NoDeviceCode));
     }
-    if failed(&[Verdict::Fails, Verdict::Partial, Verdict::Jit]) {
-        text += "\nGet a build for these GPUs, or make one from source with `archfit build`.\n";
+    if !report.ok && report.targets.iter().all(|target| target.ok) && report.survey.is_empty() {
+        parts[0].insert_str(0, "Not passed: a required package is absent or CPU-only.\n");
     }
-    if failed(&[Verdict::NoDeviceCode]) {
-        text += CPU_ONLY;
+    parts.extend(
+        matrix::files(&report.targets)
+            .iter()
+            .chain(&survey)
+            .map(grid),
+    );
+    let (problems, rest) = matrix::problems(report);
+    parts.extend(problems.iter().map(problem));
+    parts.extend(rest.map(|rest| rest + "\n"));
+    for (heading, kernels) in matrix::modules(&report.targets).filter(|_| lists_modules) {
+        let kernels = kernels
+            .iter()
+            .map(|kernel| format!("  {}\n", one_line(kernel)));
+        parts.push(one_line(&heading) + "\n" + &kernels.collect::<String>());
     }
-    text
+    parts.extend(survey.map(|_| format!("{}\n", matrix::NOT_GATED)));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
 }
 
-/// The verdict, then its files from the worst on.
+fn grid(grid: &Grid) -> String {
+    let row = |row: &Vec<String>| row.iter().map(|cell| one_line(cell)).collect::<Vec<_>>();
+    let notes = grid.notes.iter().map(|note| format!("{note}\n"));
+    columns(grid.rows.iter().map(row)) + &notes.collect::<String>()
+}
+
+fn problem(problem: &Problem) -> String {
+    let level = if problem.is_error { "error" } else { "warning" };
+    let mut lines = matrix::evidence(problem);
+    lines.extend(
+        problem
+            .symptom
+            .map(|symptom| format!("users would meet {symptom}")),
+    );
+    lines.push(format!("next: {}", problem.fix));
+    let lines = lines.iter().map(|line| format!("  {}\n", one_line(line)));
+    let heading = format!(
+        "{level}[{}]: {}\n",
+        problem.code,
+        one_line(&problem.summary)
+    );
+    heading + &lines.collect::<String>()
+}
+
+/// For `build`: the verdict, then its files from the worst on.
 pub(super) fn target(target: &TargetReport) -> String {
     let mut files: Vec<_> = target.files.iter().collect();
     files.sort_by_key(|file| (!file.counts, file.verdict));
     let mut text = format!("{}: {}\n", target.gpu, target.verdict);
-    let wheel = files.first().and_then(|file| {
-        file.path
-            .split_inclusive('!')
-            .next()
-            .filter(|start| start.ends_with('!'))
-    });
-    let only_wheel = wheel
-        .filter(|wheel| files.iter().all(|file| file.path.starts_with(wheel)))
-        .unwrap_or_default();
     for file in files.iter().take(MOST_FILES) {
         let verdict = if file.verdict == target.verdict {
             String::new()
@@ -52,7 +82,7 @@ pub(super) fn target(target: &TargetReport) -> String {
         };
         text += &format!(
             "  {}: {verdict}{}\n",
-            one_line(&file.path[only_wheel.len()..]),
+            one_line(&file.path),
             one_line(&file.reason)
         );
     }
@@ -63,29 +93,4 @@ pub(super) fn target(target: &TargetReport) -> String {
         );
     }
     text
-}
-
-fn survey(survey: &[TargetReport]) -> String {
-    let verdicts = [
-        Verdict::Runs,
-        Verdict::Jit,
-        Verdict::Unknown,
-        Verdict::Partial,
-        Verdict::Fails,
-    ];
-    let mut rows = Vec::new();
-    for verdict in verdicts {
-        let names: Vec<_> = survey
-            .iter()
-            .filter(|target| target.verdict == verdict)
-            .map(|target| &target.gpu.name)
-            .collect();
-        let lines = names.chunks(8).filter_map(list).collect::<Vec<_>>();
-        rows.extend((!lines.is_empty()).then(|| [verdict.to_string(), lines.join(",\n")]));
-    }
-    if rows.is_empty() {
-        return format!("{}\n{CPU_ONLY}", Verdict::NoDeviceCode);
-    }
-    table(Some(["Verdict", "Architectures"]), rows)
-        + "\nNo GPU was named or detected, so nothing was gated. Name one with --gpu.\n"
 }

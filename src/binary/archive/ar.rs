@@ -1,0 +1,130 @@
+//! `ar` archives: static libraries, for Linux and Windows, and Debian packages.
+
+use std::io::{BufRead, Read as _};
+
+use crate::binary::content::{Content, Listing, ListingKind};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::open::{self, Context};
+use crate::binary::source::Cursor;
+use crate::binary::{BinaryFile, limits};
+
+const MAGIC_BYTES: u64 = 8;
+const HEADER_BYTES: usize = 60;
+const IMPORT_STUB: &[u8] = b"\0\0\xff\xff\0\0";
+
+pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Content> {
+    cursor.skip_to(MAGIC_BYTES)?;
+    let mut library = BinaryFile {
+        has_resources: context.job.wanted.resources.is_some(),
+        ..BinaryFile::default()
+    };
+    let mut package = None;
+    let (mut long_names, mut last_indexed) = (Vec::new(), 0);
+    while !cursor.peek(1)?.is_empty() {
+        let (field, size) = header(cursor)?;
+        let end = cursor.position() + size;
+        match field.as_str() {
+            "/" if last_indexed == 0 => last_indexed = last_in_index(&table(cursor, size)?),
+            "//" => long_names = table(cursor, size)?,
+            "debian-binary" | "debian-binary/" => package = Some(Listing::new(ListingKind::Ar)),
+            "/" | "/SYM64/" => {}
+            _ => {
+                let name = name(&field, &long_names, cursor)?;
+                let content = member(&name, cursor, end, context)?;
+                match (&mut package, content) {
+                    (Some(listing), content) => listing.add(&name, size, content)?,
+                    (None, Content::Binary(object)) => link(&mut library, *object, &name),
+                    (None, Content::Failed(fault)) => return Err(fault.in_member(&name)),
+                    (None, _) => {}
+                }
+            }
+        }
+        cursor.skip_to(end)?;
+        if end % 2 == 1 && !cursor.peek(1)?.is_empty() {
+            cursor.consume(1);
+        }
+    }
+    // A cut between two members leaves no other trace.
+    if cursor.position() <= last_indexed {
+        return Err(Fault::cut_short());
+    }
+    Ok(package.map_or(Content::Binary(Box::new(library)), Content::Archive))
+}
+
+/// The name field and the size.
+fn header(cursor: &mut Cursor<'_>) -> Read<(String, u64)> {
+    let header = cursor.peek_exactly(HEADER_BYTES)?;
+    let text = |field: &[u8]| String::from_utf8_lossy(field.trim_ascii()).into_owned();
+    let size = text(&header[48..58])
+        .parse()
+        .ok()
+        .filter(|_| header.ends_with(b"`\n"));
+    let size = size.ok_or_else(|| Fault::damaged("the header of a member is not valid"))?;
+    let field = text(&header[..16]);
+    cursor.consume(HEADER_BYTES);
+    Ok((field, size))
+}
+
+fn table(cursor: &mut Cursor<'_>, size: u64) -> Read<Vec<u8>> {
+    let mut bytes = Vec::new();
+    cursor
+        .take(size.min(limits::TABLE_BYTES / 16))
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The offset of the last member that the index of symbols points to.
+fn last_in_index(index: &[u8]) -> u64 {
+    let mut numbers = index.as_chunks().0.iter().copied().map(u32::from_be_bytes);
+    let count = numbers.next().unwrap_or(0);
+    numbers.take(count as usize).max().unwrap_or(0).into()
+}
+
+/// GNU and Microsoft keep a long name in a table, BSD in front of the member.
+fn name(field: &str, long_names: &[u8], cursor: &mut Cursor<'_>) -> Read<String> {
+    let after = |prefix| field.strip_prefix(prefix)?.parse::<u32>().ok();
+    let in_front;
+    let bytes = if let Some(length) = after("#1/") {
+        in_front = table(cursor, length.into())?;
+        &in_front
+    } else {
+        let in_table = after("/").and_then(|offset| long_names.get(offset as usize..));
+        in_table.unwrap_or(field.as_bytes())
+    };
+    let name = bytes
+        .split(|byte| b"\n\0".contains(byte))
+        .next()
+        .unwrap_or_default();
+    Ok(String::from_utf8_lossy(name)
+        .trim_end_matches('/')
+        .to_owned())
+}
+
+fn member(name: &str, cursor: &mut Cursor<'_>, end: u64, context: Context<'_>) -> Read<Content> {
+    let size = end
+        .checked_sub(cursor.position())
+        .ok_or_else(Fault::cut_short)?;
+    // An import library names its stubs after the DLL, which they are not.
+    if cursor.peek(IMPORT_STUB.len())?.starts_with(IMPORT_STUB) {
+        return Ok(Content::Other);
+    }
+    let Some(span) = cursor.span() else {
+        return super::streamed(name, cursor, size, context);
+    };
+    let part = span
+        .part(cursor.position(), size)
+        .map_err(|fault| fault.in_member(name))?;
+    Ok(open::member(name, &mut Cursor::on_disk(part), context).into())
+}
+
+/// A static library counts as the one library that it will become.
+fn link(library: &mut BinaryFile, object: BinaryFile, name: &str) {
+    library.cpu = library.cpu.or(object.cpu);
+    library.is_for_windows |= object.is_for_windows;
+    library.uses_nvrtc |= object.uses_nvrtc;
+    library.embedded.extend(object.embedded);
+    for mut module in object.modules {
+        module.source = Some(name.to_owned());
+        library.modules.push(module);
+    }
+}

@@ -1,0 +1,110 @@
+//! Compressed streams, whose output is counted against the limit.
+
+use std::io::{self, BufRead};
+
+use crate::binary::content::{Content, ListingKind};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::format::Compression;
+use crate::binary::limits;
+use crate::binary::open::{self, Context};
+use crate::binary::source::Cursor;
+
+/// Reads a file that is compressed as a whole, such as a `.tar.gz`.
+pub(in crate::binary) fn read(
+    name: &str,
+    method: Compression,
+    cursor: &mut Cursor<'_>,
+    context: Context<'_>,
+) -> Read<Content> {
+    let mut decoder = Decoder::new(method, cursor, context)?;
+    let inner_name = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+    let mut content = open::member(inner_name, &mut Cursor::stream(&mut decoder, None), context);
+    // The stream's own end mark shows that nothing is missing.
+    if let Ok(Content::Archive(listing)) = &mut content
+        && listing.kind == ListingKind::OpenEndedTar
+    {
+        listing.kind = ListingKind::Tar;
+    }
+    content
+}
+
+pub(super) struct Decoder<'a> {
+    stream: Box<dyn io::Read + 'a>,
+    context: Context<'a>,
+    /// Some decoders take a second try for the end of the stream.
+    fault: Option<Fault>,
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(
+        method: Compression,
+        input: &'a mut dyn BufRead,
+        context: Context<'a>,
+    ) -> Read<Self> {
+        let stream: Box<dyn io::Read> = match method {
+            Compression::Deflate => Box::new(flate2::bufread::DeflateDecoder::new(input)),
+            Compression::Gzip => Box::new(Gzip(Some(flate2::bufread::GzDecoder::new(input)))),
+            Compression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
+            Compression::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(input)?;
+                decoder.window_log_max(limits::WINDOW_BITS)?;
+                Box::new(decoder)
+            }
+            Compression::Xz => {
+                // The decoder needs a little more than its dictionary.
+                let kilobytes = (1 << (limits::WINDOW_BITS - 10)) + 1024;
+                Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, kilobytes))
+            }
+        };
+        Ok(Self {
+            stream,
+            context,
+            fault: None,
+        })
+    }
+}
+
+impl io::Read for Decoder<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone().into());
+        }
+        let count = self.stream.read(buffer).map_err(classify);
+        let counted = count.and_then(|count| self.context.unpack(count as u64).map(|()| count));
+        counted.map_err(|fault| self.fault.insert(fault).clone().into())
+    }
+}
+
+/// zstd tells a window past the limit only in words.
+fn classify(error: io::Error) -> Fault {
+    if error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("too much memory") {
+        let most = 1 << limits::WINDOW_BITS;
+        return Fault::past_limit(format!(
+            "its compression needs a window of over {most} bytes"
+        ));
+    }
+    error.into()
+}
+
+/// Gzip members one after the other. Unlike `MultiGzDecoder`, and like gzip itself, it lets padding
+/// follow the last.
+struct Gzip<R>(Option<flate2::bufread::GzDecoder<R>>);
+
+impl<R: BufRead> io::Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(decoder) = &mut self.0 {
+            let count = decoder.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let has_next = decoder
+                .get_mut()
+                .fill_buf()?
+                .first()
+                .is_some_and(|&byte| byte != 0);
+            let done = self.0.take().filter(|_| has_next);
+            self.0 = done.map(|done| flate2::bufread::GzDecoder::new(done.into_inner()));
+        }
+        Ok(0)
+    }
+}

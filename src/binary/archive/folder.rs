@@ -1,0 +1,128 @@
+//! Folders on disk. FIFOs, sockets and devices are passed over.
+
+use std::collections::HashSet;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use walkdir::WalkDir;
+
+use crate::binary::content::{Content, Listing, ListingKind, Member, in_parallel};
+use crate::binary::fault::Fault;
+use crate::binary::format::Claim;
+use crate::binary::job::Job;
+use crate::binary::open;
+use crate::host::files;
+
+pub(in crate::binary) fn read(root: &Path, job: &Job<'_>) -> Listing {
+    let real = files::real(root);
+    let mut walk = Walk {
+        is_system: ["etc", "usr"].iter().all(|name| root.join(name).is_dir()),
+        followed: HashSet::from([real.clone()]),
+        root: real,
+        members: Vec::new(),
+        files: Vec::new(),
+        linked_folders: vec![(root.to_owned(), String::new())],
+    };
+    while let Some((folder, name)) = walk.linked_folders.pop() {
+        walk.list(&folder, &name);
+    }
+    let size = |(index, _): &(usize, PathBuf)| walk.members[*index].size;
+    (job.bytes_in_all).fetch_add(walk.files.iter().map(size).sum(), Relaxed);
+    let contents = in_parallel(&walk.files, size, |(_, path)| open::file(path, false, job));
+    for ((index, _), content) in walk.files.iter().zip(contents) {
+        walk.members[*index].content = content;
+    }
+    Listing {
+        kind: ListingKind::Folder,
+        members: walk.members,
+    }
+}
+
+struct Walk {
+    root: PathBuf,
+    /// An unpacked root file system, whose links do not mean this machine's files.
+    is_system: bool,
+    followed: HashSet<PathBuf>,
+    members: Vec<Member>,
+    /// Those still to read, each with its index in `members`.
+    files: Vec<(usize, PathBuf)>,
+    linked_folders: Vec<(PathBuf, String)>,
+}
+
+impl Walk {
+    fn list(&mut self, folder: &Path, folder_name: &str) {
+        let name = |path: &Path| {
+            let below = slashed(path.strip_prefix(folder).unwrap_or(path));
+            crate::binary::content::join(folder_name, &below)
+        };
+        for entry in WalkDir::new(folder).min_depth(1).sort_by_file_name() {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() => {
+                    self.file(name(entry.path()), entry.into_path())
+                }
+                Ok(entry) if entry.file_type().is_symlink() => {
+                    self.link(name(entry.path()), entry.into_path())
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    let name = name(error.path().unwrap_or(folder));
+                    let fault = error
+                        .into_io_error()
+                        .map_or(Fault::cut_short(), Fault::from);
+                    self.add(name, 0, Content::Failed(Box::new(fault)));
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, name: String, size: u64, content: Content) {
+        self.members.push(Member {
+            name,
+            size,
+            content,
+        });
+    }
+
+    fn file(&mut self, name: String, path: PathBuf) {
+        let size = path.metadata().map_or(0, |metadata| metadata.len());
+        self.files.push((self.members.len(), path));
+        self.add(name, size, Content::Other);
+    }
+
+    /// A link to something in the folder would count it twice. One that leads out is followed, once.
+    fn link(&mut self, name: String, path: PathBuf) {
+        if self.is_system {
+            let target = slashed(&path.read_link().unwrap_or_default());
+            return self.add(name, 0, Content::Symlink(target));
+        }
+        let Ok(target) = path.canonicalize() else {
+            let is_library = Claim::of(&name) != Claim::Nothing;
+            return self.add(
+                name,
+                0,
+                if is_library {
+                    Content::Unread
+                } else {
+                    Content::Other
+                },
+            );
+        };
+        if let Ok(inside) = target.strip_prefix(&self.root) {
+            self.add(name, 0, Content::Symlink(format!("/{}", slashed(inside))));
+        } else if target.is_file() {
+            self.file(name, path);
+        } else if target.is_dir()
+            && !self.root.starts_with(&target)
+            && !target
+                .ancestors()
+                .any(|above| self.followed.contains(above))
+        {
+            self.followed.insert(target);
+            self.linked_folders.push((path, name));
+        }
+    }
+}
+
+fn slashed(path: &Path) -> String {
+    path.to_string_lossy().replace(MAIN_SEPARATOR, "/")
+}

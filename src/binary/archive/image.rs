@@ -1,0 +1,263 @@
+//! Container images, as `docker save` writes them or as an OCI layout.
+//!
+//! An image is first read as the folder or tar that it is, since in a stream the documents that order
+//! its layers may come last.
+
+use std::collections::HashSet;
+use std::io::Read as _;
+
+use serde::Deserialize;
+
+use super::layers::Files;
+use crate::binary::content::{Content, ListingKind, Member, join, split};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::limits;
+use crate::binary::source::Cursor;
+
+/// What registries accept.
+const MOST_DOCUMENT_BYTES: u64 = 4 << 20;
+const MANIFEST: &str = "manifest.json";
+const INDEX: &str = "index.json";
+const OCI_MARK: &str = "oci-layout";
+const TAG: &str = "org.opencontainers.image.ref.name";
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged)]
+pub(in crate::binary) enum Document {
+    Docker(Vec<DockerImage>),
+    Index { manifests: Vec<Descriptor> },
+    Manifest { layers: Vec<Descriptor> },
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(in crate::binary) struct DockerImage {
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(in crate::binary) struct Descriptor {
+    #[serde(default)]
+    media_type: String,
+    digest: String,
+    size: u64,
+    platform: Option<Platform>,
+    annotations: Option<std::collections::BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Platform {
+    os: String,
+    architecture: String,
+}
+
+pub(in crate::binary) fn may_be_document(name: &str, cursor: &mut Cursor<'_>) -> Read<bool> {
+    let (folder, last) = split(name);
+    let is_named_so = [MANIFEST, INDEX].contains(&last) || split(split(folder).0).1 == "blobs";
+    Ok(is_named_so
+        && cursor.len() < Some(MOST_DOCUMENT_BYTES)
+        && matches!(cursor.peek(64)?.trim_ascii_start(), [b'{' | b'[', ..]))
+}
+
+pub(in crate::binary) fn document(cursor: &mut Cursor<'_>) -> Read<Content> {
+    let mut bytes = Vec::new();
+    cursor.take(MOST_DOCUMENT_BYTES).read_to_end(&mut bytes)?;
+    Ok(match serde_json::from_slice(&bytes) {
+        Ok(Document::Docker(images)) if images.is_empty() => Content::Other,
+        Ok(document) => Content::ImageDocument(Box::new(document)),
+        Err(_) => Content::Other,
+    })
+}
+
+/// The files of one image.
+pub(in crate::binary) struct Image {
+    /// Where it lay.
+    pub folder: String,
+    /// Its tag or platform, where the folder holds several.
+    pub name: Option<String>,
+    pub files: Read<Files>,
+}
+
+/// Takes the images out of `files`, with the blobs that they were made of.
+pub(in crate::binary) fn extract(files: &mut Files) -> Vec<Image> {
+    let marks = files.0.keys().map(|name| split(name));
+    let marks = marks.filter(|(_, last)| [MANIFEST, OCI_MARK].contains(last));
+    let mut folders: Vec<_> = marks.map(|(folder, _)| folder.to_owned()).collect();
+    folders.sort();
+    folders.dedup();
+    let mut images = Vec::new();
+    for folder in folders {
+        let layout = Layout {
+            files,
+            folder: &folder,
+        };
+        let recipes = match layout.recipes() {
+            Ok(recipes) if recipes.is_empty() => continue,
+            Ok(recipes) => recipes,
+            Err(fault) => {
+                images.push(Image {
+                    folder,
+                    name: None,
+                    files: Err(fault),
+                });
+                continue;
+            }
+        };
+        images.extend(recipes.iter().map(|recipe| Image {
+            folder: folder.clone(),
+            name: (recipes.len() > 1).then(|| recipe.name.clone()),
+            files: layout.stack(recipe),
+        }));
+        let layers = recipes.iter().flat_map(|recipe| &recipe.layers);
+        let layers: Vec<_> = layers
+            .filter_map(|(name, _)| Some(layout.get(name)?.name.clone()))
+            .collect();
+        layers.iter().for_each(|name| files.remove(name));
+        files.remove(&join(&folder, "blobs"));
+    }
+    images
+}
+
+struct Recipe {
+    name: String,
+    /// From the lowest up, each with its size if that is recorded.
+    layers: Vec<(String, Option<u64>)>,
+}
+
+struct Layout<'a> {
+    files: &'a Files,
+    folder: &'a str,
+}
+
+impl Layout<'_> {
+    fn get(&self, name: &str) -> Option<&Member> {
+        self.files.follow(&join(self.folder, name))
+    }
+
+    fn document(&self, name: &str) -> Option<&Document> {
+        match &self.get(name)?.content {
+            Content::ImageDocument(document) => Some(document),
+            _ => None,
+        }
+    }
+
+    /// skopeo's `dir:` format keeps blobs beside the manifest.
+    fn blob(&self, descriptor: &Descriptor) -> String {
+        let (algorithm, hash) = descriptor.digest.split_once(':').unwrap_or_default();
+        let beside = self.get(hash).filter(|_| !hash.is_empty());
+        beside.map_or(format!("blobs/{algorithm}/{hash}"), |_| hash.to_owned())
+    }
+
+    /// None, where the folder is no image.
+    fn recipes(&self) -> Read<Vec<Recipe>> {
+        let invalid = |name| Fault::damaged("it does not describe an image").in_member(name);
+        let mut recipes = Vec::new();
+        match self.document(MANIFEST) {
+            Some(Document::Docker(images)) => {
+                recipes.extend(images.iter().enumerate().map(|(index, image)| {
+                    Recipe {
+                        name: (image.repo_tags.iter().flatten().next().cloned())
+                            .unwrap_or(format!("image {}", index + 1)),
+                        layers: image
+                            .layers
+                            .iter()
+                            .map(|name| (name.clone(), None))
+                            .collect(),
+                    }
+                }));
+            }
+            _ if self.get(OCI_MARK).is_some() => {
+                let index = self.document(INDEX).ok_or_else(|| invalid(INDEX))?;
+                self.gather(index, "", 0, &mut HashSet::new(), &mut recipes)?;
+                if recipes.is_empty() {
+                    return Err(invalid(INDEX));
+                }
+            }
+            Some(manifest) if self.get("version").is_some() => {
+                self.gather(manifest, "", 0, &mut HashSet::new(), &mut recipes)?;
+            }
+            None if self.get("repositories").is_some() => return Err(invalid(MANIFEST)),
+            _ => {}
+        }
+        Ok(recipes)
+    }
+
+    fn gather<'d>(
+        &'d self,
+        document: &'d Document,
+        name: &str,
+        depth: u8,
+        seen: &mut HashSet<&'d str>,
+        recipes: &mut Vec<Recipe>,
+    ) -> Read<()> {
+        match document {
+            Document::Index { manifests } if depth < limits::NESTING => {
+                for descriptor in manifests {
+                    let blob = self.blob(descriptor);
+                    let tag = descriptor.annotations.as_ref().and_then(|all| all.get(TAG));
+                    let platform = (descriptor.platform.as_ref())
+                        .map(|it| format!("{}/{}", it.os, it.architecture));
+                    match self.document(&blob) {
+                        // A pull keeps the list of all platforms, and the blobs of one.
+                        None if platform.is_some() && self.get(&blob).is_none() => {}
+                        None => {
+                            return Err(
+                                Fault::damaged("it is missing or is no manifest").in_member(&blob)
+                            );
+                        }
+                        Some(_) if !seen.insert(&descriptor.digest) => {}
+                        Some(document) => {
+                            let parts = [Some(name), tag.map(String::as_str), platform.as_deref()];
+                            let name = crate::words::join(parts.into_iter().flatten(), " ");
+                            let name = Some(name.trim()).filter(|name| !name.is_empty());
+                            self.gather(
+                                document,
+                                name.unwrap_or(&descriptor.digest),
+                                depth + 1,
+                                seen,
+                                recipes,
+                            )?;
+                        }
+                    }
+                }
+            }
+            // Signatures and attestations have layers too, of JSON.
+            Document::Manifest { layers }
+                if layers.iter().any(|it| it.media_type.ends_with("json")) => {}
+            Document::Manifest { layers } => recipes.push(Recipe {
+                name: name.to_owned(),
+                layers: layers
+                    .iter()
+                    .map(|layer| (self.blob(layer), Some(layer.size)))
+                    .collect(),
+            }),
+            _ => return Err(Fault::damaged("its index does not lead to an image")),
+        }
+        Ok(())
+    }
+
+    fn stack(&self, recipe: &Recipe) -> Read<Files> {
+        let mut files = Files::default();
+        for (name, size) in &recipe.layers {
+            let damaged = |cause| Fault::damaged(cause).in_member(name);
+            let layer = self
+                .get(name)
+                .ok_or_else(|| damaged("this layer is missing"))?;
+            match &layer.content {
+                Content::Failed(fault) => return Err(fault.clone().in_member(name)),
+                _ if size.is_some_and(|size| size != layer.size) => {
+                    return Err(damaged("its size differs from the one recorded"));
+                }
+                Content::Archive(tar)
+                    if matches!(tar.kind, ListingKind::Tar | ListingKind::OpenEndedTar) =>
+                {
+                    files.apply_layer(tar.members.clone());
+                }
+                _ => return Err(damaged("this layer is not a tar")),
+            }
+        }
+        Ok(files)
+    }
+}

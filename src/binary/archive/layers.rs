@@ -1,0 +1,123 @@
+//! The files that are left once archives have been unpacked over each other.
+
+use std::collections::BTreeMap;
+
+use crate::binary::content::{Content, Member, join, split};
+
+/// In a layer of an image, `.wh.NAME` deletes NAME, and this empties its folder.
+const WHITEOUT: &str = ".wh.";
+const OPAQUE: &str = ".wh..wh..opq";
+const MOST_LINKS: usize = 40;
+
+#[derive(Default)]
+pub(in crate::binary) struct Files(pub BTreeMap<String, Member>);
+
+impl Files {
+    /// A layer's deletions concern the layers below it alone.
+    pub(super) fn apply_layer(&mut self, members: Vec<Member>) {
+        let is_deletion = |member: &Member| split(&member.name).1.starts_with(WHITEOUT);
+        let (deletions, members): (Vec<_>, _) = members.into_iter().partition(is_deletion);
+        for deletion in deletions {
+            match split(&deletion.name) {
+                (folder, OPAQUE) => self.empty(folder),
+                (folder, name) => self.remove(&join(folder, &name[WHITEOUT.len()..])),
+            }
+        }
+        for member in &members {
+            if !matches!(member.content, Content::Folder) {
+                self.empty(&member.name);
+            }
+        }
+        self.unpack(members);
+    }
+
+    pub(in crate::binary) fn unpack(&mut self, members: Vec<Member>) {
+        for mut member in members {
+            // A copy, as a later layer may delete the original.
+            if let Content::HardLink(target) = &member.content
+                && let Some(original) = self.0.get(target)
+            {
+                (member.size, member.content) = (original.size, original.content.clone());
+            }
+            self.0.insert(member.name.clone(), member);
+        }
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+        self.empty(name);
+    }
+
+    pub(super) fn empty(&mut self, folder: &str) {
+        if folder.is_empty() {
+            return self.0.clear();
+        }
+        // `0` follows `/`.
+        let inside = format!("{folder}/")..format!("{folder}0");
+        self.0.extract_if(inside, |_, _| true).for_each(drop);
+    }
+
+    /// The member that `name` is, or that its symbolic links lead to.
+    pub(in crate::binary) fn follow(&self, name: &str) -> Option<&Member> {
+        let mut name = name.to_owned();
+        for _ in 0..MOST_LINKS {
+            match self.0.get(&name) {
+                Some(member) if !matches!(member.content, Content::Symlink(_)) => {
+                    return Some(member);
+                }
+                _ => name = self.through_first_link(&name)?,
+            }
+        }
+        None
+    }
+
+    fn through_first_link(&self, name: &str) -> Option<String> {
+        let mut ends = name
+            .match_indices('/')
+            .map(|(end, _)| end)
+            .chain([name.len()]);
+        ends.find_map(|end| match &self.0.get(&name[..end])?.content {
+            Content::Symlink(target) => {
+                let reached = join(split(&name[..end]).0, target);
+                Some(join(&reached, name[end..].trim_start_matches('/')))
+            }
+            _ => None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn left(layers: &[&str]) -> String {
+        let mut files = Files::default();
+        for layer in layers {
+            let member = |name: &str| Member {
+                name: join("", name),
+                size: 0,
+                content: if name.ends_with('/') {
+                    Content::Folder
+                } else {
+                    Content::Other
+                },
+            };
+            files.apply_layer(layer.split(' ').map(member).collect());
+        }
+        crate::words::join(files.0.keys(), " ")
+    }
+
+    #[test]
+    fn a_layer_deletes_and_replaces_only_what_it_names() {
+        for (layers, expected) in [
+            (&["a/x a/y ab a.b", ".wh.a"][..], "a.b ab"),
+            (&["a/x a/y b", "a/z a/.wh..wh..opq"], "a/z b"),
+            (&["a/x", "a/x a/.wh.x"], "a/x"),
+            (&["a/x", "a"], "a"),
+            (&["a/x", "./ a/ a/y"], " a a/x a/y"),
+            (&["a/x b", ".wh..wh..opq c"], "c"),
+        ] {
+            assert_eq!(left(layers), expected, "{layers:?}");
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Wheels, conda packages and other zips on disk, whose members are read in parallel.
+
+use std::io::{self, BufRead, BufReader, Read as _};
+
+use zip::CompressionMethod;
+use zip::read::ZipFileEntry;
+
+use super::compressed::Decoder;
+use crate::binary::content::{Content, Listing, ListingKind, in_parallel};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::format::{self, Claim, Compression, Format};
+use crate::binary::open::{self, Context};
+use crate::binary::source::{Cursor, Span, number};
+
+/// The header in front of each member's data.
+pub(super) mod local {
+    pub(in super::super) const MAGIC: &[u8] = b"PK\x03\x04";
+    pub(in super::super) const FLAGS: usize = 6;
+    pub(in super::super) const METHOD: usize = 8;
+    pub(in super::super) const CHECKSUM: usize = 14;
+    pub(in super::super) const PACKED_SIZE: usize = 18;
+    pub(in super::super) const SIZE: usize = 22;
+    pub(in super::super) const NAME_LENGTH: usize = 26;
+    pub(in super::super) const EXTRA_LENGTH: usize = 28;
+    pub(in super::super) const FIXED_SIZE: usize = 30;
+}
+
+const IS_ENCRYPTED: u64 = 1;
+const LONGEST_LINK: u64 = 4096;
+
+pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing> {
+    let broken = |cause| {
+        Fault::damaged(format!(
+            "its list of members is missing or broken ({cause})"
+        ))
+    };
+    let archive = zip::ZipArchive::new(BufReader::new(span.clone())).map_err(broken)?;
+    let entries = (0..archive.len()).map(|index| archive.by_index_data(index));
+    let entries: Vec<_> = entries.collect::<Result<_, _>>().map_err(broken)?;
+    let name = |entry: &ZipFileEntry<'_>| member_name(entry.name_raw());
+    let contents = in_parallel(&entries, ZipFileEntry::size, |entry| {
+        Content::from(entry_content(&name(entry), entry, span, context))
+    });
+    let mut listing = Listing::new(ListingKind::Zip);
+    for (entry, content) in entries.iter().zip(contents) {
+        listing.add(&name(entry), entry.size(), content)?;
+    }
+    Ok(listing)
+}
+
+/// Some Windows tools write backslashes.
+pub(super) fn member_name(raw: &[u8]) -> String {
+    String::from_utf8_lossy(raw).replace('\\', "/")
+}
+
+fn entry_content(
+    name: &str,
+    entry: &ZipFileEntry<'_>,
+    span: &Span,
+    context: Context<'_>,
+) -> Read<Content> {
+    if entry.is_dir() {
+        return Ok(Content::Folder);
+    }
+    let start = entry.header_start();
+    let mut cursor = Cursor::on_disk(span.part(start, span.len().saturating_sub(start))?);
+    let header = cursor.peek(Format::HEAD_BYTES)?;
+    let field = |offset| number::<2>(header, offset).filter(|_| header.starts_with(local::MAGIC));
+    let fields = [
+        local::FLAGS,
+        local::METHOD,
+        local::NAME_LENGTH,
+        local::EXTRA_LENGTH,
+    ]
+    .map(field);
+    let [
+        Some(flags),
+        Some(method),
+        Some(name_length),
+        Some(extra_length),
+    ] = fields
+    else {
+        return Err(Fault::damaged("its header is not valid"));
+    };
+    if (method == 0) != (entry.compression() == CompressionMethod::Stored) {
+        return Err(Fault::damaged(
+            "its header and the list of members disagree",
+        ));
+    }
+    cursor.skip_to(local::FIXED_SIZE as u64 + name_length + extra_length)?;
+    let member = Packed {
+        name,
+        method: compression(flags, method)?,
+        recorded: Some((entry.size(), entry.crc32())),
+        is_link: entry.is_symlink(),
+    };
+    member.read(&mut cursor.take(entry.compressed_size()), context)
+}
+
+/// `None` for a member that is stored as it is.
+pub(super) fn compression(flags: u64, method: u64) -> Read<Option<Compression>> {
+    Ok(Some(match method {
+        _ if flags & IS_ENCRYPTED != 0 => return Err(Fault::unsupported("it is encrypted")),
+        0 => return Ok(None),
+        8 => Compression::Deflate,
+        12 => Compression::Bzip2,
+        93 => Compression::Zstd,
+        95 => Compression::Xz,
+        other => {
+            let cause = format!("it is compressed with zip method {other}, which archfit lacks");
+            return Err(Fault::unsupported(cause));
+        }
+    }))
+}
+
+/// A member, as its header describes it.
+pub(super) struct Packed<'a> {
+    pub name: &'a str,
+    pub method: Option<Compression>,
+    /// Its size and checksum, unless they come after its data.
+    pub recorded: Option<(u64, u32)>,
+    pub is_link: bool,
+}
+
+impl Packed<'_> {
+    pub(super) fn read(&self, data: &mut dyn BufRead, context: Context<'_>) -> Read<Content> {
+        let mut decoder;
+        let stream: &mut dyn io::Read = match self.method {
+            None => data,
+            Some(method) => {
+                decoder = Decoder::new(method, data, context)?;
+                &mut decoder
+            }
+        };
+        let mut checked = Checked {
+            stream,
+            recorded: self.recorded,
+            size: 0,
+            checksum: crc32fast::Hasher::new(),
+        };
+        let mut cursor = Cursor::stream(&mut checked, self.recorded.map(|(size, _)| size));
+        let head = cursor.peek(Format::HEAD_BYTES)?;
+        if self.is_link && self.recorded < Some((LONGEST_LINK, 0)) {
+            return Ok(Content::Symlink(String::from_utf8_lossy(head).into_owned()));
+        }
+        // Damage near its start can make a library look like nothing, and only the checksum tells.
+        let is_suspect = (self.method.is_some() && !format::is_text(head))
+            || Claim::of(self.name) != Claim::Nothing;
+        let content = open::member(self.name, &mut cursor, context)?;
+        if is_suspect {
+            context.expect_rest(&cursor)?;
+            cursor.finish()?;
+        }
+        Ok(content)
+    }
+}
+
+/// Fails at its end unless it had the recorded size and checksum.
+struct Checked<'a> {
+    stream: &'a mut dyn io::Read,
+    recorded: Option<(u64, u32)>,
+    size: u64,
+    checksum: crc32fast::Hasher,
+}
+
+impl io::Read for Checked<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.stream.read(buffer)?;
+        self.size += count as u64;
+        self.checksum.update(&buffer[..count]);
+        let is_end = count == 0 && !buffer.is_empty();
+        match self.recorded {
+            Some((size, _)) if self.size > size || (is_end && self.size < size) => {
+                Err(Fault::damaged("its size differs from the one recorded").into())
+            }
+            Some((_, checksum)) if is_end && self.checksum.clone().finalize() != checksum => {
+                Err(Fault::damaged("its checksum differs from the one recorded").into())
+            }
+            _ => Ok(count),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! A zip inside a compressed stream. Its list of members comes last, so each is read by its own header.
+
+use std::io::{self, BufRead, Read as _};
+
+use super::zip::{self, Packed, local};
+use crate::binary::content::{Content, Listing, ListingKind};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::open::Context;
+use crate::binary::source::{Cursor, number};
+
+const SIZES_FOLLOW_DATA: u64 = 8;
+const ZIP64_FIELD: u64 = 1;
+const DESCRIPTOR: &[u8] = b"PK\x07\x08";
+/// Its signature, a checksum and two sizes of four or eight bytes.
+const DESCRIPTOR_SIZES: [usize; 2] = [16, 24];
+/// A descriptor and the signature of the next record.
+const LOOK_AHEAD: usize = 28;
+/// The list of members, or one of its two end records.
+const AFTER_MEMBERS: [&[u8]; 3] = [b"PK\x01\x02", b"PK\x05\x06", b"PK\x06\x06"];
+
+pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Listing> {
+    let mut listing = Listing::new(ListingKind::Zip);
+    while cursor.peek_exactly(4)? == local::MAGIC {
+        let fixed = cursor.peek_exactly(local::FIXED_SIZE)?;
+        let [flags, method, name_length, extra_length] = [
+            local::FLAGS,
+            local::METHOD,
+            local::NAME_LENGTH,
+            local::EXTRA_LENGTH,
+        ]
+        .map(|offset| number::<2>(fixed, offset).unwrap_or(0));
+        let [checksum, mut packed_size, mut size] =
+            [local::CHECKSUM, local::PACKED_SIZE, local::SIZE]
+                .map(|offset| number::<4>(fixed, offset).unwrap_or(0));
+        let header_size = local::FIXED_SIZE + (name_length + extra_length) as usize;
+        let variable = &cursor.peek_exactly(header_size)?[local::FIXED_SIZE..];
+        let (name, extra) = variable.split_at(name_length as usize);
+        let name = zip::member_name(name);
+        if [packed_size, size].contains(&u32::MAX.into()) {
+            (size, packed_size) = wide_sizes(extra).unwrap_or((size, packed_size));
+        }
+        cursor.consume(header_size);
+
+        let is_sized = flags & SIZES_FOLLOW_DATA == 0;
+        let read = |data: &mut dyn BufRead| {
+            let member = Packed {
+                name: &name,
+                method: zip::compression(flags, method)?,
+                recorded: is_sized.then_some((size, checksum as u32)),
+                is_link: false,
+            };
+            member.read(data, context)
+        };
+        let start = cursor.position();
+        let (content, end) = if is_sized {
+            let content = read(&mut cursor.take(packed_size));
+            (content, cursor.skip_to(start.saturating_add(packed_size)))
+        } else {
+            let mut data = UntilDescriptor {
+                cursor,
+                start,
+                clear: 0,
+            };
+            (read(&mut data), data.finish())
+        };
+        end.map_err(|fault| fault.in_member(&name))?;
+        listing.add(&name, size, Content::from(content))?;
+    }
+    if !AFTER_MEMBERS.contains(&cursor.peek_exactly(4)?) {
+        return Err(Fault::damaged("the header of a member is not valid"));
+    }
+    Ok(listing)
+}
+
+/// The size and the packed size in a header's Zip64 field.
+fn wide_sizes(mut extra: &[u8]) -> Option<(u64, u64)> {
+    while number::<2>(extra, 0)? != ZIP64_FIELD {
+        extra = extra.get(4 + number::<2>(extra, 2)? as usize..)?;
+    }
+    Some((number::<8>(extra, 4)?, number::<8>(extra, 12)?))
+}
+
+/// A member's data up to the descriptor that records just as many bytes.
+struct UntilDescriptor<'c, 'a> {
+    cursor: &'c mut Cursor<'a>,
+    start: u64,
+    /// How many of the next bytes are known to be data.
+    clear: usize,
+}
+
+impl UntilDescriptor<'_, '_> {
+    fn finish(&mut self) -> Read<()> {
+        while let count @ 1.. = self.fill_buf()?.len() {
+            self.consume(count);
+        }
+        let size = self.cursor.position() - self.start;
+        let length = descriptor_len(self.cursor.peek(LOOK_AHEAD)?, size);
+        self.cursor.consume(length.ok_or_else(Fault::cut_short)?);
+        Ok(())
+    }
+}
+
+fn descriptor_len(bytes: &[u8], packed_size: u64) -> Option<usize> {
+    let is_ours = number::<4>(bytes, 8)? == packed_size & u64::from(u32::MAX);
+    let is_followed = |size: &usize| bytes.get(*size..size + 2) == Some(b"PK");
+    DESCRIPTOR_SIZES
+        .into_iter()
+        .filter(|_| is_ours)
+        .find(is_followed)
+}
+
+impl BufRead for UntilDescriptor<'_, '_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.clear == 0 {
+            let done = self.cursor.position() - self.start;
+            let window = self.cursor.peek(LOOK_AHEAD + 1)?;
+            let judged = window
+                .len()
+                .checked_sub(LOOK_AHEAD)
+                .filter(|&count| count > 0);
+            let judged = judged.ok_or_else(Fault::cut_short)?;
+            let is_end = |&at: &usize| descriptor_len(&window[at..], done + at as u64).is_some();
+            let end = memchr::memmem::find_iter(window, DESCRIPTOR).find(is_end);
+            self.clear = end.unwrap_or(judged);
+        }
+        Ok(&self.cursor.peek(self.clear)?[..self.clear])
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.clear -= count;
+        self.cursor.consume(count);
+    }
+}
+
+impl io::Read for UntilDescriptor<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}

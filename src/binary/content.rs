@@ -1,0 +1,119 @@
+//! What a file turned out to be, before it is known which package it belongs to, or whether a later
+//! layer of an image deletes it.
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+
+use super::archive::image::Document;
+use super::fault::{Fault, Read};
+use super::package::Manifest;
+use super::{BinaryFile, limits};
+
+#[derive(Clone)]
+pub(super) enum Content {
+    Binary(Box<BinaryFile>),
+    Archive(Listing),
+    /// Says which files belong to a package.
+    Manifest(Box<Manifest>),
+    /// Says which layers make up a container image.
+    ImageDocument(Box<Document>),
+    Folder,
+    /// To a path from the link's own folder, or from the archive's root if it starts with `/`.
+    Symlink(String),
+    /// To a path from the archive's root.
+    HardLink(String),
+    /// May hold device code, which archfit cannot get at.
+    Unread,
+    Failed(Box<Fault>),
+    Other,
+}
+
+impl From<Read<Content>> for Content {
+    fn from(outcome: Read<Content>) -> Self {
+        outcome.unwrap_or_else(|fault| Self::Failed(Box::new(fault)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum ListingKind {
+    Folder,
+    Zip,
+    Tar,
+    /// An uncompressed tar without its end mark: cut short, or a layer as some tools write it.
+    OpenEndedTar,
+    /// A Debian package.
+    Ar,
+}
+
+#[derive(Clone)]
+pub(super) struct Listing {
+    pub kind: ListingKind,
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone)]
+pub(super) struct Member {
+    /// With `/` between its parts, and none of them `.` or `..`.
+    pub name: String,
+    pub size: u64,
+    pub content: Content,
+}
+
+impl Listing {
+    pub(super) fn new(kind: ListingKind) -> Self {
+        Self {
+            kind,
+            members: Vec::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, name: &str, size: u64, content: Content) -> Read<()> {
+        if self.members.len() >= limits::MEMBERS {
+            let most = limits::MEMBERS;
+            return Err(Fault::past_limit(format!("it has over {most} members")));
+        }
+        self.members.push(Member {
+            name: join("", name),
+            size,
+            content,
+        });
+        Ok(())
+    }
+}
+
+/// Where `path` leads from `folder`. Both are inside one archive, and nothing leads out of it.
+pub(super) fn join(folder: &str, path: &str) -> String {
+    let folder = if path.starts_with('/') { "" } else { folder };
+    let mut parts = Vec::new();
+    for part in folder.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            part => parts.push(part),
+        }
+    }
+    parts.join("/")
+}
+
+/// A member's folder, and its last part.
+pub(super) fn split(name: &str) -> (&str, &str) {
+    name.rsplit_once('/').unwrap_or(("", name))
+}
+
+/// Maps `items` on all cores. The largest start first, since the last to finish decides the time.
+pub(super) fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    size: impl Fn(&T) -> u64,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    if items.len() < 2 {
+        return items.iter().map(work).collect();
+    }
+    let mut order: Vec<_> = (0..items.len()).collect();
+    order.sort_by_cached_key(|&index| Reverse(size(&items[index])));
+    let done = order.into_iter().par_bridge();
+    let mut done: Vec<_> = done.map(|index| (index, work(&items[index]))).collect();
+    done.sort_unstable_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, result)| result).collect()
+}

@@ -1,0 +1,11 @@
+//! NVIDIA's formats: fat binaries, and the cubins, PTX and Tile IR in them.
+
+pub(super) mod cubin;
+pub(super) mod fatbin;
+mod lz4;
+mod modules;
+mod payload;
+pub(super) mod ptx;
+mod tile;
+
+pub(super) use modules::{Found, Modules};

@@ -1,0 +1,150 @@
+//! An entry's payload, decoded whole or only as far as it is needed.
+
+use std::io::{self, BufRead, Read as _};
+
+use super::lz4;
+use crate::binary::fault::{Fault, Read};
+use crate::binary::limits;
+use crate::binary::source::{Cursor, Span};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Packing {
+    None,
+    Zlib,
+    Lz4,
+    Zstd,
+    /// Scrambled, or compressed in a way that is newer than archfit.
+    Opaque,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Stored {
+    pub packing: Packing,
+    pub len: u64,
+    pub decoded_len: u64,
+}
+
+/// A payload that is set aside, to be decoded later.
+pub(super) enum Payload {
+    OnDisk(Span),
+    InMemory(Vec<u8>),
+}
+
+/// Kept from one image to the next, as fresh pages cost more than decoding does.
+#[derive(Default)]
+pub(super) struct Buffers {
+    stored: Vec<u8>,
+    decoded: Vec<u8>,
+}
+
+fn undecodable() -> Fault {
+    Fault::damaged("it does not decompress")
+}
+
+impl Stored {
+    fn checked_len(self) -> Read<usize> {
+        let most = limits::image_bytes(self.len);
+        if self.decoded_len > most || self.len > limits::IMAGE_BYTES {
+            let size = self.decoded_len.max(self.len);
+            let cause = format!("it would decode to {size} bytes, and the limit is {most}");
+            return Err(Fault::past_limit(cause));
+        }
+        Ok(self.decoded_len as usize)
+    }
+
+    /// Sets aside the payload at the cursor.
+    pub(super) fn take(self, cursor: &mut Cursor<'_>) -> Read<Payload> {
+        if let Some(span) = cursor.span() {
+            return Ok(Payload::OnDisk(span.part(cursor.position(), self.len)?));
+        }
+        self.checked_len()?;
+        let mut bytes = Vec::new();
+        if (cursor.take(self.len).read_to_end(&mut bytes)? as u64) < self.len {
+            return Err(Fault::cut_short());
+        }
+        Ok(Payload::InMemory(bytes))
+    }
+
+    pub(super) fn decode<'a>(self, payload: &'a Payload, room: &'a mut Buffers) -> Read<&'a [u8]> {
+        let size = self.checked_len()?;
+        let stored = match payload {
+            Payload::InMemory(bytes) => bytes,
+            Payload::OnDisk(span) => {
+                let bytes = first(&mut room.stored, span.len() as usize);
+                span.clone().read_exact(bytes)?;
+                &*bytes
+            }
+        };
+        if self.packing == Packing::None {
+            return Ok(stored);
+        }
+        let decoded = first(&mut room.decoded, size);
+        let count = match self.packing {
+            Packing::Lz4 => lz4_flex::block::decompress_into(stored, decoded).ok(),
+            Packing::Zstd => zstd::bulk::decompress_to_buffer(stored, decoded).ok(),
+            Packing::Zlib => {
+                let mut decoder = flate2::bufread::ZlibDecoder::new(stored);
+                decoder.read_exact(decoded).ok().map(|()| size)
+            }
+            Packing::None | Packing::Opaque => None,
+        };
+        (count == Some(size))
+            .then_some(&*decoded)
+            .ok_or_else(undecodable)
+    }
+
+    /// Starts to decode `input`, which holds the payload and no more.
+    pub(super) fn front(self, input: &mut dyn BufRead) -> Read<Front<'_>> {
+        Ok(Front {
+            size: self.checked_len()?,
+            bytes: Vec::new(),
+            decoder: match self.packing {
+                Packing::Lz4 => Decoder::Lz4(input),
+                Packing::Zstd => {
+                    Decoder::Other(Box::new(zstd::Decoder::with_buffer(input)?.single_frame()))
+                }
+                Packing::Zlib => Decoder::Other(Box::new(flate2::bufread::ZlibDecoder::new(input))),
+                Packing::None | Packing::Opaque => Decoder::Other(Box::new(input)),
+            },
+        })
+    }
+}
+
+fn first(buffer: &mut Vec<u8>, count: usize) -> &mut [u8] {
+    if buffer.len() < count {
+        // Zeroed pages cost nothing until they are written, so a false size does no harm.
+        *buffer = Vec::new();
+        *buffer = vec![0; count];
+    }
+    &mut buffer[..count]
+}
+
+/// The part of a payload that has been decoded so far.
+pub(super) struct Front<'a> {
+    size: usize,
+    bytes: Vec<u8>,
+    decoder: Decoder<'a>,
+}
+
+enum Decoder<'a> {
+    Lz4(&'a mut dyn BufRead),
+    Other(Box<dyn io::Read + 'a>),
+}
+
+impl Front<'_> {
+    /// At least `count` bytes, or all there are.
+    pub(super) fn at_least(&mut self, count: usize) -> Read<&[u8]> {
+        let wanted = count.min(self.size);
+        match &mut self.decoder {
+            Decoder::Lz4(input) => lz4::extend(*input, &mut self.bytes, wanted, self.size)?,
+            Decoder::Other(stream) => {
+                let missing = wanted.saturating_sub(self.bytes.len());
+                stream.take(missing as u64).read_to_end(&mut self.bytes)?;
+            }
+        }
+        if self.bytes.len() < wanted {
+            return Err(undecodable());
+        }
+        Ok(&self.bytes)
+    }
+}

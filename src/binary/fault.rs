@@ -1,0 +1,112 @@
+//! Why some bytes could not be read. The caller knows which file they came from.
+
+use std::io;
+
+use crate::error::{Error, ErrorKind};
+use crate::words;
+
+pub(super) type Read<T> = Result<T, Fault>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{cause}")]
+pub(super) struct Fault {
+    class: Class,
+    cause: String,
+    /// The way from the file to the bytes at fault, each step after a `!`.
+    member: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Class {
+    Damaged,
+    PastLimit,
+    Unsupported,
+    Io,
+}
+
+impl Fault {
+    fn new(class: Class, cause: impl ToString) -> Self {
+        Self {
+            class,
+            cause: cause.to_string(),
+            member: String::new(),
+        }
+    }
+
+    pub(super) fn damaged(cause: impl ToString) -> Self {
+        Self::new(Class::Damaged, cause)
+    }
+
+    pub(super) fn past_limit(cause: impl ToString) -> Self {
+        Self::new(Class::PastLimit, cause)
+    }
+
+    pub(super) fn unsupported(cause: impl ToString) -> Self {
+        Self::new(Class::Unsupported, cause)
+    }
+
+    pub(super) fn cut_short() -> Self {
+        Self::damaged("it ends too early")
+    }
+
+    /// Whether the bytes themselves are wrong, and not merely too many or out of reach.
+    pub(super) fn is_damage(&self) -> bool {
+        self.class == Class::Damaged
+    }
+
+    /// Says where in the file: "in section .nv_fatbin".
+    pub(super) fn at(mut self, place: impl std::fmt::Display) -> Self {
+        self.cause = format!("{place}, {}", self.cause);
+        self
+    }
+
+    pub(super) fn in_member(mut self, name: &str) -> Self {
+        self.member = format!("!{name}{}", self.member);
+        self
+    }
+
+    pub(super) fn into_error(self, file: &str) -> Error {
+        let (kind, state, help) = match self.class {
+            Class::Damaged => (
+                ErrorKind::Damaged,
+                "is truncated or damaged",
+                "download or build it again",
+            ),
+            Class::PastLimit => (
+                ErrorKind::InvalidInput,
+                "is past a limit",
+                "no real package needs that much; if you trust it, unpack it and name the parts",
+            ),
+            Class::Unsupported => (
+                ErrorKind::Unsupported,
+                "cannot be read",
+                "name a program, library, object, wheel, conda package, tar, container image or folder",
+            ),
+            Class::Io => (
+                ErrorKind::Io,
+                "cannot be read",
+                "check the path and its permissions",
+            ),
+        };
+        let message = format!("`{file}{}` {state}: {}", self.member, self.cause);
+        Error::new(kind, words::one_line(&message), help)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.downcast::<Self>() {
+            Ok(fault) => fault,
+            Err(error) if error.raw_os_error().is_some() => Self::new(Class::Io, error),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Self::cut_short(),
+            Err(error) => Self::damaged(error),
+        }
+    }
+}
+
+/// Lets a fault pass through readers and decoders.
+impl From<Fault> for io::Error {
+    fn from(fault: Fault) -> Self {
+        Self::other(fault)
+    }
+}

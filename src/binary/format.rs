@@ -1,0 +1,147 @@
+//! Telling formats apart by their first bytes.
+
+use super::device::{cubin, fatbin, ptx};
+use super::source::number;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Native(Native),
+    Zip,
+    Tar,
+    /// A static library or a Debian package.
+    Ar,
+    /// A static library that only points at its members.
+    ThinAr,
+    Compressed(Compression),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Native {
+    Host(Host),
+    Fatbin,
+    Cubin,
+    Ptx,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Host {
+    Elf32,
+    Elf64,
+    Pe,
+    Coff,
+    BigCoff,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Compression {
+    Deflate,
+    Gzip,
+    Zstd,
+    Xz,
+    Bzip2,
+}
+
+impl Format {
+    /// Enough to reach a PE signature, a tar header's end or PTX's first directives.
+    pub(super) const HEAD_BYTES: usize = 1024;
+
+    pub(super) fn of(head: &[u8]) -> Option<Self> {
+        let host = |host| Self::Native(Native::Host(host));
+        Some(match head {
+            _ if cubin::is_cubin(head) => Self::Native(Native::Cubin),
+            [0x7f, b'E', b'L', b'F', 1, ..] => host(Host::Elf32),
+            [0x7f, b'E', b'L', b'F', ..] => host(Host::Elf64),
+            _ if is_tar(head) => Self::Tar,
+            [b'M', b'Z', ..] if is_pe(head) == Some(true) => host(Host::Pe),
+            [0, 0, 0xff, 0xff, 2, 0, ..] if is_big_coff(head) => host(Host::BigCoff),
+            _ if is_coff(head) == Some(true) => host(Host::Coff),
+            _ if head.starts_with(b"!<arch>\n") => Self::Ar,
+            _ if head.starts_with(b"!<thin>\n") => Self::ThinAr,
+            _ if head.starts_with(&fatbin::START[..4]) => Self::Native(Native::Fatbin),
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
+            [0x1f, 0x8b, 8, ..] => Self::Compressed(Compression::Gzip),
+            // The second is a skippable frame, with which pzstd starts.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+                Self::Compressed(Compression::Zstd)
+            }
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Compressed(Compression::Xz),
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1' | 0x17, ..] => {
+                Self::Compressed(Compression::Bzip2)
+            }
+            _ if ptx::start(head).is_some() => Self::Native(Native::Ptx),
+            _ => return None,
+        })
+    }
+}
+
+fn is_pe(head: &[u8]) -> Option<bool> {
+    let signature = number::<4>(head, 0x3c)? as usize;
+    Some(head.get(signature..)?.starts_with(b"PE\0\0"))
+}
+
+/// A Windows object has no magic: it is known by its processor, by having no optional header, and
+/// by the name of its first section.
+fn is_coff(head: &[u8]) -> Option<bool> {
+    let [machine, sections, optional_header] = [0, 2, 16].map(|at| number::<2>(head, at));
+    let name = head.get(20..28)?;
+    Some(
+        matches!(machine?, 0x8664 | 0xaa64 | 0x14c)
+            && sections? > 0
+            && optional_header? == 0
+            && b"./_".contains(&name[0])
+            && name[1].is_ascii_graphic(),
+    )
+}
+
+fn is_big_coff(head: &[u8]) -> bool {
+    head.get(12..28) == Some(&object::pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID.0)
+}
+
+/// The oldest tars have no magic, only a checksum.
+fn is_tar(head: &[u8]) -> bool {
+    let Some(block) = head.get(..512) else {
+        return head.get(257..262) == Some(b"ustar");
+    };
+    let mut header = tar::Header::from_byte_slice(block).clone();
+    let has_checksum = || {
+        header.cksum().is_ok_and(|stored| {
+            header.set_cksum();
+            header.cksum().is_ok_and(|sum| sum == stored)
+        })
+    };
+    // Text has no NUL, and building an error for each source file would be slow.
+    block[511] == 0 && (&block[257..262] == b"ustar" || { has_checksum }())
+}
+
+/// Whether the head of a file is text, even if it ends within a character.
+pub(super) fn is_text(head: &[u8]) -> bool {
+    let is_utf8 = str::from_utf8(head)
+        .err()
+        .is_none_or(|error| error.error_len().is_none());
+    is_utf8 && memchr::memchr(0, head).is_none()
+}
+
+/// What a file's name claims. Formats are never taken from it, but a false claim is a sign of damage.
+#[derive(PartialEq)]
+pub(super) enum Claim {
+    Library,
+    Package,
+    Nothing,
+}
+
+impl Claim {
+    pub(super) fn of(name: &str) -> Self {
+        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let is = |extensions: &[&str], name: &str| {
+            let own = name.rsplit_once('.').map_or("", |(_, own)| own);
+            extensions.iter().any(|one| own.eq_ignore_ascii_case(one))
+        };
+        match () {
+            _ if is(&["so"], unversioned) || is(&["pyd", "dll", "fatbin", "cubin"], name) => {
+                Self::Library
+            }
+            _ if is(&["whl", "conda"], name) => Self::Package,
+            _ => Self::Nothing,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `inspect`: what is inside, narrowed to some GPUs or kernels.
+
+use std::path::Path;
+
+use super::{Inventory, Wanted, symbol};
+use crate::arch::{Sm, Support};
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::host::OnProgress;
+
+/// What [`inspect`](crate::inspect) lists.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct InspectOptions {
+    /// Also each kernel, with its registers and bound. This decodes the SASS.
+    pub kernels: bool,
+    /// Only the images that these GPUs would use. Each is named as for [`Request::gpu`](crate::Request::gpu).
+    pub gpus: Vec<String>,
+    /// Only the kernels whose name holds this text, in any letter case. `*` stands for any text.
+    pub name: Option<String>,
+}
+
+pub(crate) fn inspect(
+    paths: &[&Path],
+    options: &InspectOptions,
+    gpus: &[Sm],
+    progress: OnProgress<'_>,
+) -> Result<Inventory> {
+    let wanted = Wanted {
+        names: None,
+        resources: (options.kernels || options.name.is_some()).then_some(gpus),
+        embedded: true,
+    };
+    let mut inventory = super::read(paths, Path::new(""), &wanted, progress).whole()?;
+    let table = &Catalog::builtin().architectures;
+    let pattern = (options.name.as_ref()).map(|name| symbol::pattern(&format!("*{name}*")));
+    for file in &mut inventory.files {
+        let serves_any = |code| {
+            let serves = |&gpu: &Sm| !matches!(table.support(code, gpu), Support::Never(_));
+            gpus.is_empty() || gpus.iter().any(serves)
+        };
+        (file.embedded).retain(|image| image.code().is_none_or(serves_any));
+        for module in file.modules.iter_mut().chain(&mut file.relinkable) {
+            let chosen: Vec<_> = (gpus.iter())
+                .filter_map(|&gpu| table.best(module.codes(), gpu)?.code())
+                .collect();
+            let is_chosen = |code| gpus.is_empty() || chosen.contains(&code);
+            (module.images).retain(|image| image.code().is_none_or(is_chosen));
+            for kernels in module.images.iter_mut().map(|image| &mut image.kernels) {
+                kernels.retain(|kernel| {
+                    pattern.as_ref().is_none_or(|pattern| {
+                        pattern.matches(&kernel.name) || pattern.matches(&kernel.symbol)
+                    })
+                });
+            }
+        }
+    }
+    Ok(inventory)
+}

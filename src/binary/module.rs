@@ -1,0 +1,111 @@
+//! Device code: modules, their images, and the kernels in those.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::arch::{Code, CudaVersion};
+
+/// One fat binary: normally one source file, compiled for several architectures.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Module {
+    pub images: Vec<Image>,
+    /// Mangled, from the first image that has any. Read only where a verdict depends on them.
+    pub kernel_names: Vec<String>,
+    /// Known to hold no kernel. nvcc adds such modules, and no GPU needs them.
+    pub is_empty: bool,
+    /// The source file, or the object in a static archive.
+    pub source: Option<String>,
+    /// The oldest toolkit that can have compiled its SASS, where a cubin was read.
+    pub toolkit: Option<CudaVersion>,
+}
+
+impl Module {
+    pub(crate) fn codes(&self) -> impl Iterator<Item = Code> {
+        self.images.iter().filter_map(Image::code)
+    }
+
+    pub(crate) fn may_hold_kernels(&self) -> bool {
+        !self.is_empty && !self.images.is_empty()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Image {
+    pub kind: ImageKind,
+    /// Old drivers cannot decode zstd.
+    pub is_zstd: bool,
+    /// Compressed with others, by `nvcc --concat`.
+    pub is_grouped: bool,
+    /// What it takes up in the file.
+    pub bytes: u64,
+    /// Only for SASS whose resources were asked for.
+    pub kernels: Vec<Kernel>,
+}
+
+impl Image {
+    pub(crate) fn new(kind: ImageKind) -> Self {
+        Self {
+            kind,
+            is_zstd: false,
+            is_grouped: false,
+            bytes: 0,
+            kernels: Vec::new(),
+        }
+    }
+
+    pub(crate) fn code(&self) -> Option<Code> {
+        match self.kind {
+            ImageKind::Sass(code) | ImageKind::Ptx(code, _) | ImageKind::Tile(code, _) => {
+                Some(code)
+            }
+            ImageKind::Lto | ImageKind::Unknown(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ImageKind {
+    Sass(Code),
+    /// With the major and minor version of its instruction set.
+    Ptx(Code, (u32, u32)),
+    /// Tile IR, which the driver compiles as it does PTX. With the toolkit that wrote it.
+    Tile(Code, CudaVersion),
+    /// Input to link-time optimisation. No driver runs it.
+    Lto,
+    /// The entry's kind.
+    Unknown(u16),
+}
+
+impl fmt::Display for ImageKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sass(code) | Self::Ptx(code, _) => code.fmt(f),
+            Self::Tile(code, _) => write!(f, "tile_{}", code.arch),
+            Self::Lto => f.write_str("lto"),
+            Self::Unknown(kind) => write!(f, "unknown kind {kind:#x}"),
+        }
+    }
+}
+
+/// One kernel, as compiled for one architecture.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// Its symbol.
+    pub symbol: String,
+    /// Its demangled name.
+    pub name: String,
+    /// The SASS that it is in.
+    pub arch: Code,
+    /// Registers per thread.
+    pub registers: u32,
+    /// Its launch bound, if it has one.
+    pub max_threads: Option<u32>,
+    /// The most threads per block that its registers and its bound let it launch with.
+    pub largest_block: u32,
+    /// Bytes of stack per thread: spilled registers and local arrays.
+    pub stack: u32,
+    /// Bytes of static shared memory.
+    pub shared: u64,
+}

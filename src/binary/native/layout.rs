@@ -1,0 +1,133 @@
+//! What a host binary's own tables say.
+
+use std::io::{self, Seek};
+use std::ops::Range;
+
+use object::elf::{FileHeader32, FileHeader64};
+use object::pe::{AnonObjectHeaderBigobj, ImageFileHeader};
+use object::{Endianness, ReadCache};
+
+use super::scan::Scan;
+use super::{elf, pe};
+use crate::binary::BinaryFile;
+use crate::binary::fault::{Fault, Read};
+use crate::binary::format::Host;
+
+/// PE cuts section names to eight bytes.
+pub(super) const MODULE_SECTIONS: [&str; 2] = [".nv_fatbin", ".nv_fatb"];
+pub(super) const RELOCATABLE_SECTIONS: [&str; 2] = ["__nv_relfatbin", "__nv_rel"];
+
+#[derive(Default)]
+pub(super) struct Layout {
+    pub cpu: Option<&'static str>,
+    pub is_for_windows: bool,
+    pub is_object: bool,
+    pub libraries: Vec<String>,
+    /// Those that hold fat binaries, in order. `None` where the file has no section table.
+    pub sections: Option<Vec<Section>>,
+}
+
+pub(super) struct Section {
+    name: &'static str,
+    pub place: Range<u64>,
+    /// It holds the `-rdc` inputs of a linked file.
+    pub is_for_relinking: bool,
+}
+
+impl Section {
+    pub(super) fn blame(&self, fault: Fault) -> Fault {
+        fault.at(format_args!("in section {}", self.name))
+    }
+}
+
+impl Layout {
+    /// Enough to hold an ELF file's program headers.
+    pub(super) const HEAD_BYTES: usize = 4096;
+
+    /// The parts of a file that [`Self::read`] needs, besides names.
+    pub(super) fn tables(host: Host, head: &[u8]) -> Vec<Range<u64>> {
+        let others = match host {
+            Host::Elf32 => elf::tables::<FileHeader32<Endianness>>(head),
+            Host::Elf64 => elf::tables::<FileHeader64<Endianness>>(head),
+            Host::Pe => None,
+            Host::Coff => pe::tables::<ImageFileHeader>(head),
+            Host::BigCoff => pe::tables::<AnonObjectHeaderBigobj>(head),
+        };
+        let most = |range: Range<u64>| {
+            range.start
+                ..range.end.min(
+                    range
+                        .start
+                        .saturating_add(crate::binary::limits::TABLE_BYTES / 4),
+                )
+        };
+        let head = 0..Self::HEAD_BYTES as u64 * 2;
+        others
+            .into_iter()
+            .flatten()
+            .map(most)
+            .chain([head])
+            .collect()
+    }
+
+    pub(super) fn read(host: Host, file: impl io::Read + Seek) -> Read<Self> {
+        let data = &ReadCache::new(file);
+        let mut layout = match host {
+            Host::Elf32 => elf::layout::<FileHeader32<Endianness>, _>(data),
+            Host::Elf64 => elf::layout::<FileHeader64<Endianness>, _>(data),
+            Host::Pe => pe::image_layout(data),
+            Host::Coff => pe::object_layout::<ImageFileHeader, _>(data),
+            Host::BigCoff => pe::object_layout::<AnonObjectHeaderBigobj, _>(data),
+        }?;
+        if let Some(sections) = &mut layout.sections {
+            sections.sort_by_key(|section| section.place.start);
+            if !sections.is_sorted_by(|a, b| a.place.end <= b.place.start) {
+                return Err(Fault::damaged("its sections overlap"));
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Notes a section if it is one of those that hold fat binaries.
+    pub(super) fn add_section(&mut self, name: &[u8], place: Range<u64>) {
+        let mut known = MODULE_SECTIONS.into_iter().chain(RELOCATABLE_SECTIONS);
+        if let Some(name) = known.find(|known| known.as_bytes() == name && !place.is_empty()) {
+            self.sections.get_or_insert_default().push(Section {
+                name,
+                place,
+                is_for_relinking: RELOCATABLE_SECTIONS.contains(&name) && !self.is_object,
+            });
+        }
+    }
+
+    /// The file, as yet without modules.
+    pub(super) fn file(&self, scan: Scan) -> BinaryFile {
+        let links_nvrtc = self
+            .libraries
+            .iter()
+            .any(|name| name.starts_with("libnvrtc"));
+        BinaryFile {
+            cpu: self.cpu,
+            is_for_windows: self.is_for_windows,
+            is_object: self.is_object,
+            libraries: self.libraries.clone(),
+            uses_nvrtc: links_nvrtc || scan.mentions_nvrtc,
+            embedded: scan.cubins,
+            ..BinaryFile::default()
+        }
+    }
+}
+
+pub(super) fn bad_table(cause: impl std::fmt::Display) -> Fault {
+    Fault::damaged(format!(
+        "its headers point past its end or make no sense ({cause})"
+    ))
+}
+
+/// `size` bytes from `start`, which a file of `len` bytes must hold.
+pub(super) fn within(start: u64, size: u64, len: u64) -> Read<Range<u64>> {
+    match start.checked_add(size) {
+        Some(end) if end <= len || size == 0 => Ok(start..end),
+        _ => Err(Fault::damaged("a section reaches past its end")),
+    }
+}

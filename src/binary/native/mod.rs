@@ -1,0 +1,249 @@
+//! Compilers' outputs: which of the device code in a file counts, and how it is found.
+//!
+//! On disk, the section table leads straight to the fat binaries and only their headers are read. In a
+//! stream the table comes last, so all is searched first and given to its section afterwards.
+
+mod elf;
+mod layout;
+mod pe;
+mod scan;
+
+use std::collections::HashSet;
+
+use rayon::prelude::*;
+
+use self::layout::{Layout, Section};
+use self::scan::Scan;
+use super::device::cubin::HowMany;
+use super::device::{Found, Modules, cubin, ptx};
+use super::fault::{Fault, Read};
+use super::format::{Host, Native};
+use super::source::{Cursor, Excerpts, Span};
+use super::{BinaryFile, Wanted};
+
+/// Fewer modules than this are read faster than threads start.
+const MODULES_WORTH_THREADS: usize = 16;
+
+pub(super) fn read(kind: Native, cursor: &mut Cursor<'_>, wanted: &Wanted<'_>) -> Read<BinaryFile> {
+    let mut modules = Modules::new(wanted);
+    let file = match (kind, cursor.span()) {
+        (Native::Host(host), Some(span)) => return on_disk(host, &span, wanted),
+        (Native::Host(host), None) => return in_stream(host, cursor, wanted),
+        (Native::Fatbin, _) => walk(cursor, cursor.len().unwrap_or(u64::MAX), &mut modules),
+        (Native::Cubin, _) => modules.read_loose(cursor, cubin::kind),
+        (Native::Ptx, _) => modules.read_loose(cursor, ptx::kind),
+    };
+    let file = file.map(|()| BinaryFile {
+        is_loose: true,
+        ..BinaryFile::default()
+    })?;
+    complete(file, modules.finish(), Vec::new(), wanted)
+}
+
+/// Reads containers up to `end`. Nothing but zeros may lie between them.
+fn walk(cursor: &mut Cursor<'_>, end: u64, modules: &mut Modules<'_>) -> Read<()> {
+    let before = modules.found.len();
+    loop {
+        cursor.skip_zeros(end)?;
+        let start = cursor.position();
+        if start >= end || cursor.peek(1)?.is_empty() {
+            break;
+        }
+        modules
+            .read(cursor, end)
+            .map_err(|fault| broken_at(start, fault))?;
+    }
+    if modules.found.len() == before {
+        return Err(Fault::damaged("there is no fat binary"));
+    }
+    Ok(())
+}
+
+fn broken_at(offset: u64, fault: Fault) -> Fault {
+    fault.at(format_args!("in the fat binary at offset {offset:#x}"))
+}
+
+fn on_disk(host: Host, span: &Span, wanted: &Wanted<'_>) -> Read<BinaryFile> {
+    let layout = Layout::read(host, span.clone())?;
+    let without_resources = Wanted {
+        resources: None,
+        ..*wanted
+    };
+    let (mut counted, mut relinkable) = (Modules::new(wanted), Modules::new(&without_resources));
+    let mut cursor = Cursor::on_disk(span.clone());
+    for section in layout.sections.iter().flatten() {
+        let modules = if section.is_for_relinking {
+            &mut relinkable
+        } else {
+            &mut counted
+        };
+        cursor.skip_to(section.place.start)?;
+        walk(&mut cursor, section.place.end, modules).map_err(|fault| section.blame(fault))?;
+    }
+    let mut scan = Scan::default();
+    let Some(sections) = &layout.sections else {
+        scan.search(&mut cursor, span.len(), &mut counted)?;
+        return complete(layout.file(scan), counted.finish(), Vec::new(), wanted);
+    };
+    let mut file = complete(
+        layout.file(Scan::default()),
+        counted.finish(),
+        relinkable.finish(),
+        wanted,
+    )?;
+    let is_judged = file.modules.iter().any(|module| module.may_hold_kernels());
+    if wanted.embedded || (wanted.names.is_some() && !is_judged) {
+        let headers_only = Wanted::default();
+        let (mut cursor, mut others) = (Cursor::on_disk(span.clone()), Modules::new(&headers_only));
+        for section in sections {
+            scan.search(&mut cursor, section.place.start, &mut others)?;
+            cursor.skip_to(section.place.end)?;
+        }
+        scan.search(&mut cursor, span.len(), &mut others)?;
+        file.uses_nvrtc |= scan.mentions_nvrtc;
+        file.embedded = scan.cubins;
+        file.embedded.extend(
+            others
+                .found
+                .into_iter()
+                .flat_map(|found| found.module.images),
+        );
+    }
+    Ok(file)
+}
+
+fn in_stream(host: Host, cursor: &mut Cursor<'_>, wanted: &Wanted<'_>) -> Read<BinaryFile> {
+    let tables = Layout::tables(host, cursor.peek(Layout::HEAD_BYTES)?);
+    cursor.record(Excerpts::awaiting(tables));
+    let (mut scan, mut modules) = (Scan::default(), Modules::new(wanted));
+    scan.search(cursor, cursor.len().unwrap_or(u64::MAX), &mut modules)?;
+    cursor.finish()?;
+    let layout = Layout::read(host, cursor.take_excerpts())?;
+    let found = modules.finish();
+    let Some(sections) = &layout.sections else {
+        return complete(layout.file(scan), found, Vec::new(), wanted);
+    };
+    for section in sections {
+        (scan.check_filled(&section.place)).map_err(|fault| section.blame(fault))?;
+    }
+    let (mut file, mut counted, mut relinkable) = (layout.file(scan), Vec::new(), Vec::new());
+    for found in found {
+        let after = sections.partition_point(|section| section.place.end <= found.place.start);
+        let is_inside = |section: &&Section| section.place.contains(&found.place.start);
+        match sections.get(after).filter(is_inside) {
+            Some(section) if section.is_for_relinking => relinkable.push(found),
+            Some(_) => counted.push(found),
+            None => file.embedded.extend(found.module.images),
+        }
+    }
+    file.embedded
+        .iter_mut()
+        .for_each(|image| image.kernels = Vec::new());
+    complete(file, counted, relinkable, wanted)
+}
+
+/// Gives `file` its modules, with as many kernel names as are needed.
+fn complete(
+    mut file: BinaryFile,
+    mut counted: Vec<Found>,
+    mut relinkable: Vec<Found>,
+    wanted: &Wanted<'_>,
+) -> Read<BinaryFile> {
+    if let Some(is_settled) = wanted.names {
+        let read_all = |found: &mut Found| found.read_names(HowMany::All);
+        let all: Vec<_> = (counted.iter().chain(&relinkable))
+            .map(|found| &found.module)
+            .collect();
+        // An object may be one of many in a static library, which is judged as a whole.
+        if !file.is_object && is_settled(&all) {
+            sample(&mut counted);
+            let all = counted.iter_mut().chain(&mut relinkable);
+            all.for_each(|found| found.module.kernel_names = Vec::new());
+        } else if all.len() < MODULES_WORTH_THREADS {
+            counted.iter_mut().chain(&mut relinkable).for_each(read_all);
+        } else {
+            counted
+                .par_iter_mut()
+                .chain(&mut relinkable)
+                .for_each(read_all);
+        }
+    }
+    for (found, modules) in [
+        (counted, &mut file.modules),
+        (relinkable, &mut file.relinkable),
+    ] {
+        for found in found {
+            found.fault.map_or(Ok(()), Err)?;
+            modules.push(found.module);
+        }
+    }
+    file.has_resources = wanted.resources.is_some();
+    Ok(file)
+}
+
+/// Of the modules with the same images, it is enough to know that one holds a kernel.
+fn sample(modules: &mut [Found]) {
+    let mut proven = HashSet::new();
+    for found in modules {
+        let kinds: Vec<_> = found.module.images.iter().map(|image| image.kind).collect();
+        if !proven.contains(&kinds) {
+            found.read_names(HowMany::One);
+            proven.extend(found.module.may_hold_kernels().then_some(kinds));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read as _;
+
+    use super::*;
+    use crate::binary::ImageKind;
+    use crate::binary::device::fatbin::tests::container;
+
+    const PTX: &[u8] = b".version 8.0\n.target sm_80\n.visible .entry fill(\n)\n{ ret; }\n";
+
+    fn loose(mut bytes: &[u8]) -> Read<BinaryFile> {
+        read(
+            Native::Fatbin,
+            &mut Cursor::stream(&mut bytes, None),
+            &Wanted::NAMES,
+        )
+    }
+
+    /// No installable nvcc writes zlib.
+    #[test]
+    fn the_oldest_compression_is_read() {
+        let mut stored = Vec::new();
+        flate2::read::ZlibEncoder::new(PTX, Default::default())
+            .read_to_end(&mut stored)
+            .unwrap();
+        let file = loose(&container(1, 0x1000, &stored, PTX.len() as u64)).unwrap();
+        assert_eq!(file.modules[0].kernel_names, ["fill"]);
+    }
+
+    #[test]
+    fn a_false_decoded_size_is_refused() {
+        let stored = lz4_flex::block::compress(PTX);
+        for size in [1, PTX.len() as u64 + 1, 1 << 29, u64::MAX] {
+            let fault = loose(&container(1, 0x2000, &stored, size)).unwrap_err();
+            assert_eq!(fault.is_damage(), size < 1 << 29, "{size}");
+        }
+    }
+
+    #[test]
+    fn what_is_unknown_is_kept_stepped_over_and_never_taken_for_empty() {
+        let unknown_kind = container(0x4000, 0, b"?", 0);
+        let unknown_compression = container(2, 0x4000, b"?", 9);
+        let bytes = [
+            unknown_kind,
+            vec![0; 8],
+            unknown_compression,
+            container(1, 0, PTX, 0),
+        ];
+        let modules = loose(&bytes.concat()).unwrap().modules;
+        assert_eq!(modules[0].images[0].kind, ImageKind::Unknown(0x4000));
+        assert!(modules.iter().all(|module| module.may_hold_kernels()));
+        assert_eq!(modules[2].kernel_names, ["fill"]);
+    }
+}

@@ -1,0 +1,160 @@
+//! One pass over a binary's bytes that finds device code wherever it lies.
+
+use std::io::BufRead;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use super::layout::{MODULE_SECTIONS, RELOCATABLE_SECTIONS};
+use crate::binary::Image;
+use crate::binary::device::{Modules, cubin, fatbin};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::source::{Cursor, Excerpts};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    Container,
+    Cubin,
+    /// A name that the tables at the end of the file may point at.
+    Name,
+    Nvrtc,
+}
+
+const SIGNS: [(&[u8], Sign); 9] = [
+    (&fatbin::START, Sign::Container),
+    (b"\x7fELF\x02\x01\x01\x33", Sign::Cubin),
+    (b"\x7fELF\x02\x01\x01\x41", Sign::Cubin),
+    (MODULE_SECTIONS[0].as_bytes(), Sign::Name),
+    (RELOCATABLE_SECTIONS[0].as_bytes(), Sign::Name),
+    (b"libcudart", Sign::Name),
+    (b"libnvrtc", Sign::Nvrtc),
+    (b"nvrtc64_", Sign::Nvrtc),
+    (b"nvrtcCompileProgram", Sign::Nvrtc),
+];
+/// No sign is longer, so one that a read cuts in two is seen whole the next time.
+const OVERLAP: usize = 32;
+
+static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(SIGNS.map(|(bytes, _)| bytes))
+        .expect("a few short patterns always fit")
+});
+
+#[derive(Default)]
+pub(super) struct Scan {
+    /// Cubins outside any container.
+    pub cubins: Vec<Image>,
+    pub mentions_nvrtc: bool,
+    /// Each container that was found, and the same with the zeros on both sides of it.
+    containers: Vec<(Range<u64>, Range<u64>)>,
+    /// Where each container starts that was no good, and why.
+    rejected: Vec<(u64, Fault)>,
+    /// Where the zeros began that the cursor is in or just after.
+    zeros_since: u64,
+}
+
+impl Scan {
+    /// Searches up to `end`, and adds each container to `modules`.
+    pub(super) fn search(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        end: u64,
+        modules: &mut Modules<'_>,
+    ) -> Read<()> {
+        while let Some(sign) = self.next_sign(cursor, end)? {
+            let start = cursor.position();
+            if sign == Sign::Container {
+                self.container(cursor, end, modules)?;
+            } else {
+                modules.count(1)?;
+                cursor.record_name()?;
+                self.mentions_nvrtc |= sign == Sign::Nvrtc;
+                if sign == Sign::Cubin {
+                    self.cubins
+                        .extend(cubin::embedded(cursor.peek(Excerpts::SHORT)?));
+                }
+            }
+            if cursor.position() == start {
+                self.pass(cursor, 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn next_sign(&mut self, cursor: &mut Cursor<'_>, end: u64) -> Read<Option<Sign>> {
+        loop {
+            let left = end.saturating_sub(cursor.position());
+            let window = cursor.peek(2 * OVERLAP)?;
+            let is_last = window.len() < 2 * OVERLAP || left <= window.len() as u64;
+            let window = &window[..left.min(window.len() as u64) as usize];
+            let (count, sign) = match SEARCHER.find(window) {
+                Some(found) => (found.start(), Some(SIGNS[found.pattern()].1)),
+                None if is_last => (window.len(), None),
+                None => (window.len() - OVERLAP, None),
+            };
+            self.pass(cursor, count)?;
+            if sign.is_some() || is_last {
+                return Ok(sign);
+            }
+        }
+    }
+
+    fn pass(&mut self, cursor: &mut Cursor<'_>, count: usize) -> Read<()> {
+        let position = cursor.position();
+        if let Some(last) = cursor.peek(count)?[..count]
+            .iter()
+            .rposition(|&byte| byte != 0)
+        {
+            self.zeros_since = position + last as u64 + 1;
+        }
+        cursor.consume(count);
+        Ok(())
+    }
+
+    fn container(
+        &mut self,
+        cursor: &mut Cursor<'_>,
+        end: u64,
+        modules: &mut Modules<'_>,
+    ) -> Read<()> {
+        let (start, zeros_since) = (cursor.position(), self.zeros_since);
+        match modules.read(cursor, end) {
+            Ok(()) => {
+                self.zeros_since = cursor.position();
+                cursor.skip_zeros(end)?;
+                let padded = zeros_since..cursor.position();
+                self.containers.push((start..self.zeros_since, padded));
+            }
+            // Code that handles fat binaries holds their magic number too.
+            Err(fault) if fault.is_damage() => {
+                modules.count(1)?;
+                self.rejected.push((start, fault));
+                self.zeros_since = cursor.position();
+            }
+            Err(fault) => return Err(fault),
+        }
+        Ok(())
+    }
+
+    /// Checks that `section` held whole containers and nothing else but zeros.
+    pub(super) fn check_filled(&self, section: &Range<u64>) -> Read<()> {
+        let first = (self.containers).partition_point(|(place, _)| place.start < section.start);
+        let mut checked = section.start;
+        for (place, padded) in &self.containers[first..] {
+            if padded.start > checked || place.end > section.end {
+                break;
+            }
+            checked = padded.end;
+        }
+        if checked >= section.end {
+            return Ok(());
+        }
+        let rejected = self.rejected.iter().find(|(start, _)| *start == checked);
+        let fault = rejected.map_or(Fault::damaged("its header is not valid"), |(_, fault)| {
+            fault.clone()
+        });
+        Err(super::broken_at(checked, fault))
+    }
+}

@@ -1,0 +1,129 @@
+//! The lists that installers keep of each package's files.
+
+use std::io::{BufRead, Read as _};
+
+use serde::Deserialize;
+
+use super::Installer;
+use crate::binary::content::{join, split};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::limits;
+use crate::binary::source::Cursor;
+
+const DPKG_FOLDER: &str = "var/lib/dpkg/info";
+/// Most of what packages list, and never a binary.
+const SOURCES: [&str; 6] = [".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh"];
+
+#[derive(Clone)]
+pub(in crate::binary) struct Manifest {
+    pub installer: Installer,
+    pub name: String,
+    pub version: Option<String>,
+    /// The way from the manifest's own folder to the one that the package is installed in.
+    pub base: &'static str,
+    /// From that folder. `None` where everything in it belongs to the package.
+    pub files: Option<Vec<String>>,
+}
+
+/// `conda-meta/NAME.json` of an environment, or `info/index.json` of a package.
+#[derive(Deserialize)]
+struct CondaRecord {
+    name: String,
+    version: String,
+    #[serde(rename = "build")]
+    _build: String,
+    files: Option<Vec<String>>,
+}
+
+impl Manifest {
+    /// `None` if it is no manifest. The cursor has moved only if `name` is that of one.
+    pub(in crate::binary) fn read(name: &str, cursor: &mut Cursor<'_>) -> Read<Option<Self>> {
+        let (folder, last) = split(name);
+        let (installer, label, base) = match (split(folder).1, last) {
+            (info, "RECORD") if info.ends_with(".dist-info") => (Installer::Pip, info, ".."),
+            (info, "installed-files.txt") if info.ends_with(".egg-info") => {
+                (Installer::Pip, info, "..")
+            }
+            ("conda-meta", record) if record.ends_with(".json") => (Installer::Conda, record, ".."),
+            ("info", "index.json") => (Installer::Conda, last, ".."),
+            (_, list) if folder.ends_with(DPKG_FOLDER) && list.ends_with(".list") => {
+                (Installer::Dpkg, list, "../../../..")
+            }
+            _ => return Ok(None),
+        };
+        let bytes = whole(cursor)?;
+        let stem = label.rsplit_once('.').map_or(label, |(stem, _)| stem);
+        let lines = bytes.lines().map_while(Result::ok);
+        let (name, version, files) = match installer {
+            Installer::Conda => match serde_json::from_slice::<CondaRecord>(&bytes) {
+                Ok(record) => {
+                    let files = (last != "index.json").then(|| record.files.unwrap_or_default());
+                    (record.name, Some(record.version), files)
+                }
+                Err(_) => return Ok(None),
+            },
+            Installer::Dpkg => {
+                let name = stem.split(':').next().unwrap_or(stem).to_owned();
+                (
+                    name,
+                    None,
+                    Some(lines.map(|line| join("", &line)).collect()),
+                )
+            }
+            _ => {
+                let files = if last == "RECORD" {
+                    first_column(&bytes)
+                } else {
+                    lines.map(|line| format!("{label}/{line}")).collect()
+                };
+                let (name, version) = name_and_version(stem);
+                (name, version, Some(files))
+            }
+        };
+        let mut manifest = Self {
+            installer,
+            name,
+            version,
+            base,
+            files,
+        };
+        if let Some(files) = &mut manifest.files {
+            files.retain(|file| !SOURCES.iter().any(|ending| file.ends_with(ending)));
+            files.shrink_to_fit();
+        }
+        Ok(Some(manifest))
+    }
+}
+
+/// Of `torch-2.7.1` or `torch-2.7.1-cp311-….whl`.
+pub(super) fn name_and_version(stem: &str) -> (String, Option<String>) {
+    let is_version =
+        |(dash, _): &(usize, &str)| stem[dash + 1..].starts_with(|c: char| c.is_ascii_digit());
+    match stem.match_indices('-').find(is_version) {
+        Some((dash, _)) => (
+            stem[..dash].to_owned(),
+            stem[dash + 1..].split('-').next().map(Into::into),
+        ),
+        None => (stem.to_owned(), None),
+    }
+}
+
+fn whole(cursor: &mut Cursor<'_>) -> Read<Vec<u8>> {
+    let (mut bytes, most) = (Vec::new(), limits::TABLE_BYTES);
+    if cursor.len() > Some(most) || cursor.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        return Err(Fault::past_limit(format!(
+            "a list of files has over {most} bytes"
+        )));
+    }
+    Ok(bytes)
+}
+
+fn first_column(table: &[u8]) -> Vec<String> {
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(table);
+    let rows = reader.byte_records().map_while(Result::ok);
+    rows.filter_map(|row| Some(String::from_utf8_lossy(row.get(0)?).replace('\\', "/")))
+        .collect()
+}

@@ -1,0 +1,27 @@
+//! Where bytes come from: a part of a file on disk, or a stream that passes once.
+
+mod cursor;
+mod excerpts;
+mod span;
+
+pub(super) use cursor::Cursor;
+pub(super) use excerpts::Excerpts;
+pub(super) use span::Span;
+
+/// The one bounds-checked way to a little-endian number of `N` bytes.
+pub(super) fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
+    let mut wide = [0; 8];
+    wide[..N].copy_from_slice(bytes.get(offset..)?.first_chunk::<N>()?);
+    Some(u64::from_le_bytes(wide))
+}
+
+/// Where `to` leads in something of `len` bytes.
+fn seek(position: u64, len: u64, to: std::io::SeekFrom) -> std::io::Result<u64> {
+    use std::io::SeekFrom;
+    match to {
+        SeekFrom::Start(offset) => Some(offset),
+        SeekFrom::End(distance) => len.checked_add_signed(distance),
+        SeekFrom::Current(distance) => position.checked_add_signed(distance),
+    }
+    .ok_or_else(|| std::io::Error::other("an offset points before its start"))
+}

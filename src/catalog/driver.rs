@@ -1,0 +1,141 @@
+//! Drivers, each known by the newest CUDA release that it serves.
+
+use std::fmt;
+
+use super::Catalog;
+use crate::arch::CudaVersion;
+use crate::error::{Error, ErrorKind, Result};
+
+/// Driver branches have three digits, and CUDA majors fewer.
+const BRANCHES: std::ops::Range<u32> = 100..1000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Driver {
+    /// The "CUDA Version" that nvidia-smi shows.
+    pub cuda: CudaVersion,
+    /// It may serve releases that the tables lack.
+    pub is_past_tables: bool,
+    label: String,
+}
+
+impl fmt::Display for Driver {
+    /// "driver 550", "a driver for CUDA 12.4".
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}
+
+impl Catalog {
+    /// Reads `550.54.14`, `550`, `R550`, or a CUDA version such as `12.4`.
+    pub(crate) fn driver(&self, text: &str) -> Result<Driver> {
+        let typed = text.trim().trim_start_matches(['r', 'R', 'v', 'V']);
+        let numbers: Option<Vec<u32>> = typed.split('.').map(|part| part.parse().ok()).collect();
+        let oldest = self.versions().next().map_or(0, |version| version.major);
+        let newest = self
+            .versions()
+            .next_back()
+            .map_or(0, |version| version.major);
+        match numbers.as_deref() {
+            Some(&[branch, ref rest @ ..]) if BRANCHES.contains(&branch) && rest.len() <= 2 => {
+                Ok(self.driver_of_branch(branch))
+            }
+            Some(&[major, minor] | &[major, minor, _]) if (oldest..newest + 5).contains(&major) => {
+                Ok(self.driver_of_cuda(CudaVersion { major, minor }))
+            }
+            _ => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{text}` is not a driver version"),
+                "give either number at the top of `nvidia-smi`: the driver's (550.54.14 or 550), or its CUDA version (12.4)",
+            )),
+        }
+    }
+
+    pub(crate) fn driver_of_branch(&self, branch: u32) -> Driver {
+        let served = self
+            .releases
+            .iter()
+            .take_while(|release| release.driver <= Some(branch));
+        Driver {
+            cuda: served
+                .last()
+                .map_or(CudaVersion { major: 0, minor: 0 }, |release| {
+                    release.version
+                }),
+            is_past_tables: self
+                .releases
+                .iter()
+                .all(|release| release.driver < Some(branch)),
+            label: format!("driver {branch}"),
+        }
+    }
+
+    pub(crate) fn driver_of_cuda(&self, cuda: CudaVersion) -> Driver {
+        Driver {
+            cuda,
+            is_past_tables: self.is_newer_than_tables(cuda),
+            label: format!("a driver for CUDA {cuda}"),
+        }
+    }
+
+    /// The first driver branch that serves `cuda`.
+    pub(crate) fn branch_for(&self, cuda: CudaVersion) -> Option<u32> {
+        let mut serving = self
+            .releases
+            .iter()
+            .filter(|release| release.version >= cuda);
+        serving.find_map(|release| release.driver)
+    }
+
+    /// The oldest driver branch that runs SASS from this toolkit.
+    pub(crate) fn oldest_driver(&self, toolkit: CudaVersion) -> Option<u32> {
+        self.release(toolkit.oldest_compatible())?.driver
+    }
+
+    /// The first toolkit that writes PTX as new as `version`; `None` past the tables.
+    pub(crate) fn toolkit_of_ptx(&self, version: (u32, u32)) -> Option<CudaVersion> {
+        let (major, minor) = version;
+        let writes_it =
+            |release: &&super::Release| release.ptx >= Some(CudaVersion { major, minor });
+        Some(self.releases.iter().find(writes_it)?.version)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_is_read_as_nvidia_smi_shows_it() {
+        let cuda = |text| {
+            Catalog::builtin()
+                .driver(text)
+                .map(|driver| driver.cuda.to_string())
+                .ok()
+        };
+        for (text, expected) in [
+            ("550.54.14", "12.4"),
+            (" R535 ", "12.2"),
+            ("551.61", "12.4"),
+            ("565", "12.6"),
+            ("340.108", "7.5"),
+            ("999", "13.5"),
+            ("12.4", "12.4"),
+            ("13.0.1", "13.0"),
+        ] {
+            assert_eq!(cuda(text).as_deref(), Some(expected), "{text}");
+        }
+        for text in [
+            "",
+            "latest",
+            "12",
+            "55",
+            "55.0",
+            "5500",
+            "550.x",
+            "550.1.2.3",
+            "-550",
+        ] {
+            assert_eq!(cuda(text), None, "{text}");
+        }
+    }
+}

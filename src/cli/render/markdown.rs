@@ -1,0 +1,101 @@
+//! What `verify` found, for a CI job's summary.
+
+use archfit::{Problem, Report, TargetReport};
+
+use super::matrix::{self, Grid};
+use super::one_line;
+
+pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
+    let outcome = match (report.ok, report.targets.is_empty()) {
+        (false, _) => "failed",
+        (true, false) => "passed",
+        (true, true) => "nothing gated",
+    };
+    let verdict = |target: &TargetReport| {
+        let (gpu, qualifier) = (text(&target.gpu.to_string()), matrix::qualifier(target));
+        format!("- {gpu}: **{}**{qualifier}\n", target.verdict)
+    };
+    let mut parts = vec![
+        format!("## archfit verify: {outcome}\n"),
+        report.targets.iter().map(verdict).collect(),
+    ];
+    let survey = matrix::generations(&report.survey);
+    parts.extend(
+        matrix::files(&report.targets)
+            .iter()
+            .chain(&survey)
+            .map(grid),
+    );
+    let (problems, rest) = matrix::problems(report);
+    parts.extend(problems.iter().map(problem));
+    parts.extend(rest.map(|rest| rest + "\n"));
+    for (heading, kernels) in matrix::modules(&report.targets).filter(|_| lists_modules) {
+        let kernels = kernels
+            .iter()
+            .map(|kernel| format!("- Kernel {}\n", text(kernel)));
+        parts.push(format!(
+            "#### {}\n\n{}",
+            text(&heading),
+            kernels.collect::<String>()
+        ));
+    }
+    parts.extend(
+        report
+            .warnings
+            .iter()
+            .map(|warning| format!("> Warning: {}\n", text(warning))),
+    );
+    parts.extend(survey.map(|_| format!("{}\n", matrix::NOT_GATED)));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}
+
+fn grid(grid: &Grid) -> String {
+    let row = |row: &Vec<String>| {
+        row.iter()
+            .fold("|".to_owned(), |line, cell| line + " " + &text(cell) + " |")
+            + "\n"
+    };
+    let mut lines: Vec<_> = grid.rows.iter().map(row).collect();
+    lines.insert(1, "|---".repeat(grid.rows[0].len()) + "|\n");
+    lines.extend(grid.notes.iter().map(|note| format!("\n{}\n", text(note))));
+    lines.concat()
+}
+
+fn problem(problem: &Problem) -> String {
+    let level = if problem.is_error { "Error" } else { "Warning" };
+    let mut lines: Vec<_> = (matrix::evidence(problem).iter())
+        .map(|line| format!("**Found:** {}", text(line)))
+        .collect();
+    lines.extend(
+        problem
+            .symptom
+            .map(|symptom| format!("**Users would meet** {symptom}")),
+    );
+    lines.push(format!("**Next:** {}", problem.fix));
+    let lines: String = lines.iter().map(|line| format!("- {line}\n")).collect();
+    format!(
+        "### {level} `{}`: {}\n\n{lines}",
+        problem.code,
+        text(&problem.summary)
+    )
+}
+
+/// Keeps text from being taken for markup or a link. It must not start a line.
+fn text(raw: &str) -> String {
+    let characters: Vec<_> = one_line(raw).chars().collect();
+    let is_word = |index: usize| characters.get(index).is_some_and(|c| c.is_alphanumeric());
+    let mut escaped = String::new();
+    for (index, &c) in characters.iter().enumerate() {
+        match c {
+            // Within a word it is no emphasis, and `sm_86` stays readable in the source.
+            '_' if is_word(index + 1) && is_word(index.wrapping_sub(1)) => escaped.push(c),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '#' | '~' | '$' => escaped.extend(['\\', c]),
+            '<' | '>' | '&' | '|' | '@' => escaped += &format!("&#{};", u32::from(c)),
+            ':' if characters.get(index + 1).is_some_and(|next| *next != ' ') => escaped += "&#58;",
+            '.' if escaped.ends_with("www") => escaped += "&#46;",
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,220 @@
+//! The parts of a `verify` report that text and Markdown share. Cells are not yet escaped.
+
+use std::collections::HashMap;
+
+use archfit::{FileReport, Package, Problem, Report, SurveyRow, TargetReport, Verdict};
+
+use super::{count, list};
+
+const MOST_ROWS: usize = 12;
+const MOST_PROBLEMS: usize = 6;
+const MOST_EVIDENCE: usize = 3;
+
+pub(super) const NOT_GATED: &str =
+    "No GPU was named or detected, so nothing was gated. Name one with --gpu.";
+
+pub(super) struct Grid {
+    /// The header comes first.
+    pub rows: Vec<Vec<String>>,
+    pub notes: Vec<String>,
+}
+
+/// What follows a verdict: " (needs driver 525 or newer)".
+pub(super) fn qualifier(target: &TargetReport) -> String {
+    let is_excepted = !target.files.is_empty() && target.files.iter().all(|file| !file.counts);
+    match (&target.driver, target.needs_driver) {
+        _ if is_excepted => " (passed by an exception)".to_owned(),
+        (Some(driver), _) => format!(" (with {driver})"),
+        (None, Some(branch)) if target.ok => format!(" (needs driver {branch} or newer)"),
+        _ => String::new(),
+    }
+}
+
+/// A file's path without that of its package, which is shown beside it.
+pub(super) fn short_path<'a>(path: &'a str, package: Option<&Package>) -> &'a str {
+    let inside = package.and_then(|package| path.strip_prefix(&package.path));
+    inside.map_or(path, |inside| inside.trim_start_matches(['/', '\\', '!']))
+}
+
+/// Files by GPUs, the worst first. Where the files are many or of several packages, a row is a package.
+pub(super) fn files(targets: &[TargetReport]) -> Option<Grid> {
+    let first = targets.first()?;
+    let has_code = |&index: &usize| first.files[index].verdict != Verdict::NoDeviceCode;
+    let files: Vec<_> = (0..first.files.len()).filter(has_code).collect();
+    let by_package = files.len() > MOST_ROWS || first.packages.len() > 1;
+    let (mut groups, mut known) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    for &index in &files {
+        let owner = first.files[index].package.as_ref().filter(|_| by_package);
+        let group = *known.entry(owner.ok_or(index)).or_insert(groups.len());
+        groups.extend((group == groups.len()).then(Vec::new));
+        groups[group].push(index);
+    }
+    let cells = |group: &[usize]| -> Vec<_> {
+        let rank = |file: &FileReport| (!file.counts, file.verdict);
+        let worst =
+            |target: &TargetReport| group.iter().map(|&index| rank(&target.files[index])).min();
+        targets.iter().filter_map(worst).collect()
+    };
+    // What is not counted goes between what fails and what runs.
+    let weight =
+        |(is_spared, verdict): (bool, Verdict)| if is_spared { Verdict::Jit } else { verdict };
+    groups.sort_by_cached_key(|group| cells(group).into_iter().map(weight).min());
+    let (shown, rest) = groups.split_at(groups.len().min(MOST_ROWS));
+
+    let has_namesake = |package: &Package| {
+        let others = first.packages.iter().map(|it| &it.package);
+        others
+            .filter(|it| (&it.name, &it.version) == (&package.name, &package.version))
+            .count()
+            > 1
+    };
+    let row = |group: &Vec<usize>| {
+        let file = &first.files[group[0]];
+        let name = match file.package.as_ref() {
+            Some(package) if has_namesake(package) => format!("{package} in {}", package.path),
+            Some(package) if by_package => format!("{package} ({})", count(group.len(), "file")),
+            package => short_path(&file.path, package).to_owned(),
+        };
+        let cell = |(is_spared, verdict)| format!("{verdict}{}", if is_spared { "*" } else { "" });
+        [name]
+            .into_iter()
+            .chain(cells(group).into_iter().map(cell))
+            .collect()
+    };
+    let title = if by_package && !first.packages.is_empty() {
+        "Package or file"
+    } else {
+        "File"
+    };
+    let column = |target: &TargetReport| match targets
+        .iter()
+        .filter(|it| it.gpu.cc == target.gpu.cc)
+        .count()
+    {
+        1 => format!("sm_{}", target.gpu.cc.number()),
+        _ => target.gpu.name.clone(),
+    };
+    let header = [title.to_owned()]
+        .into_iter()
+        .chain(targets.iter().map(column))
+        .collect();
+    let rows: Vec<Vec<_>> = [header].into_iter().chain(shown.iter().map(row)).collect();
+
+    let worst_hidden = rest.iter().flat_map(|group| cells(group)).map(weight).min();
+    let is_marked = shown
+        .iter()
+        .flat_map(|group| cells(group))
+        .any(|(is_spared, _)| is_spared);
+    let notes = [
+        worst_hidden.map(|worst| {
+            format!(
+                "and {} more, at worst {worst}; --json lists them all",
+                rest.len()
+            )
+        }),
+        is_marked
+            .then(|| "* not counted: an alternative, an optional part, or an exception".to_owned()),
+    ];
+    (!files.is_empty()).then(|| Grid {
+        rows,
+        notes: notes.into_iter().flatten().collect(),
+    })
+}
+
+/// Architectures by generation. Neighbours with one verdict share a row.
+pub(super) fn generations(survey: &[SurveyRow]) -> Option<Grid> {
+    let mut rows: Vec<_> = survey.iter().filter(|row| !row.cards.is_empty()).collect();
+    let place = |row: &SurveyRow| survey.iter().position(|first| first.family == row.family);
+    let is_new = |row: &&SurveyRow| row.cards.is_empty() && row.target.verdict > Verdict::Fails;
+    rows.extend(survey.iter().filter(is_new));
+    rows.sort_by_key(|row| {
+        (
+            place(row),
+            std::cmp::Reverse(row.target.verdict),
+            row.target.gpu.cc,
+        )
+    });
+    let same = |a: &&SurveyRow, b: &&SurveyRow| {
+        (&a.family, a.target.verdict) == (&b.family, b.target.verdict)
+    };
+    let row = |group: &[&SurveyRow]| {
+        let driver = group.iter().filter_map(|row| row.target.needs_driver).max();
+        vec![
+            group[0].family.clone(),
+            group[0].target.verdict.to_string(),
+            list(group.iter().map(|row| &row.target.gpu.name)).unwrap_or_default(),
+            driver
+                .map(|branch| format!("{branch}+"))
+                .unwrap_or_default(),
+            list(group.iter().flat_map(|row| &row.cards)).unwrap_or_default(),
+        ]
+    };
+    let header = [
+        "Generation",
+        "Verdict",
+        "Architectures",
+        "Driver",
+        "For example",
+    ];
+    let rows = [header.map(String::from).into()]
+        .into_iter()
+        .chain(rows.chunk_by(same).map(row));
+    (survey.first()?.target.verdict != Verdict::NoDeviceCode).then(|| Grid {
+        rows: rows.collect(),
+        notes: Vec::new(),
+    })
+}
+
+/// The first problems, and a line for the rest.
+pub(super) fn problems(report: &Report) -> (&[Problem], Option<String>) {
+    let errors = report
+        .problems
+        .iter()
+        .filter(|problem| problem.is_error)
+        .count();
+    let (shown, rest) = (report.problems).split_at(report.problems.len().min(MOST_PROBLEMS));
+    let hidden_errors = errors.saturating_sub(shown.len());
+    let rest = (!rest.is_empty()).then(|| {
+        let [errors, warnings] = [
+            count(hidden_errors, "more error"),
+            count(rest.len() - hidden_errors, "more warning"),
+        ];
+        format!("and {errors} and {warnings}; --json lists them all")
+    });
+    (shown, rest)
+}
+
+/// Lines of "path: reason".
+pub(super) fn evidence(problem: &Problem) -> Vec<String> {
+    let line = |it: &archfit::Evidence| match short_path(&it.path, problem.package.as_ref()) {
+        "" => format!("{}: {}", it.path, it.reason),
+        path => format!("{path}: {}", it.reason),
+    };
+    let more = problem.evidence.len().saturating_sub(MOST_EVIDENCE);
+    let shown = problem.evidence.iter().take(MOST_EVIDENCE).map(line);
+    shown
+        .chain((more > 0).then(|| format!("and {more} more")))
+        .collect()
+}
+
+/// A heading for each module that `--modules` lists, and its kernels.
+pub(super) fn modules(targets: &[TargetReport]) -> impl Iterator<Item = (String, &[String])> {
+    let files = targets
+        .iter()
+        .flat_map(|target| target.files.iter().map(move |file| (target, file)));
+    files.flat_map(|(target, file)| {
+        file.modules.iter().map(move |module| {
+            let source = module
+                .source
+                .as_ref()
+                .map(|source| format!(" ({source})"))
+                .unwrap_or_default();
+            let (path, codes) = (&file.path, list(&module.codes).unwrap_or_default());
+            let heading = format!(
+                "{path}, module {}{source}, with {codes}: {} on {}",
+                module.index, module.status, target.gpu
+            );
+            (heading, &module.kernels[..])
+        })
+    })
+}

@@ -1,0 +1,106 @@
+//! What `verify` found, as SARIF 2.1.0 for code scanning.
+
+use std::collections::BTreeSet;
+
+use archfit::{Evidence, Problem, Report};
+use serde_json::{Value, json};
+
+use super::one_line;
+
+const SCHEMA: &str =
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+
+pub(crate) fn report(report: &Report) -> String {
+    let causes: BTreeSet<_> = report.problems.iter().map(|problem| problem.code).collect();
+    let rules = (causes.iter())
+        .map(|cause| json!({ "id": cause, "shortDescription": { "text": cause.meaning() } }));
+    let results = (report.problems.iter()).flat_map(|problem| {
+        problem
+            .evidence
+            .iter()
+            .map(move |evidence| result(problem, evidence))
+    });
+    let notifications = (report.warnings.iter())
+        .map(|warning| json!({ "level": "warning", "message": message(warning) }));
+    let verdicts = (report.targets.iter()).map(
+        |target| json!({ "gpu": target.gpu.name, "cc": target.gpu.cc, "verdict": target.verdict }),
+    );
+    let log = json!({
+        "$schema": SCHEMA,
+        "version": "2.1.0",
+        "runs": [{
+            "tool": {
+                "driver": {
+                    "name": "archfit",
+                    "version": env!("CARGO_PKG_VERSION"),
+                    "rules": Value::from_iter(rules),
+                },
+            },
+            "invocations": [{
+                "executionSuccessful": true,
+                "toolExecutionNotifications": Value::from_iter(notifications),
+            }],
+            "results": Value::from_iter(results),
+            "properties": { "ok": report.ok, "targets": Value::from_iter(verdicts) },
+        }],
+    });
+    format!("{log:#}\n")
+}
+
+/// A member of an archive has no address of its own, so it is the logical location.
+fn result(problem: &Problem, evidence: &Evidence) -> Value {
+    let symptom = problem
+        .symptom
+        .map(|symptom| format!(" Users would meet {symptom}."));
+    let Evidence { path, reason, .. } = evidence;
+    let text = format!(
+        "{}. {path}: {reason}.{} Next: {}.",
+        problem.summary,
+        symptom.unwrap_or_default(),
+        problem.fix
+    );
+    json!({
+        "ruleId": problem.code,
+        "level": if problem.is_error { "error" } else { "warning" },
+        "message": message(&text),
+        "locations": [{
+            "physicalLocation": { "artifactLocation": { "uri": uri(&evidence.on_disk) } },
+            "logicalLocations": [{ "fullyQualifiedName": one_line(path), "kind": "module" }],
+        }],
+    })
+}
+
+/// SARIF takes brackets for links and braces for placeholders, even in plain text.
+fn message(text: &str) -> Value {
+    let escapes = [
+        ("\\", "\\\\"),
+        ("[", "\\["),
+        ("]", "\\]"),
+        ("{", "{{"),
+        ("}", "}}"),
+    ];
+    let text = escapes.iter().fold(one_line(text), |text, (raw, escaped)| {
+        text.replace(raw, escaped)
+    });
+    json!({ "text": text })
+}
+
+fn uri(path: &str) -> String {
+    let slashed = path.replace(std::path::MAIN_SEPARATOR, "/");
+    let encode = |byte: u8| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => {
+            char::from(byte).to_string()
+        }
+        _ => format!("%{byte:02X}"),
+    };
+    let encoded: String = slashed
+        .trim_start_matches("./")
+        .bytes()
+        .map(encode)
+        .collect();
+    if std::path::Path::new(path).is_absolute() {
+        format!("file:///{}", encoded.trim_start_matches('/'))
+    } else {
+        encoded
+    }
+}

@@ -1,0 +1,171 @@
+//! The words for a problem: what is wrong, what users would meet, and what to type next.
+
+use std::collections::BTreeSet;
+
+use super::Cause;
+use super::problem::Case;
+use crate::arch::{Code, CudaVersion};
+use crate::binary::{Installer, Package};
+use crate::catalog::{Catalog, Gpu};
+use crate::words;
+
+const GPUS_IN_A_SUMMARY: usize = 3;
+
+pub(super) fn summary(case: &Case<'_>, subject: &str) -> String {
+    let gpus = words::list_some(&case.gpus, GPUS_IN_A_SUMMARY);
+    match case.cause {
+        Cause::MissingArch => format!("{subject} has no code for {gpus}"),
+        Cause::StaleObject => format!("{subject} lacks some kernels for {gpus}"),
+        Cause::WrongCpu => format!("{subject} is not built for the processor of {gpus}"),
+        Cause::PtxOnly => format!("{subject} relies on PTX for {gpus}"),
+        Cause::UnknownImage => format!("it is not known whether {subject} runs on {gpus}"),
+        _ => format!("{subject} is too new for the driver of {gpus}"),
+    }
+}
+
+/// The texts of CUDA's errors are those of its runtime.
+pub(super) fn symptom(cause: Cause) -> Option<&'static str> {
+    Some(match cause {
+        Cause::MissingArch => {
+            r#""no kernel image is available for execution on the device" or "invalid device function""#
+        }
+        Cause::StaleObject => {
+            r#""no kernel image is available for execution on the device" or "invalid device function", once one of these kernels is launched"#
+        }
+        Cause::WrongCpu => {
+            r#""Exec format error", or "cannot open shared object file" for a library that is there"#
+        }
+        Cause::RuntimeTooNew => r#""CUDA driver version is insufficient for CUDA runtime version""#,
+        Cause::PtxTooNew => r#""the provided PTX was compiled with an unsupported toolchain""#,
+        Cause::CompressionTooNew => r#""device kernel image is invalid""#,
+        Cause::PtxOnly => "a slow first start, while the driver compiles the kernels",
+        Cause::NoDeviceCode | Cause::CpuOnlyPackage => {
+            r#"work that runs on the CPU, or an error such as "not compiled with CUDA enabled""#
+        }
+        Cause::UnknownImage | Cause::MissingPackage | Cause::UnusedException => return None,
+    })
+}
+
+/// A new build must serve `all_gpus`, and not only those that fail.
+pub(super) fn fix(case: &Case<'_>, all_gpus: &[&Gpu]) -> String {
+    let archs: BTreeSet<_> = all_gpus.iter().map(|gpu| Code::sass(gpu.arch())).collect();
+    let archs = words::join(archs, ",");
+    let rebuild = match case.package {
+        _ if Toolkits::for_gpus(all_gpus).is_empty() => {
+            "make a build for each of these GPUs, as no one toolkit serves them all".to_owned()
+        }
+        Some(_) => format!(
+            "rebuild it with the flags from `archfit flags --gpu {archs}` (for PyTorch, add `--format torch`)"
+        ),
+        None => format!("rebuild it with `archfit build --gpu {archs}`"),
+    };
+    let board = case.gpus.iter().find_map(|gpu| gpu.board.as_ref());
+    let newer_driver = match (board, case.demand) {
+        (Some(board), _) if !board.upgradable => String::new(),
+        (Some(_), Some(demand)) => {
+            format!("move to a JetPack with CUDA {} or newer, or ", demand.cuda)
+        }
+        (None, Some(demand)) => format!("install {}, or ", demand.driver()),
+        (_, None) => String::new(),
+    };
+    match (case.cause, case.package) {
+        (Cause::WrongCpu, _) => {
+            let cpu = board.map_or("the board", |board| &board.cpu);
+            format!("get a build for Linux on {cpu}, or run `archfit build` on the board")
+        }
+        (Cause::RuntimeTooNew, _) => {
+            format!("{newer_driver}get a build that was made with an older CUDA")
+        }
+        (Cause::PtxTooNew, _) => format!("{newer_driver}{rebuild}, as SASS needs no new driver"),
+        (Cause::CompressionTooNew, _) => {
+            format!("{newer_driver}rebuild it with `nvcc --compress-mode=speed`")
+        }
+        (Cause::UnknownImage, _) => {
+            "try it on the GPU, or see whether a newer archfit knows it".to_owned()
+        }
+        (Cause::MissingArch | Cause::StaleObject, Some(package)) if package.is_installed => {
+            format!(
+                "{}; if nothing calls it on this GPU, add an `[[exception]]` to archfit.toml",
+                replace(package, &case.gpus)
+            )
+        }
+        (_, Some(package)) if package.is_installed => replace(package, &case.gpus),
+        (_, Some(package)) => format!("{}, or {rebuild}", replace(package, &case.gpus)),
+        (_, None) => rebuild,
+    }
+}
+
+/// The first and last toolkit that builds for some GPUs.
+struct Toolkits(Option<CudaVersion>, Option<CudaVersion>);
+
+impl Toolkits {
+    fn for_gpus(gpus: &[&Gpu]) -> Self {
+        let facts = || {
+            gpus.iter()
+                .filter_map(|gpu| Catalog::builtin().architectures.get(gpu.cc))
+        };
+        Self(
+            facts().map(|it| it.first).max(),
+            facts().filter_map(|it| it.last).min(),
+        )
+    }
+
+    fn is_empty(&self) -> bool {
+        self.1.is_some_and(|last| self.0 > Some(last))
+    }
+}
+
+/// Which way to look for another build of a package.
+fn replace(package: &Package, gpus: &[&Gpu]) -> String {
+    let name = plain_name(package);
+    let upgrade = match package.installer {
+        Installer::Pip => "pip install --upgrade",
+        Installer::Conda => "conda update",
+        Installer::Dpkg => "apt install --only-upgrade",
+    };
+    let build = format!("get a build of {name} that lists this GPU");
+    match Toolkits::for_gpus(gpus) {
+        _ if gpus.iter().any(|gpu| gpu.board.is_some()) => {
+            format!("get a build of {name} for Jetson")
+        }
+        range if range.is_empty() => format!("get a build of {name} for each of these GPUs"),
+        Toolkits(_, Some(last)) => format!("{build}, made with CUDA {last} or older"),
+        Toolkits(Some(first), None) if package.is_installed && name == package.name => {
+            format!("{build}, made with CUDA {first} or newer (try `{upgrade} {name}`)")
+        }
+        Toolkits(Some(first), None) => format!("{build}, made with CUDA {first} or newer"),
+        Toolkits(None, None) => build,
+    }
+}
+
+pub(super) fn install(name: &str) -> String {
+    let command = if is_plain(name) {
+        &format!(" with `pip install {name}`")
+    } else {
+        ""
+    };
+    format!("install it{command}, or check the name and the path")
+}
+
+pub(super) fn cuda_build(package: &Package) -> String {
+    format!(
+        "replace it with a CUDA build of {}, from its makers' package index or channel",
+        plain_name(package)
+    )
+}
+
+fn plain_name(package: &Package) -> &str {
+    if is_plain(&package.name) {
+        &package.name
+    } else {
+        "the package"
+    }
+}
+
+/// A name from a file goes into a command only if a shell and an installer take it for a name.
+fn is_plain(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
+}

@@ -1,0 +1,178 @@
+//! What passes: the options, and the exceptions in `archfit.toml`.
+
+use std::cell::Cell;
+
+use wildmatch::WildMatch;
+
+use super::{Verdict, VerifyOptions};
+use crate::arch::Sm;
+use crate::binary::{Module, symbol};
+use crate::catalog::{Catalog, Gpu};
+use crate::config::{Config, Exception};
+use crate::error::Result;
+
+pub(super) struct Policy<'a> {
+    pub options: VerifyOptions,
+    /// False for the table of all architectures.
+    pub is_gating: bool,
+    exceptions: Vec<Tracked<'a>>,
+}
+
+struct Tracked<'a> {
+    exception: &'a Exception,
+    /// Empty for all.
+    gpus: Vec<Sm>,
+    is_used: Cell<bool>,
+}
+
+impl<'a> Policy<'a> {
+    pub(super) fn of(options: VerifyOptions) -> Self {
+        Self {
+            options,
+            is_gating: true,
+            exceptions: Vec::new(),
+        }
+    }
+
+    /// The options add to what the file asks for.
+    pub(super) fn with_config(options: &VerifyOptions, config: &'a Config) -> Result<Self> {
+        let mut policy = Self::of(options.clone());
+        let options = &mut policy.options;
+        options.require_sass |= config.require_sass;
+        options.strict |= config.strict;
+        options.driver = options.driver.take().or(config.driver.clone());
+        options
+            .require_packages
+            .extend(config.require_packages.iter().cloned());
+        for exception in &config.exceptions {
+            let mut gpus = Vec::new();
+            for name in &exception.gpus {
+                gpus.extend(Catalog::builtin().identify(name)?.iter().map(|gpu| gpu.cc));
+            }
+            policy.exceptions.push(Tracked {
+                exception,
+                gpus,
+                is_used: Cell::new(false),
+            });
+        }
+        Ok(policy)
+    }
+
+    pub(super) fn passes(&self, verdict: Verdict) -> bool {
+        match verdict {
+            Verdict::Runs => true,
+            Verdict::Jit => !self.options.require_sass,
+            Verdict::NoDeviceCode => self.options.allow_empty,
+            Verdict::Fails | Verdict::Partial | Verdict::Unknown => false,
+        }
+    }
+
+    pub(super) fn has_kernel_exceptions(&self) -> bool {
+        self.exceptions
+            .iter()
+            .any(|it| it.exception.kernel.is_some())
+    }
+
+    /// With no GPU, those that hold for all.
+    fn holding_for(&self, path: &str, gpu: Option<&Gpu>) -> impl Iterator<Item = &Tracked<'a>> {
+        self.exceptions.iter().filter(move |it| {
+            (self.is_gating || gpu.is_none())
+                && (it.gpus.is_empty() || gpu.is_some_and(|gpu| it.gpus.contains(&gpu.cc)))
+                && (it.exception.path.as_ref()).is_none_or(|pattern| ends_like(path, pattern))
+        })
+    }
+
+    /// The reason of an exception that covers this whole file.
+    pub(super) fn excepts_file(&self, path: &str, gpu: Option<&Gpu>) -> Option<&'a str> {
+        let holding = self
+            .holding_for(path, gpu)
+            .filter(|it| it.exception.kernel.is_none());
+        let used = holding.inspect(|it| it.is_used.set(true)).last()?;
+        Some(&used.exception.reason)
+    }
+
+    /// Whether exceptions cover every kernel of `module`.
+    pub(super) fn excepts_kernels(&self, path: &str, module: &Module, gpu: &Gpu) -> bool {
+        let patterns: Vec<_> = self
+            .holding_for(path, Some(gpu))
+            .filter_map(|it| Some((WildMatch::new(it.exception.kernel.as_ref()?), it)))
+            .collect();
+        if patterns.is_empty() || module.kernel_names.is_empty() {
+            return false;
+        }
+        let covering = |symbol: &String| {
+            let path = symbol::path(symbol);
+            let names = [
+                symbol.clone(),
+                symbol::demangle(symbol),
+                symbol::without_signature(symbol),
+                path.join("::"),
+                path.last().cloned().unwrap_or_default(),
+            ];
+            let matches =
+                |(pattern, _): &&(WildMatch, _)| names.iter().any(|name| pattern.matches(name));
+            patterns.iter().find(matches).map(|(_, it)| *it)
+        };
+        let used: Option<Vec<_>> = module.kernel_names.iter().map(covering).collect();
+        used.inspect(|used| used.iter().for_each(|it| it.is_used.set(true)))
+            .is_some()
+    }
+
+    /// Those that excused nothing, though they hold for one of `gpus`.
+    pub(super) fn unused(&self, gpus: &[Gpu]) -> impl Iterator<Item = &'a Exception> {
+        let was_tried = |it: &&Tracked<'_>| {
+            (gpus.iter()).any(|gpu| it.gpus.is_empty() || it.gpus.contains(&gpu.cc))
+        };
+        let unused = self
+            .exceptions
+            .iter()
+            .filter(was_tried)
+            .filter(|it| !it.is_used.get());
+        unused.map(|it| it.exception)
+    }
+}
+
+/// Whether the last parts of `path` match `pattern`, in which `*` stays within a part and `**` stands
+/// for any number of them. An archive is a part like a folder.
+fn ends_like(path: &str, pattern: &str) -> bool {
+    let parts = |text: &'_ str| -> Vec<String> {
+        let parts = text
+            .split(['/', '\\', '!'])
+            .filter(|part| !matches!(*part, "" | "."));
+        parts.map(Into::into).collect()
+    };
+    let path = parts(path);
+    // Whether the pattern so far can end before each part.
+    let mut reached = vec![true; path.len() + 1];
+    for wanted in parts(pattern) {
+        let first = reached.iter().position(|&is_reached| is_reached);
+        let matcher = WildMatch::new(&wanted);
+        let reaches = |end: usize| match wanted.as_str() {
+            "**" => first.is_some_and(|first| first <= end),
+            _ => end > 0 && reached[end - 1] && matcher.matches(&path[end - 1]),
+        };
+        reached = (0..=path.len()).map(reaches).collect();
+    }
+    reached[path.len()] && !parts(pattern).is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_pattern_matches_whole_parts_at_the_end_of_a_path() {
+        let path = "./dist/ops-1.0.whl!ops/lib/libold.so";
+        for pattern in [
+            "libold.so",
+            "lib/*.so",
+            "ops-*.whl!ops/**",
+            "dist/**/lib*",
+            "**",
+            "lib\\libold.so",
+        ] {
+            assert!(super::ends_like(path, pattern), "{pattern}");
+        }
+        for pattern in ["old.so", "ops/*.so", "lib", "dist*", "ops/**/x/**", "", "/"] {
+            assert!(!super::ends_like(path, pattern), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,356 @@
+//! What is wrong, as one list that every output format shows.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::advice;
+use super::file::Finding;
+use super::policy::Policy;
+use super::target::Demand;
+use crate::binary::{Inventory, Package};
+use crate::catalog::Gpu;
+use crate::config::Exception;
+use crate::words;
+
+/// The kind of a [`Problem`]. It is shown as a stable code, such as `missing-arch`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// No code suits the GPU.
+    MissingArch,
+    /// Some modules have no code for the GPU.
+    StaleObject,
+    /// The host code is for another processor than the board's.
+    WrongCpu,
+    /// The CUDA runtime is newer than the driver.
+    RuntimeTooNew,
+    /// The GPU needs PTX that is newer than the driver.
+    PtxTooNew,
+    /// The images are compressed in a way that is newer than the driver.
+    CompressionTooNew,
+    /// An image that archfit cannot judge would decide it.
+    UnknownImage,
+    /// Only PTX serves the GPU.
+    PtxOnly,
+    /// There is no kernel at all.
+    NoDeviceCode,
+    /// A required package is not there.
+    MissingPackage,
+    /// A package is a build without CUDA.
+    CpuOnlyPackage,
+    /// An exception in `archfit.toml` excuses nothing.
+    UnusedException,
+}
+
+impl Cause {
+    /// What it means, in one sentence.
+    pub fn meaning(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::MissingArch => ("missing-arch", "No device code suits the GPU."),
+            Self::StaleObject => ("stale-object", "Some modules have no code for the GPU."),
+            Self::WrongCpu => ("wrong-cpu", "The host code does not run on the board."),
+            Self::RuntimeTooNew => (
+                "runtime-too-new",
+                "The CUDA runtime is newer than the driver.",
+            ),
+            Self::PtxTooNew => (
+                "ptx-too-new",
+                "The GPU needs PTX that is newer than the driver.",
+            ),
+            Self::CompressionTooNew => (
+                "compression-too-new",
+                "The driver cannot decompress the code.",
+            ),
+            Self::UnknownImage => (
+                "unknown-image",
+                "An image that archfit cannot judge decides.",
+            ),
+            Self::PtxOnly => ("ptx-only", "Only PTX serves the GPU."),
+            Self::NoDeviceCode => ("no-device-code", "There is no CUDA kernel."),
+            Self::MissingPackage => ("missing-package", "A required package is not there."),
+            Self::CpuOnlyPackage => ("cpu-only-package", "A package is a build without CUDA."),
+            Self::UnusedException => ("unused-exception", "An exception excuses nothing."),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.words().0)
+    }
+}
+
+impl Serialize for Cause {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+/// One thing that is wrong with one package or file.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// Its kind.
+    pub code: Cause,
+    /// Whether it fails the check. Otherwise it is a warning.
+    pub is_error: bool,
+    /// What is wrong.
+    pub summary: String,
+    /// The package to replace.
+    pub package: Option<Package>,
+    /// Where it shows.
+    pub evidence: Vec<Evidence>,
+    /// What users would meet.
+    pub symptom: Option<&'static str>,
+    /// What to do or type next, with commands in backticks. Of text from files it holds only plain names.
+    pub fix: String,
+}
+
+/// A file in which a [`Problem`] shows.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// As in [`BinaryFile::path`](crate::BinaryFile::path).
+    pub path: String,
+    /// The file or folder on disk that it is, or is in.
+    pub on_disk: String,
+    /// What was found there.
+    pub reason: String,
+}
+
+impl Evidence {
+    fn on_disk(path: &str, reason: &str) -> Self {
+        Self {
+            path: path.to_owned(),
+            on_disk: path.to_owned(),
+            reason: reason.to_owned(),
+        }
+    }
+}
+
+impl Problem {
+    fn new(
+        code: Cause,
+        is_error: bool,
+        summary: String,
+        evidence: Vec<Evidence>,
+        fix: String,
+    ) -> Self {
+        Self {
+            code,
+            is_error,
+            summary,
+            package: None,
+            evidence,
+            symptom: advice::symptom(code),
+            fix,
+        }
+    }
+}
+
+/// The findings of one cause in one package or file, over all GPUs.
+pub(super) struct Case<'a> {
+    pub cause: Cause,
+    pub package: Option<&'a Package>,
+    pub gpus: Vec<&'a Gpu>,
+    pub demand: Option<&'a Demand>,
+    counts: bool,
+    is_error: bool,
+    evidence: Vec<Evidence>,
+}
+
+pub(super) fn of_findings(
+    per_gpu: &[(&Gpu, Vec<Finding<'_>>)],
+    policy: &Policy<'_>,
+) -> Vec<Problem> {
+    let (mut cases, mut known) = (Vec::new(), HashMap::new());
+    for (gpu, findings) in per_gpu {
+        for finding in findings.iter().filter(|finding| !finding.is_excepted) {
+            let (Some(cause), file, report) = (finding.cause, finding.file, &finding.report) else {
+                continue;
+            };
+            let owner = file.package.as_ref().ok_or(&file.path);
+            let index = *known
+                .entry((owner, cause, report.counts))
+                .or_insert(cases.len());
+            cases.extend((index == cases.len()).then(|| Case {
+                cause,
+                package: owner.ok(),
+                gpus: Vec::new(),
+                demand: None,
+                counts: report.counts,
+                is_error: report.counts && !policy.passes(report.verdict),
+                evidence: Vec::new(),
+            }));
+            let case = &mut cases[index];
+            if !case.gpus.contains(gpu) {
+                case.gpus.push(gpu);
+            }
+            case.demand = case.demand.max(finding.demand.as_ref());
+            case.evidence.push(Evidence {
+                path: file.path.clone(),
+                on_disk: file.on_disk.clone(),
+                reason: report.reason.clone(),
+            });
+        }
+    }
+    let all_gpus: Vec<_> = per_gpu.iter().map(|(gpu, _)| *gpu).collect();
+    let problem = |mut case: Case<'_>| {
+        let subject = match case.package {
+            Some(package) if case.counts => package.to_string(),
+            Some(package) => format!("an optional part of {package}"),
+            None => case.evidence[0].path.clone(),
+        };
+        let (summary, fix) = (
+            advice::summary(&case, &subject),
+            advice::fix(&case, &all_gpus),
+        );
+        let mut shown = std::collections::HashSet::new();
+        (case.evidence).retain(|it| shown.insert((it.path.clone(), it.reason.clone())));
+        Problem {
+            package: case.package.cloned(),
+            ..Problem::new(case.cause, case.is_error, summary, case.evidence, fix)
+        }
+    };
+    cases.into_iter().map(problem).collect()
+}
+
+/// `findings` are those of any one GPU.
+pub(super) fn no_device_code(
+    paths: &[String],
+    inventory: &Inventory,
+    findings: &[Finding<'_>],
+    is_error: bool,
+) -> Problem {
+    let of_file = |finding: &Finding<'_>| Evidence {
+        path: finding.file.path.clone(),
+        on_disk: finding.file.on_disk.clone(),
+        reason: finding.report.reason.clone(),
+    };
+    let mut evidence: Vec<_> = findings.iter().map(of_file).collect();
+    if evidence.is_empty() {
+        evidence.extend(
+            paths
+                .iter()
+                .map(|path| Evidence::on_disk(path, "nothing in it registers a CUDA kernel")),
+        );
+    }
+    let has_unjudged = inventory
+        .files
+        .iter()
+        .any(|file| !file.embedded.is_empty() || file.is_loose && !file.is_named);
+    let summary = match &inventory.nvrtc[..] { _ if has_unjudged => "the only device code is loaded by the program itself, and cannot be judged; `archfit inspect` lists it".to_owned(), [] => "no CUDA kernel was found: this is a CPU-only build, or its kernels are in a dependency".to_owned(),
+        users => format!("no CUDA kernel was found, but NVRTC may compile some at run time, for {}", words::list_some(users, 2)),
+    };
+    let fix = "get or make a build with CUDA; if this one is meant to have no kernels, pass --allow-empty";
+    let mut problem = Problem::new(
+        Cause::NoDeviceCode,
+        is_error,
+        summary,
+        evidence,
+        fix.to_owned(),
+    );
+    if has_unjudged || !inventory.nvrtc.is_empty() {
+        (problem.symptom, problem.fix) = (
+            None,
+            "try it on the GPU, and pass --allow-empty to accept it".to_owned(),
+        );
+    }
+    problem
+}
+
+/// Required packages that are absent or have no kernel, and others that call themselves CPU builds.
+pub(super) fn of_packages(
+    paths: &[String],
+    inventory: &Inventory,
+    has_kernels: &[bool],
+    required: &[String],
+) -> Vec<Problem> {
+    // As pip compares names.
+    let key = |name: &str| {
+        let parts = name
+            .trim()
+            .split(['-', '_', '.'])
+            .filter(|part| !part.is_empty());
+        words::join(parts, "-").to_lowercase()
+    };
+    let mut required: Vec<_> = required.iter().map(|name| key(name)).collect();
+    required.sort();
+    required.dedup();
+    let mut problems = Vec::new();
+    for name in &required {
+        if !inventory
+            .packages
+            .iter()
+            .any(|package| key(&package.name) == *name)
+        {
+            let evidence = paths
+                .iter()
+                .map(|path| Evidence::on_disk(path, "no such package is in it"));
+            let summary = format!("the required package {name} is not there");
+            problems.push(Problem::new(
+                Cause::MissingPackage,
+                true,
+                summary,
+                evidence.collect(),
+                advice::install(name),
+            ));
+        }
+    }
+    for package in &inventory.packages {
+        let is_required = required.contains(&key(&package.name));
+        let says_so = package
+            .version
+            .as_ref()
+            .is_some_and(|version| version.contains("+cpu"));
+        if (is_required || says_so) && !package.files.iter().any(|&file| has_kernels[file]) {
+            let summary = format!("{package} holds no CUDA kernel: it is a CPU-only build");
+            let evidence = Evidence {
+                on_disk: package
+                    .path
+                    .split('!')
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned(),
+                ..Evidence::on_disk(&package.path, "none of its files registers a kernel")
+            };
+            problems.push(Problem {
+                package: Some(package.clone()),
+                ..Problem::new(
+                    Cause::CpuOnlyPackage,
+                    is_required,
+                    summary,
+                    vec![evidence],
+                    advice::cuda_build(package),
+                )
+            });
+        }
+    }
+    problems
+}
+
+pub(super) fn unused_exception(exception: &Exception, config: &str) -> Problem {
+    let parts = [("path", &exception.path), ("kernel", &exception.kernel)];
+    let parts = parts
+        .iter()
+        .filter_map(|(key, pattern)| Some(format!("{key} `{}`", pattern.as_ref()?)));
+    let summary = format!(
+        "the exception for {} matches nothing that fails",
+        words::join(parts, " and ")
+    );
+    let fix = "remove it or correct it; a module is excused only if all its kernels match";
+    let evidence = Evidence::on_disk(config, &format!("its reason is: {}", exception.reason));
+    Problem::new(
+        Cause::UnusedException,
+        false,
+        summary,
+        vec![evidence],
+        fix.to_owned(),
+    )
+}

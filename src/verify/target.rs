@@ -1,0 +1,244 @@
+//! One module on one GPU, and what it asks of the driver.
+
+use super::{Cause, Verdict};
+use crate::arch::{Architectures, Code, CudaVersion, Support};
+use crate::binary::{BinaryFile, Image, ImageKind, Module};
+use crate::catalog::{Catalog, Driver, Gpu};
+
+/// Driver 550 was the first to read zstd images.
+const ZSTD_SINCE: CudaVersion = CudaVersion {
+    major: 12,
+    minor: 4,
+};
+/// nvcc has had `--concat` since this release. NVIDIA does not say whether older drivers read it.
+const GROUPS_SINCE: CudaVersion = CudaVersion {
+    major: 13,
+    minor: 4,
+};
+/// Stands for a release that the tables lack.
+const FUTURE: CudaVersion = CudaVersion {
+    major: u32::MAX,
+    minor: 0,
+};
+
+pub(super) struct Target<'a> {
+    pub table: &'a Architectures,
+    pub gpu: &'a Gpu,
+    pub driver: Option<Driver>,
+}
+
+/// The CUDA release that a driver must serve, and what for.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Demand {
+    pub cuda: CudaVersion,
+    pub cause: Cause,
+    /// "its PTX 8.8".
+    pub of: String,
+}
+
+impl Demand {
+    /// "driver 580 or newer".
+    pub(super) fn driver(&self) -> String {
+        match Catalog::builtin().branch_for(self.cuda) {
+            Some(branch) => format!("driver {branch} or newer"),
+            None => "a driver newer than those that archfit knows".to_owned(),
+        }
+    }
+
+    fn of_image(image: &Image) -> Option<Self> {
+        let demand = |cuda, cause, of: &str| Self {
+            cuda,
+            cause,
+            of: of.to_owned(),
+        };
+        let compiler = match image.kind {
+            ImageKind::Ptx(_, (major, minor)) => {
+                let cuda = Catalog::builtin()
+                    .toolkit_of_ptx((major, minor))
+                    .unwrap_or(FUTURE);
+                Some(demand(
+                    cuda,
+                    Cause::PtxTooNew,
+                    &format!("its PTX {major}.{minor}"),
+                ))
+            }
+            ImageKind::Tile(_, cuda) => Some(demand(
+                cuda,
+                Cause::PtxTooNew,
+                &format!("its Tile IR {cuda}"),
+            )),
+            _ => None,
+        };
+        let zstd = (image.is_zstd)
+            .then(|| demand(ZSTD_SINCE, Cause::CompressionTooNew, "its zstd compression"));
+        zstd.max(compiler)
+    }
+
+    /// What the file's CUDA runtime needs. nvcc links that in statically by default, so the toolkit
+    /// that compiled the code tells more than the libraries that the file links.
+    pub(super) fn of_runtime(file: &BinaryFile) -> Option<Self> {
+        let linked = file.libraries.iter().filter_map(|library| {
+            let (_, version) = library.strip_prefix("libcudart")?.rsplit_once(".so.")?;
+            let mut numbers = version.split('.').map(str::parse);
+            let (major, minor) = (numbers.next()?.ok()?, numbers.next().unwrap_or(Ok(0)).ok()?);
+            Some(CudaVersion { major, minor })
+        });
+        let modules = file
+            .modules
+            .iter()
+            .filter(|module| module.may_hold_kernels());
+        let from_ptx = (modules.clone().flat_map(|module| &module.images)).filter_map(|image| {
+            match image.kind {
+                ImageKind::Ptx(_, version) => {
+                    let catalog = Catalog::builtin();
+                    catalog
+                        .toolkit_of_ptx(version)
+                        .or(catalog.versions().next_back())
+                }
+                ImageKind::Tile(_, toolkit) => Some(toolkit),
+                _ => None,
+            }
+        });
+        let from_sass = modules.filter_map(|module| module.toolkit);
+        let cuda = linked
+            .chain(from_ptx)
+            .chain(from_sass)
+            .max()?
+            .oldest_compatible();
+        let release = if cuda.major >= 11 {
+            cuda.major.to_string()
+        } else {
+            cuda.to_string()
+        };
+        Some(Self {
+            cuda,
+            cause: Cause::RuntimeTooNew,
+            of: format!("its CUDA {release} runtime"),
+        })
+    }
+}
+
+impl<'a> Target<'a> {
+    /// Without a named driver: the detected one, or the last that the board ever got.
+    pub(super) fn new(table: &'a Architectures, gpu: &'a Gpu, named: Option<&Driver>) -> Self {
+        let catalog = Catalog::builtin();
+        let detected = gpu.driver.map(|branch| catalog.driver_of_branch(branch));
+        let last = gpu.board.as_ref().and_then(|board| board.cuda_ceiling());
+        Self {
+            table,
+            gpu,
+            driver: named
+                .cloned()
+                .or(detected)
+                .or(last.map(|cuda| catalog.driver_of_cuda(cuda))),
+        }
+    }
+
+    pub(super) fn support(&self, code: Code) -> Support {
+        let cuda = self.driver.as_ref().map(|driver| driver.cuda);
+        self.table.support_under(code, self.gpu.cc, cuda)
+    }
+
+    fn verdict_of(&self, image: &Image) -> Verdict {
+        match (image.code().map(|code| self.support(code)), image.kind) {
+            (Some(Support::Native(_)), _) => Verdict::Runs,
+            (Some(Support::Jit(_)), _) => Verdict::Jit,
+            (_, ImageKind::Unknown(_)) => Verdict::Unknown,
+            _ => Verdict::Fails,
+        }
+    }
+
+    /// The image that the GPU would use.
+    pub(super) fn choice<'m>(&self, module: &'m Module) -> Option<&'m Image> {
+        let usable = (module.images.iter()).filter(|image| self.verdict_of(image) >= Verdict::Jit);
+        usable.max_by_key(|image| image.code().map(|code| self.support(code)))
+    }
+
+    pub(super) fn demand(&self, module: &Module) -> Option<Demand> {
+        Demand::of_image(self.choice(module)?)
+    }
+
+    /// `Runs`, `Jit`, `Unknown` or `Fails`, under a driver that is new enough.
+    pub(super) fn fit(&self, module: &Module) -> Verdict {
+        let verdicts = module.images.iter().map(|image| self.verdict_of(image));
+        verdicts.max().unwrap_or(Verdict::Fails)
+    }
+
+    fn fits(&self, module: &Module) -> (Verdict, Verdict) {
+        let fit = self.fit(module);
+        (
+            fit,
+            if self.driver.is_some() {
+                self.fit_under_driver(module)
+            } else {
+                fit
+            },
+        )
+    }
+
+    /// As [`Self::fit`], under the driver that there is.
+    pub(super) fn fit_under_driver(&self, module: &Module) -> Verdict {
+        let Some(driver) = &self.driver else {
+            return self.fit(module);
+        };
+        let verdict = |image: &Image| {
+            let is_in_doubt = image.is_grouped && driver.cuda < GROUPS_SINCE;
+            let most = if is_in_doubt {
+                Verdict::Unknown
+            } else {
+                Verdict::Runs
+            };
+            let allowed =
+                Demand::of_image(image).map_or(Verdict::Runs, |demand| self.meets(&demand));
+            self.verdict_of(image).min(most).min(allowed)
+        };
+        module
+            .images
+            .iter()
+            .map(verdict)
+            .max()
+            .unwrap_or(Verdict::Fails)
+    }
+
+    /// `Runs`, `Unknown` or `Fails`.
+    pub(super) fn meets(&self, demand: &Demand) -> Verdict {
+        match &self.driver {
+            Some(driver) if driver.cuda >= demand.cuda => Verdict::Runs,
+            Some(driver) if driver.is_past_tables => Verdict::Unknown,
+            Some(_) => Verdict::Fails,
+            None => Verdict::Runs,
+        }
+    }
+
+    /// Whether every module fares alike, so that no kernel's name can change the verdict.
+    pub(super) fn is_settled_by(&self, modules: &[&Module], has_kernel_exceptions: bool) -> bool {
+        let modules = modules.iter().filter(|module| !module.images.is_empty());
+        let mut fits = modules.map(|module| self.fits(module));
+        let Some(first) = fits.next() else {
+            return true;
+        };
+        (!has_kernel_exceptions || first.1 == Verdict::Runs) && fits.all(|fit| fit == first)
+    }
+
+    /// What is wrong with the pair of GPU and driver, whatever they are to run.
+    pub(super) fn mismatch(&self) -> Option<String> {
+        let (driver, facts) = (self.driver.as_ref()?, self.table.get(self.gpu.cc)?);
+        let last = facts
+            .last_driver
+            .map(|branch| (branch, Catalog::builtin().driver_of_branch(branch)));
+        let gpu = self.gpu;
+        match last {
+            _ if facts.tegra => None,
+            _ if driver.cuda < facts.first => {
+                let first = Catalog::builtin().branch_for(facts.first)?;
+                Some(format!(
+                    "{driver} is older than {gpu}, which needs driver {first} or newer"
+                ))
+            }
+            Some((branch, last)) if driver.cuda > last.cuda => Some(format!(
+                "{driver} no longer supports {gpu}, whose last driver is {branch}"
+            )),
+            _ => None,
+        }
+    }
+}

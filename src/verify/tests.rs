@@ -1,0 +1,222 @@
+//! The rules, on modules that are written out.
+
+use super::Verdict::*;
+use super::*;
+use crate::arch::{Code, Sm};
+use crate::binary::{Image, ImageKind, Installer, Package};
+
+const BROAD: &str = "k: sm_60 sm_70 sm_80 sm_90";
+
+/// Each module as "kernel: code code". `?` is an image of an unknown kind, a `+` marks zstd, and PTX is
+/// that of CUDA 12.9.
+fn file(modules: &[&str]) -> BinaryFile {
+    let image = |text: &str| Image {
+        is_zstd: text.ends_with('+'),
+        ..Image::new(match Code::parse(text.trim_end_matches('+')) {
+            Some(code) if code.is_ptx() => ImageKind::Ptx(code, (8, 8)),
+            Some(code) => ImageKind::Sass(code),
+            None => ImageKind::Unknown(0x4000),
+        })
+    };
+    let module = |text: &&str| {
+        let (names, codes) = text.split_once(':').unwrap();
+        Module {
+            images: codes.split_whitespace().map(image).collect(),
+            kernel_names: names.split_whitespace().map(Into::into).collect(),
+            is_empty: names.is_empty() && !codes.contains('?'),
+            ..Module::default()
+        }
+    };
+    BinaryFile {
+        modules: modules.iter().map(module).collect(),
+        ..BinaryFile::default()
+    }
+}
+
+fn judged(files: Vec<BinaryFile>, sm: u32, driver: Option<&str>, strict: bool) -> TargetReport {
+    let catalog = Catalog::builtin();
+    let gpu = Gpu::bare(Sm::from_number(sm).into());
+    let driver = driver.map(|text| catalog.driver(text).unwrap());
+    let target = Target::new(&catalog.architectures, &gpu, driver.as_ref());
+    let policy = Policy::of(VerifyOptions {
+        strict,
+        ..VerifyOptions::default()
+    });
+    let inventory = Inventory {
+        files,
+        ..Inventory::default()
+    };
+    conclude(
+        &target,
+        findings(&subjects(&inventory), &target, &policy),
+        &policy,
+    )
+}
+
+fn verdict(file: BinaryFile, sm: u32) -> Verdict {
+    judged(vec![file], sm, None, false).verdict
+}
+
+#[test]
+fn the_rule_tells_stale_objects_from_modules_for_other_gpus() {
+    for (modules, sm, expected) in [
+        (&[BROAD][..], 86, Runs),
+        (&[BROAD], 120, Fails),
+        (&[BROAD, "k: sm_60 compute_60"], 86, Jit),
+        (&[BROAD, ": sm_52"], 52, Fails),
+        (&[BROAD, ": sm_52"], 86, Runs),
+        (&[": sm_52"], 52, NoDeviceCode),
+        (&[BROAD, "stale: sm_60"], 86, Partial),
+        (&[BROAD, "volta_gemm: sm_70"], 86, Runs),
+        (&[BROAD, "gemm_sm70: sm_70"], 86, Runs),
+        (&[BROAD, "GemmSm70Simt: sm_70"], 86, Runs),
+        (&[BROAD, "update_voltage: sm_70"], 86, Partial),
+        (&[BROAD, "_Z4trsm10MatrixView: sm_70"], 86, Partial),
+        (&["k: sm_86", "volta_gemm: sm_70"], 86, Partial),
+        (&[BROAD, "a: sm_60", "b: sm_70"], 86, Runs),
+        (
+            &[BROAD, BROAD, "a: sm_80", "stale: sm_50 sm_60 sm_70"],
+            86,
+            Partial,
+        ),
+        (&[BROAD, "k: sm_90a"], 86, Runs),
+        (&["k: sm_90a"], 100, Fails),
+        (&["k: sm_90a"], 90, Runs),
+        (&[BROAD, ": ?"], 86, Unknown),
+        (&["k: sm_86 ?"], 86, Runs),
+    ] {
+        assert_eq!(verdict(file(modules), sm), expected, "{modules:?} on {sm}");
+    }
+}
+
+#[test]
+fn a_lone_module_for_newer_gpus_is_excused_only_as_one_of_several_tiers() {
+    for (modules, expected) in [
+        (&[BROAD, "a: sm_80 sm_90", "b: sm_90"][..], Runs),
+        (&[BROAD, "b: sm_90"], Partial),
+        (&[BROAD, "a: sm_80", "b: sm_90"], Partial),
+        (&[BROAD, "a: sm_60 sm_80 sm_90", "b: sm_90"], Partial),
+        (
+            &[
+                BROAD,
+                "a: sm_70 sm_80 sm_90",
+                "b: sm_80 sm_90",
+                "stale: sm_70",
+            ],
+            Partial,
+        ),
+        (
+            &[
+                BROAD,
+                "a: sm_70 sm_80 sm_90",
+                "b: sm_80 sm_90",
+                "stale: sm_89",
+            ],
+            Partial,
+        ),
+    ] {
+        assert_eq!(verdict(file(modules), 80), expected, "{modules:?}");
+    }
+}
+
+#[test]
+fn ptx_in_under_a_twentieth_of_a_dispatching_library_is_only_a_note() {
+    let with_probe = |others: usize| {
+        let modules = [
+            vec![BROAD; others - 1],
+            vec!["a: sm_80", "probe: compute_50"],
+        ];
+        file(&modules.concat())
+    };
+    assert_eq!(verdict(with_probe(20), 80), Runs);
+    assert_eq!(verdict(with_probe(19), 80), Jit);
+    assert_eq!(
+        judged(vec![with_probe(20)], 80, Some("535"), false).verdict,
+        Runs
+    );
+}
+
+#[test]
+fn strict_excuses_nothing() {
+    for other in ["volta_gemm: sm_70", "k: sm_90a"] {
+        assert_eq!(
+            judged(vec![file(&[BROAD, other])], 86, None, true).verdict,
+            Partial
+        );
+    }
+}
+
+#[test]
+fn an_old_driver_takes_code_away_and_excuses_none() {
+    let two_need_ptx = [BROAD, "a: sm_50 compute_50", "b: sm_60 compute_60"];
+    for (modules, sm, driver, expected) in [
+        (&["k: sm_80 compute_80"][..], 80, "525", Runs),
+        (&["k: sm_80 compute_80"], 80, "520", Fails),
+        (&["k: sm_80 compute_80"], 90, "575", Jit),
+        (&["k: sm_80 compute_80"], 90, "570", Fails),
+        (&["k: sm_80+"], 80, "550", Runs),
+        (&["k: sm_80+"], 80, "545", Fails),
+        (&two_need_ptx, 80, "575", Jit),
+        (&two_need_ptx, 80, "550", Partial),
+        (&["k: sm_80"], 87, "13.1", Fails),
+        (&["k: sm_80"], 87, "13.2", Runs),
+        (&["k: sm_87"], 89, "13.2", Fails),
+    ] {
+        let verdict = judged(vec![file(modules)], sm, Some(driver), false).verdict;
+        assert_eq!(verdict, expected, "{modules:?} on {sm} with {driver}");
+    }
+}
+
+#[test]
+fn ptx_newer_than_the_tables_is_unknown_only_under_a_driver_that_is_too() {
+    let mut future = file(&["k: compute_80"]);
+    future.modules[0].images[0].kind = ImageKind::Ptx(Code::parse("compute_80").unwrap(), (99, 0));
+    let under = |driver| judged(vec![future.clone()], 90, Some(driver), false).verdict;
+    assert_eq!([under("580"), under("999")], [Fails, Unknown]);
+}
+
+#[test]
+fn relinking_covers_only_the_module_that_was_linked() {
+    let linked = |modules| BinaryFile {
+        relinkable: file(&["linked: sm_80 compute_80"]).modules,
+        ..file(modules)
+    };
+    assert_eq!(verdict(linked(&["linked: sm_80"]), 90), Jit);
+    assert_eq!(
+        verdict(linked(&["linked: sm_80", "stale: sm_80"]), 90),
+        Partial
+    );
+    assert_eq!(
+        judged(vec![linked(&["linked: sm_80"])], 90, Some("550"), false).verdict,
+        Fails
+    );
+}
+
+#[test]
+fn only_alternatives_and_extras_for_newer_gpus_are_optional_and_only_within_a_package() {
+    let member = |package: &str, (name, module)| BinaryFile {
+        path: format!("site/{name}"),
+        package: Some(Package {
+            name: package.to_owned(),
+            version: None,
+            path: "site".to_owned(),
+            installer: Installer::Pip,
+            is_installed: true,
+            files: Vec::new(),
+        }),
+        in_python_package: true,
+        ..file(&[module])
+    };
+    let main = || member("p", ("p/_C_cuda126.so", "k: sm_75"));
+    for (other, expected) in [
+        (("p/_C_cuda130.so", "k: sm_80"), Runs),
+        (("p/mla.so", "k: sm_90a"), Runs),
+        (("p/flash/_C.so", "k: sm_80"), Runs),
+        (("p/flash/_C.so", "k: sm_60"), Fails),
+        (("p/other.so", "k: sm_80"), Fails),
+        (("p2/_C.so", "k: sm_80"), Fails),
+    ] {
+        let with = |package| judged(vec![main(), member(package, other)], 75, None, false).verdict;
+        assert_eq!([with("p"), with("another")], [expected, Fails], "{other:?}");
+    }
+}
