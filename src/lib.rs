@@ -31,7 +31,7 @@ mod verify;
 mod words;
 
 pub use arch::{Code, CudaVersion, Sm};
-pub use binary::{BinaryFile, InspectOptions, Inventory, Kernel, Package, Share};
+pub use binary::{BinaryFile, InspectOptions, Inventory, Kernel, Package, Share, Unread};
 pub use bounds::{LaunchFinding, LaunchStatus, PatchReport, patch};
 pub use build::{BuildOptions, BuildReport, build};
 pub use catalog::{Gpu, GpuInfo, gpus};

@@ -23,8 +23,8 @@ pub(super) enum Content {
     Symlink(String),
     /// To a path from the archive's root.
     HardLink(String),
-    /// May hold device code, which archfit cannot get at.
-    Unread,
+    /// May hold device code, which archfit cannot get at for this reason.
+    Unread(&'static str),
     Failed(Box<Fault>),
     Other,
 }
@@ -40,7 +40,7 @@ pub(super) enum ListingKind {
     Folder,
     Zip,
     Tar,
-    /// An uncompressed tar without its end mark: cut short, or a layer as some tools write it.
+    /// A tar without its end mark: cut short, or a layer as umoci writes it.
     OpenEndedTar,
     /// A Debian package.
     Ar,

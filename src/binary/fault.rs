@@ -14,6 +14,9 @@ pub(super) struct Fault {
     cause: String,
     /// The way from the file to the bytes at fault, each step after a `!`.
     member: String,
+    help: Option<&'static str>,
+    /// It concerns a program or library, and not just an archive.
+    is_in_binary: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,6 +33,8 @@ impl Fault {
             class,
             cause: cause.to_string(),
             member: String::new(),
+            help: None,
+            is_in_binary: false,
         }
     }
 
@@ -52,6 +57,25 @@ impl Fault {
     /// Whether the bytes themselves are wrong, and not merely too many or out of reach.
     pub(super) fn is_damage(&self) -> bool {
         self.class == Class::Damaged
+    }
+
+    /// Whether it is an archive that is broken or of an odd kind, with no binary seen to suffer.
+    pub(super) fn is_of_archive(&self) -> bool {
+        !self.is_in_binary && matches!(self.class, Class::Damaged | Class::Unsupported)
+    }
+
+    pub(super) fn in_binary(self) -> Self {
+        Self {
+            is_in_binary: true,
+            ..self
+        }
+    }
+
+    pub(super) fn with_help(self, help: &'static str) -> Self {
+        Self {
+            help: Some(help),
+            ..self
+        }
     }
 
     /// Says where in the file: "in section .nv_fatbin".
@@ -80,16 +104,16 @@ impl Fault {
             Class::Unsupported => (
                 ErrorKind::Unsupported,
                 "cannot be read",
-                "name a program, library, object, wheel, conda package, tar, container image or folder",
+                "unpack it with another tool, and name the folder",
             ),
             Class::Io => (
                 ErrorKind::Io,
                 "cannot be read",
-                "check the path and its permissions",
+                "check the path and its permissions; a container image must first be saved, as by `docker save`",
             ),
         };
         let message = format!("`{file}{}` {state}: {}", self.member, self.cause);
-        Error::new(kind, words::one_line(&message), help)
+        Error::new(kind, words::one_line(&message), self.help.unwrap_or(help))
     }
 }
 

@@ -7,6 +7,8 @@ use super::source::number;
 pub(super) enum Format {
     Native(Native),
     Zip,
+    /// A zip behind a `#!` line, as Python runs them.
+    ZipApplication,
     Tar,
     /// A static library or a Debian package.
     Ar,
@@ -39,6 +41,7 @@ pub(super) enum Compression {
     Zstd,
     Xz,
     Bzip2,
+    ZipLzma,
 }
 
 impl Format {
@@ -59,6 +62,9 @@ impl Format {
             _ if head.starts_with(b"!<thin>\n") => Self::ThinAr,
             _ if head.starts_with(&fatbin::START[..4]) => Self::Native(Native::Fatbin),
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Self::Zip,
+            [b'#', b'!', ..] if after_first_line(head).starts_with(b"PK\x03\x04") => {
+                Self::ZipApplication
+            }
             [0x1f, 0x8b, 8, ..] => Self::Compressed(Compression::Gzip),
             // The second is a skippable frame, with which pzstd starts.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
@@ -113,35 +119,13 @@ fn is_tar(head: &[u8]) -> bool {
     block[511] == 0 && (&block[257..262] == b"ustar" || { has_checksum }())
 }
 
-/// Whether the head of a file is text, even if it ends within a character.
+pub(super) fn after_first_line(head: &[u8]) -> &[u8] {
+    memchr::memchr(b'\n', head).map_or(&[], |end| &head[end + 1..])
+}
+
+/// Whether the head of a file is text, in any 8-bit encoding.
 pub(super) fn is_text(head: &[u8]) -> bool {
-    let is_utf8 = str::from_utf8(head)
-        .err()
-        .is_none_or(|error| error.error_len().is_none());
-    is_utf8 && memchr::memchr(0, head).is_none()
-}
-
-/// What a file's name claims. Formats are never taken from it, but a false claim is a sign of damage.
-#[derive(PartialEq)]
-pub(super) enum Claim {
-    Library,
-    Package,
-    Nothing,
-}
-
-impl Claim {
-    pub(super) fn of(name: &str) -> Self {
-        let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let is = |extensions: &[&str], name: &str| {
-            let own = name.rsplit_once('.').map_or("", |(_, own)| own);
-            extensions.iter().any(|one| own.eq_ignore_ascii_case(one))
-        };
-        match () {
-            _ if is(&["so"], unversioned) || is(&["pyd", "dll", "fatbin", "cubin"], name) => {
-                Self::Library
-            }
-            _ if is(&["whl", "conda"], name) => Self::Package,
-            _ => Self::Nothing,
-        }
-    }
+    let is_binary = |byte: &u8| matches!(byte, 0..=6 | 14..=26);
+    // Without an early exit the check is vectorised.
+    !head.iter().fold(false, |any, byte| any | is_binary(byte))
 }

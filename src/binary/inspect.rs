@@ -30,6 +30,7 @@ pub(crate) fn inspect(
         names: None,
         resources: (options.kernels || options.name.is_some()).then_some(gpus),
         embedded: true,
+        ..Wanted::default()
     };
     let mut inventory = super::read(paths, Path::new(""), &wanted, progress).whole()?;
     let table = &Catalog::builtin().architectures;

@@ -17,14 +17,32 @@ pub struct Inventory {
     pub files: Vec<BinaryFile>,
     /// Binaries that refer to NVRTC, and so may compile kernels at run time.
     pub nvrtc: Vec<String>,
-    /// What may hold device code but was not read: empty libraries, dead links to libraries, thin
-    /// archives, and broken files in folders of test data.
-    pub unread: Vec<String>,
+    /// What may hold device code, but could not be read and is no error.
+    pub unread: Vec<Unread>,
+    /// Each file or folder with several container images, and their names.
+    #[serde(skip)]
+    pub(crate) image_sets: Vec<(String, Vec<String>)>,
     #[serde(skip)]
     pub(crate) packages: Vec<Package>,
     /// Each with its path.
     #[serde(skip)]
     pub(crate) failures: Vec<(String, Error)>,
+}
+
+/// Something that was not read, such as a dead link to a library.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Unread {
+    /// As in [`BinaryFile::path`].
+    pub path: String,
+    /// Why.
+    pub reason: &'static str,
+}
+
+impl std::fmt::Display for Unread {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "`{}` was not read: {}", self.path, self.reason)
+    }
 }
 
 impl Inventory {

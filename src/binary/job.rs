@@ -29,6 +29,10 @@ pub(crate) struct Wanted<'a> {
     pub resources: Option<&'a [Sm]>,
     /// Search the data of every file for code, and not only of files without modules.
     pub embedded: bool,
+    /// Learn the toolkit of every module, even where the headers settle the rest.
+    pub every_toolkit: bool,
+    /// Of several container images in one place, the one with this tag or platform.
+    pub image: Option<&'a str>,
 }
 
 impl Wanted<'_> {
@@ -36,6 +40,8 @@ impl Wanted<'_> {
         names: Some(&|_| false),
         resources: None,
         embedded: false,
+        every_toolkit: false,
+        image: None,
     };
     pub(crate) const RESOURCES: Self = Self {
         resources: Some(&[]),
@@ -101,7 +107,7 @@ pub(crate) fn read(
     let mut inventory = Inventory::default();
     for (path, content) in paths.iter().zip(contents) {
         let label = words::relative(path, root).display().to_string();
-        package::add_named(&mut inventory, &label, content);
+        package::add_named(&mut inventory, &label, content, wanted.image);
     }
     inventory
 }

@@ -4,6 +4,7 @@
 //! tree of `content`. `package` then lays that out as an [`Inventory`].
 
 mod archive;
+mod claim;
 mod content;
 mod device;
 mod fault;
@@ -21,9 +22,9 @@ pub(crate) mod symbol;
 
 pub use inspect::InspectOptions;
 pub(crate) use inspect::inspect;
-pub use inventory::{BinaryFile, Inventory, Share};
+pub use inventory::{BinaryFile, Inventory, Share, Unread};
 pub(crate) use job::{Wanted, is_native_file, read, read_fully};
 pub use module::Kernel;
 pub(crate) use module::{Image, ImageKind, Module};
-pub(crate) use package::Installer;
 pub use package::Package;
+pub(crate) use package::{Installer, State};

@@ -37,6 +37,8 @@ pub(crate) struct Image {
     pub is_zstd: bool,
     /// Compressed with others, by `nvcc --concat`.
     pub is_grouped: bool,
+    /// The version in its header, which changes with some toolkits.
+    pub format: u32,
     /// What it takes up in the file.
     pub bytes: u64,
     /// Only for SASS whose resources were asked for.
@@ -49,6 +51,7 @@ impl Image {
             kind,
             is_zstd: false,
             is_grouped: false,
+            format: 0,
             bytes: 0,
             kernels: Vec::new(),
         }

@@ -1,13 +1,14 @@
 //! From the first bytes of a file or member to the reader for its format.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::archive::{self, image};
+use super::claim::Claim;
 use super::content::{Content, Listing, ListingKind};
 use super::fault::{Fault, Read};
-use super::format::{self, Claim, Format};
+use super::format::{self, Format};
 use super::job::Job;
+use super::limits::Allowance;
 use super::package::Manifest;
 use super::source::{Cursor, Span};
 use super::{limits, native};
@@ -16,24 +17,13 @@ use super::{limits, native};
 const LONG_HEAD_BYTES: usize = 64 << 10;
 /// An empty tar is padded with zeros up to this size.
 const EMPTY_TAR_BYTES: usize = 10240;
-/// Libraries for systems without CUDA: Mach-O, its universal form, WebAssembly, AIX.
-const FOREIGN_LIBRARIES: [&[u8]; 7] = [
-    b"\xcf\xfa\xed\xfe",
-    b"\xce\xfa\xed\xfe",
-    b"\xfe\xed\xfa",
-    b"\xca\xfe\xba",
-    b"\0asm",
-    b"\x01\xf7",
-    b"\x01\xdf",
-];
 
 /// The limits that are left at one place inside a file on disk.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub job: &'a Job<'a>,
     depth: u8,
-    unpacked: &'a AtomicU64,
-    most_unpacked: u64,
+    pub allowance: &'a Allowance,
 }
 
 impl Context<'_> {
@@ -46,26 +36,11 @@ impl Context<'_> {
         Ok(Self { depth, ..self })
     }
 
-    /// Counts bytes that came out of a decompressor.
-    pub(super) fn unpack(self, bytes: u64) -> Read<()> {
-        self.unpacked.fetch_add(bytes, Relaxed);
-        self.expect(0)
-    }
-
-    /// Refuses at once what would pass the limit later.
-    pub(super) fn expect(self, bytes: u64) -> Read<()> {
-        let most = self.most_unpacked;
-        if self.unpacked.load(Relaxed).saturating_add(bytes) > most {
-            let cause = format!("it unpacks to over {most} bytes, the most for a file of its size");
-            return Err(Fault::past_limit(cause));
-        }
-        Ok(())
-    }
-
-    /// As [`Self::expect`], for what a stream says is still to come.
+    /// Refuses at once a stream that says that it will pass the limit.
     pub(super) fn expect_rest(self, cursor: &Cursor<'_>) -> Read<()> {
         let rest = cursor.len().filter(|_| cursor.span().is_none());
-        self.expect(rest.unwrap_or(0).saturating_sub(cursor.position()))
+        self.allowance
+            .expect(rest.unwrap_or(0).saturating_sub(cursor.position()))
     }
 }
 
@@ -75,15 +50,16 @@ pub(super) fn file(path: &Path, is_named: bool, job: &Job<'_>) -> Content {
         // Opening a FIFO would block for ever.
         let metadata = path.metadata()?;
         if !metadata.is_file() {
-            return Err(Fault::unsupported("it is not a regular file"));
+            return Err(
+                Fault::unsupported("it is not a regular file").with_help("name a file on disk")
+            );
         }
         let file = std::fs::File::open(path)?;
         let mut cursor = Cursor::on_disk(Span::new(file, metadata.len(), job.bytes_done.clone()));
         let context = Context {
             job,
             depth: 0,
-            unpacked: &AtomicU64::new(0),
-            most_unpacked: limits::unpacked_bytes(metadata.len()),
+            allowance: &Allowance::for_file(metadata.len()),
         };
         let name = path
             .to_string_lossy()
@@ -93,9 +69,8 @@ pub(super) fn file(path: &Path, is_named: bool, job: &Job<'_>) -> Content {
         }
         match member(&name, &mut cursor, context)? {
             known @ (Content::Binary(_) | Content::Archive(_)) => Ok(known),
-            _ if is_named => Err(Fault::unsupported(
-                "it is not a program, library, object, or archive with its members inside",
-            )),
+            Content::Unread(why) if is_named => Err(Fault::unsupported(why).with_help("name the files that hold the code")),
+_ if is_named => Err(Fault::unsupported("it is not a program, library, object or archive").with_help("name a binary, wheel, conda package, tar, container image or folder; if this is one, it is damaged")),
             other => Ok(other),
         }
     };
@@ -116,15 +91,28 @@ pub(super) fn member(name: &str, cursor: &mut Cursor<'_>, context: Context<'_>) 
     context.expect_rest(cursor)?;
     let content = match format {
         Format::Native(kind) => {
-            Content::Binary(Box::new(native::read(kind, cursor, context.job.wanted)?))
+            let file = native::read(kind, cursor, context.job.wanted, context.allowance);
+            Content::Binary(Box::new(file.map_err(Fault::in_binary)?))
         }
         Format::Zip => Content::Archive(match cursor.span() {
             Some(span) => archive::zip::read(&span, context.inside()?)?,
             None => archive::zip_stream::read(cursor, context.inside()?)?,
         }),
-        Format::Tar => Content::Archive(archive::tar::read(cursor, context.inside()?)?),
-        Format::Ar => archive::ar::read(cursor, context.inside()?)?,
-        Format::ThinAr => Content::Unread,
+        Format::ZipApplication => {
+            let head = cursor.peek(Format::HEAD_BYTES)?;
+            let line = head.len() - format::after_first_line(head).len();
+            cursor.skip_to(line as u64)?;
+            Content::Archive(archive::zip_stream::read(cursor, context.inside()?)?)
+        }
+        Format::Tar => {
+            let mut listing = archive::tar::read(cursor, context.inside()?)?;
+            if listing.kind == ListingKind::OpenEndedTar && image::is_whole_layer(name, cursor)? {
+                listing.kind = ListingKind::Tar;
+            }
+            Content::Archive(listing)
+        }
+        Format::Ar => archive::ar::read(cursor, context.inside()?).map_err(Fault::in_binary)?,
+        Format::ThinAr => Content::Unread("it is a thin archive, which only points at its members"),
         Format::Compressed(method) => {
             match archive::compressed::read(name, method, cursor, context.inside()?)? {
                 Content::Other => return Ok(Content::Other),
@@ -142,38 +130,15 @@ fn unrecognised(name: &str, cursor: &mut Cursor<'_>) -> Read<Content> {
     } else if image::may_be_document(name, cursor)? {
         return image::document(cursor);
     }
-    let len = cursor.len();
-    let head = cursor.peek(Format::HEAD_BYTES)?;
-    let is_foreign = FOREIGN_LIBRARIES
-        .iter()
-        .any(|magic| head.starts_with(magic));
-    let claim = Claim::of(name);
-    match claim {
-        Claim::Nothing if head.starts_with(&[0; 1024]) && len <= Some(EMPTY_TAR_BYTES as u64) => {
-            let all = cursor.peek(EMPTY_TAR_BYTES + 1)?;
-            let is_empty_tar = all.len() <= EMPTY_TAR_BYTES && all.iter().all(|&byte| byte == 0);
-            let listing = Listing::new(ListingKind::Tar);
-            Ok(if is_empty_tar {
-                Content::Archive(listing)
-            } else {
-                Content::Other
-            })
+    if cursor
+        .peek(Format::HEAD_BYTES)?
+        .starts_with(&[0; Format::HEAD_BYTES])
+    {
+        let all = cursor.peek(EMPTY_TAR_BYTES + 1)?;
+        let may_be_tar = matches!(Claim::of(name), Claim::Archive | Claim::Nothing);
+        if may_be_tar && all.len() <= EMPTY_TAR_BYTES && all.iter().all(|&byte| byte == 0) {
+            return Ok(Content::Archive(Listing::new(ListingKind::Tar)));
         }
-        Claim::Nothing => Ok(Content::Other),
-        _ if head.starts_with(b"version https://git-lfs") => Err(Fault::damaged(
-            "it is a Git LFS pointer, and `git lfs pull` gets the file",
-        )),
-        // Container runtimes leave empty files where they mount the driver's libraries.
-        Claim::Library if head.is_empty() => Ok(Content::Unread),
-        // Linker scripts are called `.so` too.
-        Claim::Library if is_foreign || format::is_text(head) => Ok(Content::Other),
-        // macOS keeps a file's attributes in a `._` twin.
-        _ if head.starts_with(b"\0\x05\x16\x07") => Ok(Content::Other),
-        Claim::Library => Err(Fault::damaged(
-            "it is not a program or library, though named as one",
-        )),
-        Claim::Package => Err(Fault::damaged(
-            "it is not a zip archive, though named as a package",
-        )),
     }
+    Claim::of(name).unmet(name, cursor.peek(Format::HEAD_BYTES)?)
 }

@@ -187,7 +187,10 @@ pub(crate) struct PolicyArgs {
     /// Fail if this package is absent or CPU-only; repeats, or takes a comma list
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
     require_package: Vec<String>,
-    /// Excuse no module or library for being meant for other GPUs
+    /// Of several container images in one file or folder, judge the one with this tag or platform
+    #[arg(long, value_name = "TAG|PLATFORM", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    image: Option<String>,
+    /// Excuse no module or library for being meant for other GPUs, and let nothing go unread
     #[arg(long)]
     strict: bool,
     /// Pass files that hold no device code
@@ -204,6 +207,7 @@ impl PolicyArgs {
         (options.driver, options.require_packages) = (self.driver, self.require_package);
         (options.require_sass, options.strict) = (self.require_sass, self.strict);
         (options.allow_empty, options.list_modules) = (self.allow_empty, self.modules);
+        options.image = self.image;
         options
     }
 }

@@ -30,19 +30,24 @@ fn main() -> ExitCode {
         }
         Err(usage) => usage.exit(),
     };
+    let format = match cli.command {
+        Command::Verify { format, .. } => format,
+        _ => ReportFormat::Text,
+    };
     let console = Console {
-        json: cli.json
-            || matches!(
-                cli.command,
-                Command::Verify {
-                    format: ReportFormat::Json,
-                    ..
-                }
-            ),
+        json: cli.json || matches!(format, ReportFormat::Json),
         quiet: cli.quiet,
     };
     match commands::run(cli.command, console) {
         Ok(outcome) => console.finish(outcome),
-        Err(error) => console.fail(&error.to_string(), error.help()),
+        Err(error) => {
+            // The step of a pipeline that picks up the report must find the failure in it.
+            match format {
+                ReportFormat::Markdown => console.show(&render::markdown::error(&error)),
+                ReportFormat::Sarif => console.show(&render::sarif::error(&error)),
+                ReportFormat::Text | ReportFormat::Json => {}
+            }
+            console.fail(&error.to_string(), error.help())
+        }
     }
 }

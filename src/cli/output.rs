@@ -81,12 +81,16 @@ impl Console {
         say("error:", AnsiColor::Red, message);
     }
 
+    /// Prints the report of a failure. The status is 2 whether or not it arrives.
+    pub(crate) fn show(self, report: &str) {
+        let _ = print(report);
+    }
+
     pub(crate) fn fail(self, message: &str, help: &str) -> ExitCode {
         self.error(message);
         say("hint:", AnsiColor::Cyan, help);
         if self.json {
-            // The status is 2 whether or not this arrives.
-            let _ = print(&to_json(
+            self.show(&to_json(
                 &json!({ "error": { "message": message, "help": help } }),
             ));
         }

@@ -61,6 +61,17 @@ pub(crate) struct Exception {
     pub reason: String,
 }
 
+impl std::fmt::Display for Exception {
+    /// "path `a.so` and kernel `k`".
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let parts = [("path", &self.path), ("kernel", &self.kernel)];
+        let parts = parts
+            .iter()
+            .filter_map(|(key, pattern)| Some(format!("{key} `{}`", pattern.as_ref()?)));
+        f.write_str(&crate::words::join(parts, " and "))
+    }
+}
+
 impl Exception {
     fn flaw(&self) -> Option<&'static str> {
         let mut patterns = self.path.iter().chain(&self.kernel).peekable();

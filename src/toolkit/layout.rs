@@ -45,6 +45,15 @@ pub(super) fn complete(toolkit: &Toolkit) -> Result<()> {
             &toolkit.path.join("lib64"),
         )?;
     }
+    // nvlink loads this for `-dlto`, and pip's wheel has it elsewhere.
+    let (optimiser, expected) = (
+        toolkit.path.join("lib/libnvvm.so.4"),
+        toolkit.path.join("nvvm/lib64"),
+    );
+    if optimiser.exists() {
+        files::create_dir(&expected)?;
+        files::link_if_absent(&optimiser, &expected.join("libnvvm.so"))?;
+    }
     match unlinkable_runtime(toolkit) {
         Some(runtime) => files::link_if_absent(&runtime, &runtime.with_file_name(RUNTIME)),
         None => Ok(()),

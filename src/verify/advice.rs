@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Cause;
 use super::problem::Case;
 use crate::arch::{Code, CudaVersion};
-use crate::binary::{Installer, Package};
+use crate::binary::{Installer, Package, State};
 use crate::catalog::{Catalog, Gpu};
 use crate::words;
 
@@ -38,6 +38,7 @@ pub(super) fn symptom(cause: Cause) -> Option<&'static str> {
         Cause::RuntimeTooNew => r#""CUDA driver version is insufficient for CUDA runtime version""#,
         Cause::PtxTooNew => r#""the provided PTX was compiled with an unsupported toolchain""#,
         Cause::CompressionTooNew => r#""device kernel image is invalid""#,
+        Cause::WrongDriver => r#""no CUDA-capable device is detected""#,
         Cause::PtxOnly => "a slow first start, while the driver compiles the kernels",
         Cause::NoDeviceCode | Cause::CpuOnlyPackage => {
             r#"work that runs on the CPU, or an error such as "not compiled with CUDA enabled""#
@@ -57,7 +58,9 @@ pub(super) fn fix(case: &Case<'_>, all_gpus: &[&Gpu]) -> String {
         Some(_) => format!(
             "rebuild it with the flags from `archfit flags --gpu {archs}` (for PyTorch, add `--format torch`)"
         ),
-        None => format!("rebuild it with `archfit build --gpu {archs}`"),
+        None => format!(
+            "rebuild it: run `archfit build --gpu {archs}` in its source folder, and add any other GPU that it must serve"
+        ),
     };
     let board = case.gpus.iter().find_map(|gpu| gpu.board.as_ref());
     let newer_driver = match (board, case.demand) {
@@ -76,20 +79,22 @@ pub(super) fn fix(case: &Case<'_>, all_gpus: &[&Gpu]) -> String {
         (Cause::RuntimeTooNew, _) => {
             format!("{newer_driver}get a build that was made with an older CUDA")
         }
-        (Cause::PtxTooNew, _) => format!("{newer_driver}{rebuild}, as SASS needs no new driver"),
+        (Cause::PtxTooNew, _) => newer_driver + &rebuild,
         (Cause::CompressionTooNew, _) => {
-            format!("{newer_driver}rebuild it with `nvcc --compress-mode=speed`")
+            format!("{newer_driver}add `--compress-mode=speed` to nvcc's flags and rebuild it")
         }
         (Cause::UnknownImage, _) => {
             "try it on the GPU, or see whether a newer archfit knows it".to_owned()
         }
-        (Cause::MissingArch | Cause::StaleObject, Some(package)) if package.is_installed => {
+        (Cause::MissingArch | Cause::StaleObject, Some(package))
+            if package.state == State::Installed =>
+        {
             format!(
                 "{}; if nothing calls it on this GPU, add an `[[exception]]` to archfit.toml",
                 replace(package, &case.gpus)
             )
         }
-        (_, Some(package)) if package.is_installed => replace(package, &case.gpus),
+        (_, Some(package)) if package.state == State::Installed => replace(package, &case.gpus),
         (_, Some(package)) => format!("{}, or {rebuild}", replace(package, &case.gpus)),
         (_, None) => rebuild,
     }
@@ -130,7 +135,9 @@ fn replace(package: &Package, gpus: &[&Gpu]) -> String {
         }
         range if range.is_empty() => format!("get a build of {name} for each of these GPUs"),
         Toolkits(_, Some(last)) => format!("{build}, made with CUDA {last} or older"),
-        Toolkits(Some(first), None) if package.is_installed && name == package.name => {
+        Toolkits(Some(first), None)
+            if package.state == State::Installed && name == package.name =>
+        {
             format!("{build}, made with CUDA {first} or newer (try `{upgrade} {name}`)")
         }
         Toolkits(Some(first), None) => format!("{build}, made with CUDA {first} or newer"),
@@ -139,12 +146,7 @@ fn replace(package: &Package, gpus: &[&Gpu]) -> String {
 }
 
 pub(super) fn install(name: &str) -> String {
-    let command = if is_plain(name) {
-        &format!(" with `pip install {name}`")
-    } else {
-        ""
-    };
-    format!("install it{command}, or check the name and the path")
+    format!("install it with `pip install {name}`, or check the name and the path")
 }
 
 pub(super) fn cuda_build(package: &Package) -> String {
@@ -163,7 +165,7 @@ fn plain_name(package: &Package) -> &str {
 }
 
 /// A name from a file goes into a command only if a shell and an installer take it for a name.
-fn is_plain(name: &str) -> bool {
+pub(super) fn is_plain(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name
             .chars()

@@ -33,6 +33,8 @@ pub(super) struct Finding<'a> {
     /// The most that it asks of the driver.
     pub demand: Option<Demand>,
     pub is_excepted: bool,
+    /// How many modules the rule excused.
+    pub guesses: usize,
     /// All its code is `a` or `f`.
     pub is_specialised: bool,
     /// Each uncovered module starts above the GPU or holds `a` or `f` code.
@@ -131,6 +133,13 @@ impl<'a> Subject<'a> {
                     .collect(),
             },
             is_excepted,
+            guesses: seen
+                .iter()
+                .filter(|it| {
+                    it.fit < Verdict::Jit
+                        && !matches!(it.standing, Standing::Needed | Standing::Excepted)
+                })
+                .count(),
             demand: demand.max(self.runtime.clone()),
             is_specialised: lacks_code && self.counted.iter().all(Counted::is_specialised),
             lacks_only_newer_code: lacks_code
@@ -268,7 +277,7 @@ fn except(seen: &mut [Seen<'_>], path: &str, target: &Target<'_>, policy: &Polic
         .filter(|it| it.standing == Standing::Needed)
         .collect();
     let is_excepted = |it: &&mut Seen<'_>| {
-        !policy.passes(it.verdict) && policy.excepts_kernels(path, it.counted.module, target.gpu)
+        !policy.passes(it.verdict) && policy.excepts_module(path, it.counted.module, target.gpu)
     };
     let marks: Vec<_> = needed.iter().map(is_excepted).collect();
     if !marks.contains(&false) {
@@ -460,7 +469,7 @@ fn holdings(modules: &[&Seen<'_>], target: &Target<'_>) -> String {
         (_, Some(cuda)) if codes().any(is_shared) => &format!(
             "which this Jetson runs only from CUDA {cuda} on (`--driver {cuda}` says that it has that)"
         ),
-        (Some(Support::Never(Mismatch::NewerThanGpu)), _) => "all for newer GPUs",
+        (Some(Support::Never(Mismatch::NewerThanGpu)), _) => "which needs a newer GPU",
         (Some(Support::Never(Mismatch::ExactOnly)), _) => {
             "and `a` code serves one architecture alone"
         }

@@ -5,13 +5,14 @@ mod file;
 mod package;
 mod policy;
 mod problem;
+mod reading;
 mod report;
 mod rule;
 mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use self::file::{Finding, Subject};
@@ -22,7 +23,7 @@ pub use self::report::{
 };
 use self::target::Target;
 use crate::arch::Architectures;
-use crate::binary::{self, BinaryFile, InspectOptions, Inventory, Module, Wanted};
+use crate::binary::{self, BinaryFile, InspectOptions, Inventory, Module};
 use crate::catalog::{Catalog, Gpu};
 use crate::config::Config;
 use crate::error::Result;
@@ -40,7 +41,9 @@ pub struct VerifyOptions {
     pub require_sass: bool,
     /// Packages that must be there and hold kernels.
     pub require_packages: Vec<String>,
-    /// Excuse no module or library for being meant for other GPUs.
+    /// Of several container images in one file or folder, the one with this tag or platform.
+    pub image: Option<String>,
+    /// Excuse no module or library for being meant for other GPUs, and let nothing go unread.
     pub strict: bool,
     /// Pass `no-device-code`.
     pub allow_empty: bool,
@@ -91,7 +94,7 @@ pub fn verify<P: AsRef<Path>>(
 
     let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
     let mut warnings = machine.problems.clone();
-    let inventory = read(&paths, &targets, &policy, &mut warnings, &mut progress)?;
+    let inventory = reading::read(&paths, &targets, &policy, &mut warnings, &mut progress)?;
     let subjects = subjects(&inventory);
     let findings: Vec<_> = targets
         .iter()
@@ -131,7 +134,17 @@ pub fn verify<P: AsRef<Path>>(
                 .unused(gpus)
                 .map(|it| problem::unused_exception(it, &file)),
         );
-        warnings.extend(targets.iter().filter_map(Target::mismatch));
+        problems.extend(
+            targets
+                .iter()
+                .filter_map(|target| problem::wrong_driver(target, &paths)),
+        );
+        warnings.extend(excused_modules(&findings));
+        warnings.extend(
+            policy
+                .used()
+                .map(|it| format!("the exception for {it} was applied: {}", it.reason)),
+        );
     }
     problems.sort_by_key(|problem| (!problem.is_error, problem.code));
 
@@ -191,50 +204,6 @@ pub fn inspect<P: AsRef<Path>>(
     binary::inspect(&paths, options, &gpus, &mut progress)
 }
 
-/// Reads as much as the verdicts need. What cannot be read is an error, unless it lies within a named
-/// path and an exception covers it.
-fn read(
-    paths: &[&Path],
-    targets: &[Target<'_>],
-    policy: &Policy<'_>,
-    warnings: &mut Vec<String>,
-    progress: &mut dyn FnMut(Progress<'_>),
-) -> Result<Inventory> {
-    let (lists_modules, by_kernel) = (policy.options.list_modules, policy.has_kernel_exceptions());
-    let is_settled = |modules: &[&Module]| {
-        !lists_modules
-            && targets
-                .iter()
-                .all(|target| target.is_settled_by(modules, by_kernel))
-    };
-    let wanted = Wanted {
-        names: Some(&is_settled),
-        ..Wanted::default()
-    };
-    let inventory = binary::read(paths, Path::new(""), &wanted, progress);
-    for (path, error) in &inventory.failures {
-        let is_named = paths.iter().any(|named| named.as_os_str() == path.as_str());
-        let reason = (!is_named)
-            .then(|| policy.excepts_file(path, None))
-            .flatten()
-            .ok_or_else(|| error.clone())?;
-        warnings.push(format!("{error}; an exception covers it: {reason}"));
-    }
-    let loose = inventory.files.iter().filter(|file| !is_judged(file));
-    let loose: Vec<_> = loose.map(|file| file.path.clone()).collect();
-    for (what, paths) in [
-        ("loose device code is judged only when named", &loose),
-        (
-            "not read, being empty, a dead link, a thin archive or broken test data",
-            &inventory.unread,
-        ),
-    ] {
-        warnings
-            .extend((!paths.is_empty()).then(|| format!("{what}: {}", words::list_some(paths, 3))));
-    }
-    Ok(inventory)
-}
-
 /// Programs choose among loose files by architecture, so one counts only when it is named.
 fn is_judged(file: &BinaryFile) -> bool {
     !file.is_loose || file.is_named
@@ -276,6 +245,21 @@ fn findings<'a>(
     findings
 }
 
+/// The rule's guesses must not go unseen.
+fn excused_modules(per_gpu: &[(&Gpu, Vec<Finding<'_>>)]) -> Option<String> {
+    let findings = per_gpu.iter().flat_map(|(_, findings)| findings);
+    let guessed = findings
+        .filter(|it| it.guesses > 0 && it.report.counts && it.report.verdict >= Verdict::Jit);
+    let files: BTreeSet<_> = guessed
+        .map(|it| it.file.path.rsplit(['/', '!']).next().unwrap_or_default())
+        .collect();
+    let files = Some(Vec::from_iter(files)).filter(|files| !files.is_empty())?;
+    Some(format!(
+        "some modules of {} lack code for a GPU, and were taken to be meant for others; `--modules` lists them, and `--strict` counts them",
+        words::list_some(&files, 3)
+    ))
+}
+
 fn conclude(target: &Target<'_>, findings: Vec<Finding<'_>>, policy: &Policy<'_>) -> TargetReport {
     let with_code = || {
         findings
@@ -296,6 +280,10 @@ fn conclude(target: &Target<'_>, findings: Vec<Finding<'_>>, policy: &Policy<'_>
         .map(rank)
         .min()
         .unwrap_or((false, Verdict::NoDeviceCode));
+    let (is_excepted, verdict) = match target.mismatch() {
+        Some(_) if policy.is_gating => (false, Verdict::Fails),
+        _ => (is_excepted, verdict),
+    };
     let demands = with_code()
         .filter(|it| it.report.counts)
         .filter_map(|it| it.demand.as_ref());

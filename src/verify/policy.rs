@@ -9,7 +9,7 @@ use crate::arch::Sm;
 use crate::binary::{Module, symbol};
 use crate::catalog::{Catalog, Gpu};
 use crate::config::{Config, Exception};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Policy<'a> {
     pub options: VerifyOptions,
@@ -44,10 +44,35 @@ impl<'a> Policy<'a> {
         options
             .require_packages
             .extend(config.require_packages.iter().cloned());
+        if let Some(name) =
+            (options.require_packages.iter()).find(|name| !super::advice::is_plain(name.trim()))
+        {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("`{name}` is not the name of a package"),
+                "give the name alone, without a version",
+            ));
+        }
         for exception in &config.exceptions {
             let mut gpus = Vec::new();
             for name in &exception.gpus {
-                gpus.extend(Catalog::builtin().identify(name)?.iter().map(|gpu| gpu.cc));
+                let in_config = |error: Error| {
+                    Error::new(
+                        error.kind(),
+                        format!(
+                            "{}: in the exception for {exception}: {error}",
+                            config.path().display()
+                        ),
+                        error.help(),
+                    )
+                };
+                gpus.extend(
+                    Catalog::builtin()
+                        .identify(name)
+                        .map_err(in_config)?
+                        .iter()
+                        .map(|gpu| gpu.cc),
+                );
             }
             policy.exceptions.push(Tracked {
                 exception,
@@ -67,10 +92,8 @@ impl<'a> Policy<'a> {
         }
     }
 
-    pub(super) fn has_kernel_exceptions(&self) -> bool {
-        self.exceptions
-            .iter()
-            .any(|it| it.exception.kernel.is_some())
+    pub(super) fn has_exceptions(&self) -> bool {
+        !self.exceptions.is_empty()
     }
 
     /// With no GPU, those that hold for all.
@@ -91,8 +114,15 @@ impl<'a> Policy<'a> {
         Some(&used.exception.reason)
     }
 
-    /// Whether exceptions cover every kernel of `module`.
-    pub(super) fn excepts_kernels(&self, path: &str, module: &Module, gpu: &Gpu) -> bool {
+    /// Whether exceptions cover the object or source file of `module`, or every kernel in it.
+    pub(super) fn excepts_module(&self, path: &str, module: &Module, gpu: &Gpu) -> bool {
+        let inner = module
+            .source
+            .as_ref()
+            .map(|source| format!("{path}!{source}"));
+        if inner.is_some_and(|inner| self.excepts_file(&inner, Some(gpu)).is_some()) {
+            return true;
+        }
         let patterns: Vec<_> = self
             .holding_for(path, Some(gpu))
             .filter_map(|it| Some((WildMatch::new(it.exception.kernel.as_ref()?), it)))
@@ -116,6 +146,13 @@ impl<'a> Policy<'a> {
         let used: Option<Vec<_>> = module.kernel_names.iter().map(covering).collect();
         used.inspect(|used| used.iter().for_each(|it| it.is_used.set(true)))
             .is_some()
+    }
+
+    pub(super) fn used(&self) -> impl Iterator<Item = &'a Exception> {
+        self.exceptions
+            .iter()
+            .filter(|it| it.is_used.get())
+            .map(|it| it.exception)
     }
 
     /// Those that excused nothing, though they hold for one of `gpus`.

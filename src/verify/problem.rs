@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::advice;
 use super::file::Finding;
 use super::policy::Policy;
-use super::target::Demand;
-use crate::binary::{Inventory, Package};
+use super::target::{Demand, Target};
+use crate::binary::{Inventory, Package, State};
 use crate::catalog::Gpu;
 use crate::config::Exception;
 use crate::words;
@@ -30,6 +30,8 @@ pub enum Cause {
     PtxTooNew,
     /// The images are compressed in a way that is newer than the driver.
     CompressionTooNew,
+    /// The driver does not support the GPU.
+    WrongDriver,
     /// An image that archfit cannot judge would decide it.
     UnknownImage,
     /// Only PTX serves the GPU.
@@ -67,6 +69,7 @@ impl Cause {
                 "compression-too-new",
                 "The driver cannot decompress the code.",
             ),
+            Self::WrongDriver => ("wrong-driver", "The driver does not support the GPU."),
             Self::UnknownImage => (
                 "unknown-image",
                 "An image that archfit cannot judge decides.",
@@ -245,8 +248,12 @@ pub(super) fn no_device_code(
         .files
         .iter()
         .any(|file| !file.embedded.is_empty() || file.is_loose && !file.is_named);
-    let summary = match &inventory.nvrtc[..] { _ if has_unjudged => "the only device code is loaded by the program itself, and cannot be judged; `archfit inspect` lists it".to_owned(), [] => "no CUDA kernel was found: this is a CPU-only build, or its kernels are in a dependency".to_owned(),
-        users => format!("no CUDA kernel was found, but NVRTC may compile some at run time, for {}", words::list_some(users, 2)),
+    let summary = match words::list_some(&inventory.nvrtc, 2) {
+        _ if has_unjudged => {
+            "the program loads all its device code by itself, so none is judged".to_owned()
+        }
+        users if users.is_empty() => "no CUDA kernel was found, as in a CPU-only build".to_owned(),
+        users => format!("no CUDA kernel was found, but NVRTC may compile some for {users}"),
     };
     let fix = "get or make a build with CUDA; if this one is meant to have no kernels, pass --allow-empty";
     let mut problem = Problem::new(
@@ -284,12 +291,14 @@ pub(super) fn of_packages(
     required.sort();
     required.dedup();
     let mut problems = Vec::new();
-    for name in &required {
-        if !inventory
+    let present = || {
+        inventory
             .packages
             .iter()
-            .any(|package| key(&package.name) == *name)
-        {
+            .filter(|package| package.state != State::LeftOver)
+    };
+    for name in &required {
+        if !present().any(|package| key(&package.name) == *name) {
             let evidence = paths
                 .iter()
                 .map(|path| Evidence::on_disk(path, "no such package is in it"));
@@ -303,14 +312,17 @@ pub(super) fn of_packages(
             ));
         }
     }
-    for package in &inventory.packages {
+    for package in present() {
         let is_required = required.contains(&key(&package.name));
         let says_so = package
             .version
             .as_ref()
             .is_some_and(|version| version.contains("+cpu"));
         if (is_required || says_so) && !package.files.iter().any(|&file| has_kernels[file]) {
-            let summary = format!("{package} holds no CUDA kernel: it is a CPU-only build");
+            let summary = match package.files[..] {
+                [] => format!("{package} holds no CUDA kernel, as a CPU-only build does"),
+                _ => format!("{package} holds no CUDA kernel that can be judged"),
+            };
             let evidence = Evidence {
                 on_disk: package
                     .path
@@ -335,16 +347,29 @@ pub(super) fn of_packages(
     problems
 }
 
+pub(super) fn wrong_driver(target: &Target<'_>, paths: &[String]) -> Option<Problem> {
+    let (fitting, driver) = (target.mismatch()?, target.driver.as_ref()?);
+    let summary = format!("{driver} does not support {}", target.gpu);
+    let evidence = Evidence::on_disk(paths.first()?, "nothing runs on that pair");
+    Some(Problem::new(
+        Cause::WrongDriver,
+        true,
+        summary,
+        vec![evidence],
+        format!("install {fitting}"),
+    ))
+}
+
 pub(super) fn unused_exception(exception: &Exception, config: &str) -> Problem {
-    let parts = [("path", &exception.path), ("kernel", &exception.kernel)];
-    let parts = parts
-        .iter()
-        .filter_map(|(key, pattern)| Some(format!("{key} `{}`", pattern.as_ref()?)));
-    let summary = format!(
-        "the exception for {} matches nothing that fails",
-        words::join(parts, " and ")
-    );
-    let fix = "remove it or correct it; a module is excused only if all its kernels match";
+    let summary = format!("the exception for {exception} matches nothing that fails");
+    let fix = match exception.kernel {
+        Some(_) => {
+            "remove it or correct it: it must match whole names, as in `*blur*`, and every kernel of a module"
+        }
+        None => {
+            "remove it or correct it: it must match the end of a file's path, as in `lib/*.so` or `ops/**`"
+        }
+    };
     let evidence = Evidence::on_disk(config, &format!("its reason is: {}", exception.reason));
     Problem::new(
         Cause::UnusedException,

@@ -50,7 +50,7 @@ impl Serialize for Verdict {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Whether no problem is an error.
+    /// Whether every GPU passes, and no other problem is an error.
     pub ok: bool,
     /// One per GPU, in the order given. Empty where none was named or detected.
     pub targets: Vec<TargetReport>,

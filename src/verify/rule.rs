@@ -19,6 +19,8 @@ const DISPATCHED_MODULES: usize = 2;
 const NEGLIGIBLE_JIT_PERCENT: usize = 5;
 /// Sets that start at this many generations, and all reach the newest, are tiers of features.
 const TIERS: usize = 3;
+/// In a library of fewer modules, they are more likely left from different builds.
+const TIERED_MODULES: usize = 20;
 /// A module is narrow if the file's widest spans this many times as many generations.
 const NARROW_FACTOR: usize = 2;
 const GENERATIONS: [&str; 10] = [
@@ -135,7 +137,9 @@ pub(super) fn standings(
     let broad = general().filter(|(module, _)| !is_narrow(module));
     let mut uncovered = general().filter(|(_, fit)| *fit < Verdict::Jit);
     let is_higher_tier = |(module, _): (&Counted<'_>, _)| {
-        module.starts_above(gpu) && is_tier(&module.plain_sass, &sets)
+        counted.len() >= TIERED_MODULES
+            && module.starts_above(gpu)
+            && is_tier(&module.plain_sass, &sets)
     };
     let is_dispatched = dispatches
         && (general().count() - covered >= DISPATCHED_MODULES || uncovered.all(is_higher_tier))

@@ -211,33 +211,33 @@ impl<'a> Target<'a> {
     }
 
     /// Whether every module fares alike, so that no kernel's name can change the verdict.
-    pub(super) fn is_settled_by(&self, modules: &[&Module], has_kernel_exceptions: bool) -> bool {
+    pub(super) fn is_settled_by(&self, modules: &[&Module], has_exceptions: bool) -> bool {
         let modules = modules.iter().filter(|module| !module.images.is_empty());
         let mut fits = modules.map(|module| self.fits(module));
         let Some(first) = fits.next() else {
             return true;
         };
-        (!has_kernel_exceptions || first.1 == Verdict::Runs) && fits.all(|fit| fit == first)
+        (!has_exceptions || first.1 == Verdict::Runs) && fits.all(|fit| fit == first)
     }
 
-    /// What is wrong with the pair of GPU and driver, whatever they are to run.
+    /// Where the named driver cannot drive the GPU at all: the drivers that can. A detected pair works.
     pub(super) fn mismatch(&self) -> Option<String> {
-        let (driver, facts) = (self.driver.as_ref()?, self.table.get(self.gpu.cc)?);
-        let last = facts
-            .last_driver
-            .map(|branch| (branch, Catalog::builtin().driver_of_branch(branch)));
-        let gpu = self.gpu;
-        match last {
-            _ if facts.tegra => None,
-            _ if driver.cuda < facts.first => {
-                let first = Catalog::builtin().branch_for(facts.first)?;
-                Some(format!(
-                    "{driver} is older than {gpu}, which needs driver {first} or newer"
-                ))
-            }
-            Some((branch, last)) if driver.cuda > last.cuda => Some(format!(
-                "{driver} no longer supports {gpu}, whose last driver is {branch}"
+        let catalog = Catalog::builtin();
+        let driver = self.driver.as_ref()?;
+        let facts = self.table.get(self.gpu.cc).filter(|facts| !facts.tegra)?;
+        let is_detected = self
+            .gpu
+            .driver
+            .is_some_and(|own| catalog.driver_of_branch(own).cuda == driver.cuda);
+        match facts.last_driver {
+            _ if is_detected => None,
+            _ if driver.cuda < facts.first => Some(format!(
+                "driver {} or newer",
+                catalog.branch_for(facts.first)?
             )),
+            Some(last) if driver.cuda > catalog.driver_of_branch(last).cuda => {
+                Some(format!("driver {last} or older"))
+            }
             _ => None,
         }
     }

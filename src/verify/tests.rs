@@ -3,7 +3,7 @@
 use super::Verdict::*;
 use super::*;
 use crate::arch::{Code, Sm};
-use crate::binary::{Image, ImageKind, Installer, Package};
+use crate::binary::{Image, ImageKind, Installer, Package, State};
 
 const BROAD: &str = "k: sm_60 sm_70 sm_80 sm_90";
 
@@ -115,7 +115,9 @@ fn a_lone_module_for_newer_gpus_is_excused_only_as_one_of_several_tiers() {
             Partial,
         ),
     ] {
-        assert_eq!(verdict(file(modules), 80), expected, "{modules:?}");
+        let large = [modules, &[BROAD; 17]].concat();
+        assert_eq!(verdict(file(&large), 80), expected, "{modules:?}");
+        assert_eq!(verdict(file(modules), 80), Partial, "{modules:?}");
     }
 }
 
@@ -201,7 +203,7 @@ fn only_alternatives_and_extras_for_newer_gpus_are_optional_and_only_within_a_pa
             version: None,
             path: "site".to_owned(),
             installer: Installer::Pip,
-            is_installed: true,
+            state: State::Installed,
             files: Vec::new(),
         }),
         in_python_package: true,

@@ -1,16 +1,12 @@
 //! The reader, held against cuobjdump.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use archfit::InspectOptions;
-use proptest::prelude::*;
-use proptest::sample::Index;
-use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use crate::oracle::{self, Resources};
-use crate::sandbox::{Sandbox, assert_has, each};
+use crate::sandbox::{Sandbox, assert_has, each, encodings};
 use crate::tools;
 
 /// Both cubin layouts, SASS and PTX.
@@ -37,6 +33,7 @@ fn assert_agrees(file: &Value, path: &Path) {
             registers,
             stack,
             shared,
+            bound: kernel["max_threads"].as_u64(),
         }
     };
     let mut ours: Vec<_> = file["kernels"]
@@ -148,39 +145,154 @@ fn the_table_shows_each_kernel_by_its_name() {
 }
 
 #[test]
-fn a_cut_file_is_an_error_and_flipped_bytes_never_panic() {
+fn every_way_of_compiling_agrees_with_cuobjdump_on_disk_and_in_a_stream() {
+    for toolkit in tools::all_toolkits() {
+        let is_new = toolkit.version == tools::cuda_13().version;
+        let groups = ["--concat", "--concat -lineinfo --compress-mode=speed"]
+            .into_iter()
+            .filter(|_| is_new);
+        for mode in ["-rdc=true", "-lineinfo", "-G"].into_iter().chain(groups) {
+            let sandbox = Sandbox::with("tests/fixtures");
+            let archs = format!("{ARCHS} -gencode arch=compute_80,code=[sm_80,compute_80]");
+            sandbox.nvcc(toolkit, &format!("-c kernels.cu {archs} {mode}"));
+            sandbox.nvcc(toolkit, &format!("-shared kernels.o {archs} -o k.so"));
+            sandbox.shell("gzip -k kernels.o k.so");
+            for name in ["kernels.o", "k.so"] {
+                let files =
+                    &sandbox.json(0, &format!("inspect {name} {name}.gz --kernels"))["files"];
+                assert_agrees(&files[0], &sandbox.path(name));
+                for field in ["shares", "kernels"] {
+                    assert_eq!(files[0][field], files[1][field], "{mode}");
+                }
+                // A verdict takes the names from the front of a cubin, not from its symbol table.
+                let report =
+                    sandbox.json(1, &format!("verify {name} {name}.gz --gpu sm_30 --modules"));
+                let kernels = files[0]["kernels"].as_array().unwrap().iter();
+                let expected: BTreeSet<_> =
+                    kernels.map(|kernel| kernel["name"].to_string()).collect();
+                for file in report["targets"][0]["files"].as_array().unwrap() {
+                    let names = file["modules"][0]["kernels"].as_array().unwrap().iter();
+                    assert_eq!(
+                        names.map(Value::to_string).collect::<BTreeSet<_>>(),
+                        expected,
+                        "{mode}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn programs_for_linux_and_windows_hold_what_was_put_into_them() {
     let sandbox = Sandbox::with("tests/fixtures");
-    sandbox.nvcc(tools::cuda_13(), "-c kernels.cu -arch=sm_86 -o sample.0");
+    sandbox.nvcc(tools::cuda_13(), &format!("-c kernels.cu {ARCHS}"));
+    sandbox.write("main.cpp", "int main() {}\n");
+    sandbox.nvcc(tools::cuda_13(), "kernels.o main.cpp -o program");
+    assert_agrees(
+        &sandbox.json(0, "inspect program --kernels")["files"][0],
+        &sandbox.path("program"),
+    );
+    // With no section table, every fat binary counts.
+    let mut bytes = sandbox.bytes("program");
+    bytes[40..48].fill(0);
+    bytes[60..64].fill(0);
+    sandbox.write("tableless", bytes);
+    assert_eq!(sandbox.verdicts(1, "tableless --gpu t4,a100"), "runs fails");
+
+    // nvcc cannot target Windows from here, so binutils wraps what it made.
+    let tools = "x86_64-linux-gnu";
+    if !tools::has(&[&format!("{tools}-ld")]) {
+        return;
+    }
+    sandbox.nvcc(tools::cuda_13(), &format!("-fatbin kernels.cu {ARCHS}"));
+    sandbox.write(
+        "k.s",
+        ".section .nv_fatbin,\"a\"\n.incbin \"kernels.fatbin\"\n",
+    );
+    sandbox.shell(&format!(
+        "{tools}-as k.s -o k.o
+        {tools}-objcopy -O pe-x86-64 k.o short.obj
+        {tools}-objcopy -O pe-x86-64 --long-section-names enable k.o long.obj
+        {tools}-objcopy -O pe-bigobj-x86-64 k.o big.obj
+        {tools}-ar rc k.lib short.obj
+        {tools}-ld -m i386pep --shared short.obj -o k.dll
+        {tools}-ld -m i386pep short.obj -o k.exe
+        gzip -k *.obj k.lib k.dll k.exe"
+    ));
+    for name in [
+        "short.obj",
+        "long.obj",
+        "big.obj",
+        "k.lib",
+        "k.dll",
+        "k.exe",
+    ] {
+        for file in sandbox.json(0, &format!("inspect {name} {name}.gz --kernels"))["files"]
+            .as_array()
+            .unwrap()
+        {
+            assert_agrees(file, &sandbox.path("kernels.fatbin"));
+        }
+        let bytes = sandbox.bytes(name);
+        sandbox.write("cut", &bytes[..bytes.len() / 2]);
+        sandbox.refuses("inspect cut", &["truncated"]);
+    }
+    assert_eq!(
+        sandbox.problems(1, "k.dll --gpu 'Jetson AGX Orin'"),
+        "wrong-cpu"
+    );
+}
+
+#[test]
+fn kernels_are_narrowed_by_gpu_and_name_and_shares_add_up() {
+    let sandbox = Sandbox::with("tests/fixtures");
+    let archs =
+        "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_86,code=[sm_86,compute_86]";
     sandbox.nvcc(
         tools::cuda_13(),
-        "-fatbin kernels.cu -arch=sm_86 --compress-mode=speed -o sample.1",
+        &format!("-fatbin kernels.cu {archs} -o k"),
     );
-    let samples = ["sample.0", "sample.1"].map(|name| std::fs::read(sandbox.path(name)).unwrap());
-    let read = |bytes: &[u8]| {
-        sandbox.write("changed", bytes);
-        archfit::inspect(
-            &[sandbox.path("changed")],
-            &InspectOptions::default(),
-            |_| {},
-        )
-    };
-    let changes = (
-        0..2_usize,
-        any::<Index>(),
-        prop::collection::vec((any::<Index>(), any::<u8>()), 1..40),
-    );
-    let outcome = TestRunner::deterministic().run(&changes, |(sample, cut, flips)| {
-        let mut bytes = samples[sample].clone();
-        prop_assert!(read(&bytes[..cut.index(bytes.len())]).is_err());
-        flips
-            .into_iter()
-            .for_each(|(place, byte)| *place.get_mut(&mut bytes) = byte);
-        prop_assert!(
-            read(&bytes)
-                .err()
-                .is_none_or(|error| error.to_string().contains("changed"))
+    sandbox.shell("gzip -k k");
+    for name in ["k", "k.gz"] {
+        let file =
+            |options| sandbox.json(0, &format!("inspect {name} {options}"))["files"][0].clone();
+        let bytes: u64 = (file("")["shares"].as_array().unwrap().iter())
+            .map(|share| share["bytes"].as_u64().unwrap())
+            .sum();
+        assert_eq!(bytes + 16, sandbox.bytes("k").len() as u64);
+        assert_eq!(
+            each(&file("--kernels --gpu 4090")["kernels"], "arch"),
+            ["sm_86"; 4]
         );
-        Ok(())
-    });
-    outcome.unwrap();
+        assert_eq!(
+            each(&file("--kernels --gpu h100")["shares"], "code"),
+            ["compute_86"]
+        );
+        let named = &file("--name 'BOUND*int' --gpu a100")["kernels"];
+        assert_eq!(each(named, "name"), ["bounded(float*, int)"]);
+        assert_eq!(named[0]["largest_block"], 192);
+    }
+}
+
+#[test]
+fn ptx_is_read_as_people_save_it() {
+    let sandbox = Sandbox::with("tests/fixtures");
+    sandbox.nvcc(tools::cuda_13(), "-ptx kernels.cu -arch=sm_80");
+    let text = sandbox.read("kernels.ptx");
+    // No driver reads UTF-16, so that is left to be refused.
+    let licensed = format!(
+        "/* {} */\n{text}",
+        "Some licence (with a bracket. ".repeat(100)
+    );
+    for bytes in encodings(&text)
+        .into_iter()
+        .take(3)
+        .chain([licensed.into()])
+    {
+        sandbox.write("k", bytes);
+        assert_eq!(sandbox.verdicts(1, "k --gpu t4,a100"), "fails jit");
+    }
+    sandbox.write("k", &text[..text.len() / 2]);
+    sandbox.refuses("verify k --gpu a100", &["truncated"]);
 }

@@ -13,6 +13,7 @@ pub(crate) struct Resources {
     pub registers: u64,
     pub stack: u64,
     pub shared: u64,
+    pub bound: Option<u64>,
 }
 
 fn cuobjdump(options: &[&str], file: &Path) -> String {
@@ -44,10 +45,34 @@ pub(crate) fn codes(file: &Path) -> String {
     images(file).into_keys().collect::<Vec<_>>().join(" ")
 }
 
-/// Sorted.
+/// The launch bounds, by architecture and symbol.
+fn bounds(file: &Path) -> BTreeMap<(String, String), u64> {
+    let (mut bounds, mut arch, mut symbol) = (BTreeMap::new(), "", "");
+    let listing = cuobjdump(&["-elf"], file);
+    let mut lines = listing.lines().map(str::trim);
+    while let Some(line) = lines.next() {
+        if let Some(name) = line.strip_prefix("arch = ") {
+            arch = name;
+        } else if let Some(name) = line
+            .strip_prefix(".nv.info.")
+            .or(line.strip_prefix(".nv.merc.nv.info."))
+        {
+            symbol = name;
+        } else if line.ends_with("EIATTR_MAX_THREADS") {
+            let sizes = lines.nth(1).unwrap().split_whitespace().skip(1);
+            let threads = sizes
+                .map(|size| u64::from_str_radix(&size[2..], 16).unwrap())
+                .product();
+            bounds.insert((arch.to_owned(), symbol.to_owned()), threads);
+        }
+    }
+    bounds
+}
+
+/// Sorted. Device functions, which `-rdc` keeps apart, have no parameter bank.
 pub(crate) fn kernels(file: &Path) -> Vec<Resources> {
     let (mut kernels, mut arch, mut symbol) = (Vec::new(), "", "");
-    let listing = cuobjdump(&["-res-usage"], file);
+    let (listing, bounds) = (cuobjdump(&["-res-usage"], file), bounds(file));
     for line in listing.lines().map(str::trim) {
         let field = |name| {
             line.split(' ')
@@ -60,7 +85,7 @@ pub(crate) fn kernels(file: &Path) -> Vec<Resources> {
             arch = name;
         } else if let Some(name) = line.strip_prefix("Function ") {
             symbol = name.trim_end_matches(':');
-        } else if line.starts_with("REG:") {
+        } else if line.starts_with("REG:") && line.contains("CONSTANT[0]") {
             let (registers, stack, shared) = (field("REG:"), field("STACK:"), field("SHARED:"));
             kernels.push(Resources {
                 arch: arch.to_owned(),
@@ -68,6 +93,7 @@ pub(crate) fn kernels(file: &Path) -> Vec<Resources> {
                 registers,
                 stack,
                 shared,
+                bound: bounds.get(&(arch.to_owned(), symbol.to_owned())).copied(),
             });
         }
     }

@@ -148,6 +148,46 @@ impl Sandbox {
         json
     }
 
+    /// The verdict of `verify` for each GPU.
+    #[track_caller]
+    pub(crate) fn verdicts(&self, status: i32, arguments: &str) -> String {
+        let json = self.json(status, &format!("verify {arguments}"));
+        assert_eq!(json["ok"], status == 0);
+        each(&json["targets"], "verdict").join(" ")
+    }
+
+    /// The codes of the problems that `verify` finds.
+    #[track_caller]
+    pub(crate) fn problems(&self, status: i32, arguments: &str) -> String {
+        each(
+            &self.json(status, &format!("verify {arguments}"))["problems"],
+            "code",
+        )
+        .join(" ")
+    }
+
+    /// The paths in which `inspect` finds device code.
+    #[track_caller]
+    pub(crate) fn found(&self, arguments: &str) -> String {
+        each(
+            &self.json(0, &format!("inspect {arguments}"))["files"],
+            "path",
+        )
+        .join(" ")
+    }
+
+    pub(crate) fn shell(&self, script: &str) {
+        tools::stdout(self.command("sh").args(["-ec", script]));
+    }
+
+    pub(crate) fn python(&self, script: &str) {
+        tools::stdout(self.command("python3").args(["-c", script]));
+    }
+
+    pub(crate) fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
     /// Checks that archfit exits 2, says all of `phrases`, gives a hint and touches no file.
     #[track_caller]
     pub(crate) fn refuses(&self, arguments: &str, phrases: &[&str]) {

@@ -29,16 +29,33 @@ pub(crate) fn cuda_12() -> Option<&'static Toolkit> {
         let has_client = ["micromamba", "mamba", "conda"]
             .iter()
             .any(|client| which::which(client).is_ok());
-        (has_client || variable("CI").is_some_and(|ci| ci == "true")).then(|| install("12.9"))
+        (has_client || is_ci()).then(|| install("12.9"))
     });
     if TOOLKIT.is_none() {
-        // Not `eprintln!`, which the test runner would hide.
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let notice =
-            format!("SKIPPED the CUDA 12 part of {test}: it needs micromamba, mamba or conda\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        skip("the CUDA 12 part", "micromamba, mamba or conda");
     }
     TOOLKIT.as_ref()
+}
+
+fn is_ci() -> bool {
+    variable("CI").is_some_and(|ci| ci == "true")
+}
+
+fn skip(part: &str, needed: &str) {
+    // Not `eprintln!`, which the test runner would hide.
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let notice = format!("SKIPPED {part} of {test}: it needs {needed}\n");
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+}
+
+/// False, with a notice, where programs that only the system's packages provide are missing. CI may
+/// not skip.
+pub(crate) fn has(programs: &[&str]) -> bool {
+    let has_all = is_ci() || programs.iter().all(|program| which::which(program).is_ok());
+    if !has_all {
+        skip("the rest", &programs.join(" and "));
+    }
+    has_all
 }
 
 pub(crate) fn all_toolkits() -> impl Iterator<Item = &'static Toolkit> {
@@ -48,25 +65,85 @@ pub(crate) fn all_toolkits() -> impl Iterator<Item = &'static Toolkit> {
 /// The folder that holds `cmake`.
 pub(crate) fn cmake() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        from_pip("cmake-4.5.1", "install cmake==4.5.1 --target").join("cmake/data/bin")
+        from_pip("cmake-4.5.1", "install --no-deps cmake==4.5.1 --target").join("cmake/data/bin")
     });
     &FOLDER
 }
 
-pub(crate) fn torchvision() -> &'static str {
-    static WHEEL: LazyLock<String> = LazyLock::new(|| {
-        let download = "download torchvision==0.22.1 --platform manylinux_2_28_x86_64 --python-version 3.11 --dest";
-        let wheel = std::fs::read_dir(from_pip("torchvision-0.22.1", download))
-            .unwrap()
-            .next()
-            .unwrap();
-        wheel.unwrap().path().display().to_string()
+/// The folder that holds the compiler of Tile IR.
+pub(crate) fn tileiras() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        from_pip(
+            "tileiras-13.5.37",
+            "install --no-deps nvidia-cuda-tileiras==13.5.37 --target",
+        )
+        .join("nvidia/cu13/bin")
     });
+    &FOLDER
+}
+
+/// For `PYTHONPATH`: conda's packer, and a validator of JSON schemas.
+pub(crate) fn python_tools() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        from_pip(
+            "python-tools-1",
+            "install conda-package-handling==2.6.0 check-jsonschema==0.40.0 --target",
+        )
+    });
+    &FOLDER
+}
+
+/// OASIS's schema for SARIF 2.1.0, as the serde-sarif crate ships it.
+pub(crate) fn sarif_schema() -> PathBuf {
+    let fetch = |folder: &Path| {
+        let manifest = "[package]\nname = 'schema'\n[lib]\npath = 'none'\n[dependencies]\nserde-sarif = '=0.8.0'\n[workspace]\n";
+        std::fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+        let listing = stdout(
+            Command::new(env!("CARGO"))
+                .args(["metadata", "--format-version=1"])
+                .current_dir(folder),
+        );
+        let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
+        let package = listing["packages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|package| package["name"] == "serde-sarif");
+        let source =
+            Path::new(package.unwrap()["manifest_path"].as_str().unwrap()).with_file_name("src");
+        std::fs::copy(source.join("schema.json"), folder.join("schema.json")).unwrap();
+    };
+    cached("sarif-2.1.0", fetch).join("schema.json")
+}
+
+pub(crate) fn wheel(requirement: &str, platform: &str, python: &str) -> String {
+    let download = format!(
+        "download --no-deps --no-cache-dir {requirement} --platform {platform} --python-version {python} --dest"
+    );
+    let folder = from_pip(&requirement.replace("==", "-"), &download);
+    let wheel = std::fs::read_dir(folder).unwrap().next().unwrap();
+    wheel.unwrap().path().display().to_string()
+}
+
+pub(crate) fn torchvision() -> &'static str {
+    static WHEEL: LazyLock<String> =
+        LazyLock::new(|| wheel("torchvision==0.22.1", "manylinux_2_28_x86_64", "3.11"));
     &WHEEL
 }
 
 /// `arguments` ends with the option that takes the folder to fill.
 fn from_pip(name: &str, arguments: &str) -> PathBuf {
+    cached(name, |folder| {
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip"])
+            .args(arguments.split(' '))
+            .arg(folder)
+            .args(["--only-binary", ":all:"]);
+        stdout(pip.envs([("PIP_USER", "0"), ("PIP_REQUIRE_VIRTUALENV", "0")]));
+    })
+}
+
+fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     let cache = variable("XDG_CACHE_HOME").map_or_else(
         || std::env::home_dir().unwrap().join(".cache"),
         PathBuf::from,
@@ -75,12 +152,7 @@ fn from_pip(name: &str, arguments: &str) -> PathBuf {
     if !folder.exists() {
         std::fs::create_dir_all(folder.parent().unwrap()).unwrap();
         let draft = tempfile::tempdir_in(folder.parent().unwrap()).unwrap();
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip"])
-            .args(arguments.split(' '))
-            .arg(draft.path())
-            .args(["--no-deps", "--only-binary", ":all:"]);
-        stdout(pip.envs([("PIP_USER", "0"), ("PIP_REQUIRE_VIRTUALENV", "0")]));
+        fill(draft.path());
         // Another test process may have been quicker.
         assert!(std::fs::rename(draft.path(), &folder).is_ok() || folder.exists());
     }

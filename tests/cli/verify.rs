@@ -2,15 +2,10 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::sandbox::{Sandbox, assert_has, each};
 use crate::tools;
-
-#[track_caller]
-fn verdict(sandbox: &Sandbox, status: i32, arguments: &str) -> String {
-    let json = sandbox.json(status, &format!("verify {arguments}"));
-    assert_eq!(json["ok"], status == 0);
-    each(&json["targets"], "verdict").join(" ")
-}
 
 /// `name.o` with one kernel called `name`.
 fn object(sandbox: &Sandbox, name: &str, flags: &str) {
@@ -26,23 +21,19 @@ fn the_torchvision_wheel_gets_its_publishers_verdicts() {
     let sandbox = Sandbox::new();
     let wheel = format!("'{}'", tools::torchvision());
     assert_eq!(
-        verdict(&sandbox, 0, &format!("{wheel} --gpu 'Tesla T4'")),
+        sandbox.verdicts(0, &format!("{wheel} --gpu 'Tesla T4'")),
         "runs"
     );
     assert_eq!(
-        verdict(&sandbox, 0, &format!("{wheel} --gpu 'RTX 5090'")),
+        sandbox.verdicts(0, &format!("{wheel} --gpu 'RTX 5090'")),
         "jit"
     );
     assert_eq!(
-        verdict(
-            &sandbox,
-            1,
-            &format!("{wheel} --gpu 'RTX 5090' --require-sass")
-        ),
+        sandbox.verdicts(1, &format!("{wheel} --gpu 'RTX 5090' --require-sass")),
         "jit"
     );
     assert_eq!(
-        verdict(&sandbox, 1, &format!("{wheel} --gpu 'Quadro K4000'")),
+        sandbox.verdicts(1, &format!("{wheel} --gpu 'Quadro K4000'")),
         "fails"
     );
 
@@ -76,7 +67,7 @@ fn with_no_gpu_nothing_is_gated_and_a_detected_one_is_used() {
     );
     sandbox.refuses("verify k.o --gpu ''", &["empty"]);
     sandbox.plug_in("Tesla T4", "7.5", "580.65.06");
-    assert_eq!(verdict(&sandbox, 1, "k.o"), "fails");
+    assert_eq!(sandbox.verdicts(1, "k.o"), "fails");
 }
 
 #[test]
@@ -89,7 +80,7 @@ fn one_stale_object_makes_a_library_partial_and_is_named() {
         &sandbox.run(1, "verify both.so --gpu 3070").stdout,
         &["partial", "1 of 2 modules (with stale)"],
     );
-    assert_eq!(verdict(&sandbox, 1, "fresh.o stale.o --gpu 3070"), "fails");
+    assert_eq!(sandbox.verdicts(1, "fresh.o stale.o --gpu 3070"), "fails");
 }
 
 #[test]
@@ -98,7 +89,7 @@ fn the_empty_module_that_nvcc_links_in_serves_no_gpu() {
     object(&sandbox, "k", "-gencode arch=compute_86,code=sm_86");
     sandbox.nvcc(tools::cuda_13(), "-shared k.o -o k.so");
     assert_eq!(crate::oracle::codes(&sandbox.path("k.so")), "sm_75 sm_86");
-    assert_eq!(verdict(&sandbox, 1, "k.so --gpu t4,3070"), "fails runs");
+    assert_eq!(sandbox.verdicts(1, "k.so --gpu t4,3070"), "fails runs");
 }
 
 #[test]
@@ -108,7 +99,7 @@ fn separately_compiled_code_is_jit_through_its_inputs() {
     sandbox.nvcc(tools::cuda_13(), "-shared -arch=sm_80 k.o -o k.so");
     for file in ["k.o", "k.so"] {
         assert_eq!(
-            verdict(&sandbox, 1, &format!("{file} --gpu t4,a100,h100")),
+            sandbox.verdicts(1, &format!("{file} --gpu t4,a100,h100")),
             "fails runs jit"
         );
     }
@@ -123,12 +114,12 @@ fn concat_groups_are_judged_by_their_members() {
         "--concat -gencode arch=compute_80,code=sm_80 -gencode arch=compute_86,code=sm_86",
     );
     assert_eq!(
-        verdict(&sandbox, 1, "k.o --gpu t4,a100,3090"),
+        sandbox.verdicts(1, "k.o --gpu t4,a100,3090"),
         "fails runs runs"
     );
-    assert_eq!(verdict(&sandbox, 0, "k.o --gpu a100 --driver 615"), "runs");
+    assert_eq!(sandbox.verdicts(0, "k.o --gpu a100 --driver 615"), "runs");
     assert_eq!(
-        verdict(&sandbox, 1, "k.o --gpu a100 --driver 580"),
+        sandbox.verdicts(1, "k.o --gpu a100 --driver 580"),
         "unknown"
     );
 }
@@ -137,14 +128,14 @@ fn concat_groups_are_judged_by_their_members() {
 fn a_named_board_needs_its_own_processor() {
     let sandbox = Sandbox::new();
     object(&sandbox, "k", "-arch=sm_87");
-    assert_eq!(verdict(&sandbox, 0, "k.o --gpu sm_87"), "runs");
+    assert_eq!(sandbox.verdicts(0, "k.o --gpu sm_87"), "runs");
     let (status, expected) = if cfg!(target_arch = "aarch64") {
         (0, "runs")
     } else {
         (1, "fails")
     };
     assert_eq!(
-        verdict(&sandbox, status, "k.o --gpu 'Jetson AGX Orin'"),
+        sandbox.verdicts(status, "k.o --gpu 'Jetson AGX Orin'"),
         expected
     );
 }
@@ -154,16 +145,16 @@ fn a_cpu_only_build_fails_unless_allowed_or_beside_gpu_code() {
     let sandbox = Sandbox::new();
     sandbox.write("cpu.cpp", "int f() { return 1; }\n");
     sandbox.tool("c++", "-shared cpu.cpp -o cpu.so");
-    assert_eq!(verdict(&sandbox, 1, "cpu.so --gpu t4"), "no-device-code");
+    assert_eq!(sandbox.verdicts(1, "cpu.so --gpu t4"), "no-device-code");
     assert_eq!(
-        verdict(&sandbox, 0, "cpu.so --gpu t4 --allow-empty"),
+        sandbox.verdicts(0, "cpu.so --gpu t4 --allow-empty"),
         "no-device-code"
     );
     sandbox.run(1, "verify cpu.so");
     object(&sandbox, "k", "-arch=sm_75");
     sandbox.tool("mkfifo", "pipe");
-    assert_eq!(verdict(&sandbox, 0, "cpu.so k.o --gpu t4"), "runs");
-    assert_eq!(verdict(&sandbox, 0, ". --gpu t4"), "runs");
+    assert_eq!(sandbox.verdicts(0, "cpu.so k.o --gpu t4"), "runs");
+    assert_eq!(sandbox.verdicts(0, ". --gpu t4"), "runs");
     sandbox.refuses("verify pipe --gpu t4", &["not a regular file"]);
 }
 
@@ -195,10 +186,205 @@ fn damaged_and_foreign_files_are_errors_that_name_the_file() {
         ("cut.whl", ["`cut.whl`", "truncated"]),
         ("inner.whl", ["`inner.whl!cut.so`", "truncated"]),
         ("header.so", ["`header.so`", ".nv_fatbin"]),
-        ("empty.so", ["`empty.so`", "not a program"]),
+        ("empty.so", ["`empty.so`", "it is empty"]),
         ("k.cu", ["`k.cu`", "not a program"]),
         ("absent.so", ["`absent.so`", "No such file"]),
     ] {
         sandbox.refuses(&format!("verify {file} --gpu t4 --allow-empty"), &phrases);
+    }
+}
+
+#[test]
+fn a_stale_object_among_hundreds_is_found_on_disk_in_a_stream_and_in_a_static_library() {
+    let sandbox = Sandbox::new();
+    object(
+        &sandbox,
+        "fresh",
+        "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_86,code=sm_86",
+    );
+    object(&sandbox, "stale", "-gencode arch=compute_75,code=sm_75");
+    let objects = format!("{0} stale.o {0}", "fresh.o ".repeat(150));
+    sandbox.shell(&format!(
+        "c++ -shared -Wl,--allow-multiple-definition {objects} -o big.so; ar qc big.a {objects}; tar czf so.tgz big.so; tar czf a.tgz big.a"
+    ));
+    for (file, source) in [
+        ("big.so", None),
+        ("so.tgz", None),
+        ("big.a", Some("stale.o")),
+        ("a.tgz", Some("stale.o")),
+    ] {
+        let json = sandbox.json(1, &format!("verify {file} --gpu t4,3070"));
+        assert_eq!(each(&json["targets"], "verdict"), ["runs", "partial"]);
+        let file = &json["targets"][1]["files"][0];
+        assert_has(
+            file["reason"].as_str().unwrap(),
+            &["1 of 301 modules", "with stale"],
+        );
+        let module = json!({"index": 150, "source": source, "status": "missing", "codes": ["sm_75"], "kernels": ["stale(int*)"]});
+        assert_eq!(file["modules"], json!([module]));
+    }
+}
+
+#[test]
+fn excused_modules_are_counted_listed_on_request_and_refused_by_strict() {
+    let sandbox = Sandbox::new();
+    object(
+        &sandbox,
+        "main_work",
+        "-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80",
+    );
+    object(
+        &sandbox,
+        "turing_gemm",
+        "-gencode arch=compute_75,code=sm_75",
+    );
+    object(&sandbox, "wgmma", "-gencode arch=compute_90a,code=sm_90a");
+    sandbox.shell("c++ -shared main_work.o turing_gemm.o wgmma.o -o k.so");
+    let file = |options| {
+        sandbox.json(0, &format!("verify k.so --gpu a100 {options}"))["targets"][0]["files"][0]
+            .clone()
+    };
+    assert_eq!(
+        (&file("")["excused"], &file("")["modules"]),
+        (&json!(2), &json!(null))
+    );
+    assert_eq!(
+        each(&file("--modules")["modules"], "status"),
+        ["named", "set-aside"]
+    );
+    assert_has(
+        &sandbox.run(0, "verify k.so --gpu a100 --modules").stdout,
+        &["turing_gemm(int*)", "wgmma(int*)"],
+    );
+    assert_has(
+        &sandbox.run(0, "verify k.so --gpu a100").stderr,
+        &["modules of k.so", "--strict"],
+    );
+    assert_eq!(sandbox.verdicts(1, "k.so --gpu a100 --strict"), "partial");
+}
+
+#[test]
+fn input_for_link_time_optimisation_serves_no_gpu_until_it_is_linked() {
+    for toolkit in tools::all_toolkits() {
+        let sandbox = Sandbox::with("tests/fixtures");
+        sandbox.nvcc(
+            toolkit,
+            "-dc kernels.cu -gencode arch=compute_80,code=lto_80",
+        );
+        assert_eq!(
+            sandbox.json(0, "inspect kernels.o")["files"][0]["other"],
+            json!({"lto": 1})
+        );
+        assert_eq!(sandbox.verdicts(1, "kernels.o --gpu a100"), "fails");
+        sandbox.nvcc(toolkit, "-shared -dlto -arch=sm_80 kernels.o -o k.so");
+        assert_eq!(sandbox.verdicts(1, "k.so --gpu a100,h100"), "runs fails");
+    }
+}
+
+#[test]
+fn tile_ir_is_compiled_by_the_driver_as_ptx_is() {
+    let mut sandbox = Sandbox::with("tests/fixtures");
+    sandbox.add_to_path(tools::tileiras());
+    let tile = "-std=c++20 --enable-tile -c tile.cu";
+    sandbox.nvcc(tools::cuda_13(), &format!("{tile} -arch=sm_80"));
+    assert_eq!(
+        sandbox.json(0, "inspect tile.o")["files"][0]["other"],
+        json!({"tile_80": 1})
+    );
+    assert_eq!(
+        sandbox.verdicts(1, "tile.o --gpu t4,a100,h100"),
+        "fails runs jit"
+    );
+    sandbox.nvcc(
+        tools::cuda_13(),
+        &format!("{tile} -gencode arch=compute_80,code=compute_80"),
+    );
+    assert_has(
+        &sandbox.run(0, "verify tile.o --gpu h100 --modules").stdout,
+        &["with tile_80: jit", "  tiled(float*)"],
+    );
+    assert_eq!(
+        sandbox.problems(1, "tile.o --gpu h100 --driver 590"),
+        "ptx-too-new"
+    );
+}
+
+#[test]
+fn an_image_of_an_unknown_kind_decides_only_where_nothing_else_serves() {
+    let sandbox = Sandbox::with("tests/fixtures");
+    sandbox.nvcc(tools::cuda_13(), "-fatbin kernels.cu -gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80");
+    let mut bytes = sandbox.bytes("kernels.fatbin");
+    bytes[16..18].copy_from_slice(&[0, 0x40]);
+    sandbox.write("kernels.fatbin", bytes);
+    assert_eq!(
+        sandbox.verdicts(1, "kernels.fatbin --gpu t4,a100"),
+        "unknown runs"
+    );
+    assert_has(
+        &sandbox.run(0, "inspect kernels.fatbin").stdout,
+        &["unknown kind 0x4000"],
+    );
+}
+
+#[test]
+fn code_that_a_program_loads_by_itself_is_listed_and_never_judged() {
+    let sandbox = Sandbox::with("tests/fixtures");
+    sandbox.nvcc(tools::cuda_13(), "-fatbin kernels.cu -arch=sm_80");
+    sandbox.nvcc(tools::cuda_13(), "-cubin kernels.cu -arch=sm_90");
+    sandbox.write("data.s", ".section .rodata\n.incbin \"kernels.fatbin\"\n.incbin \"kernels.cubin\"\n.asciz \"libnvrtc.so.13\"\n");
+    object(&sandbox, "k", "-gencode arch=compute_75,code=sm_75");
+    sandbox.shell(
+        "c++ -shared data.s -o data.so; c++ -shared data.s k.o -o both.so; gzip -k data.so both.so",
+    );
+    for ending in ["", ".gz"] {
+        assert_eq!(
+            sandbox.verdicts(1, &format!("both.so{ending} --gpu t4,a100")),
+            "runs fails"
+        );
+        let shown = sandbox
+            .run(1, &format!("verify data.so{ending} --gpu a100"))
+            .stdout;
+        assert_has(
+            &shown,
+            &[
+                "no-device-code",
+                "sm_80, sm_90, compute_80",
+                "not judged",
+                "NVRTC",
+            ],
+        );
+        let shares = &sandbox.json(0, &format!("inspect both.so{ending}"))["files"][0]["shares"];
+        assert_eq!(
+            each(shares, "code"),
+            ["sm_75", "sm_80", "sm_90", "compute_80"]
+        );
+        assert_eq!(each(shares, "place"), ["module", "data", "data", "data"]);
+    }
+}
+
+#[test]
+fn arm_code_runs_on_the_board_and_its_processor_is_checked() {
+    if tools::has(&["aarch64-linux-gnu-g++"]) {
+        let sandbox = Sandbox::new();
+        object(&sandbox, "k", "-ccbin aarch64-linux-gnu-g++ -arch=sm_87");
+        sandbox.shell("aarch64-linux-gnu-g++ -shared k.o -o k.so; tar czf k.tgz k.so");
+        assert_eq!(
+            sandbox.verdicts(0, "k.o k.so k.tgz --gpu 'Jetson AGX Orin'"),
+            "runs"
+        );
+        assert_eq!(sandbox.problems(1, "k.so --gpu 'Jetson TK1'"), "wrong-cpu");
+    }
+}
+
+#[test]
+fn modules_count_under_any_section_name_if_they_are_registered() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.so", crate::samples::library("k:75,86 stale:75"));
+    sandbox.shell("objcopy --rename-section .nv_fatbin=.gpu k.so; gzip -k k.so");
+    for name in ["k.so", "k.so.gz"] {
+        assert_eq!(
+            sandbox.verdicts(1, &format!("{name} --gpu t4,3070")),
+            "runs partial"
+        );
     }
 }

@@ -1,4 +1,6 @@
-//! The repository's chores: `cargo xtask demo`, `test` and `lint`.
+//! The repository's chores: `cargo xtask TASK`.
+
+mod bench;
 
 use std::path::Path;
 
@@ -8,6 +10,8 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask TASK
   demo            get a toolkit, then fix, build, bound and verify a copy of an example
   test [FILTER]   get what the tests need, then run them
+  field           check the verdicts on all published wheels of the tests (7 GB)
+  bench           time archfit beside cuobjdump and cudabom
   lint            rustfmt, clippy and rustdoc, with warnings denied";
 const DEMO_GPUS: &str = "Tesla T4,RTX 3070";
 
@@ -25,6 +29,8 @@ fn main() -> Result<()> {
     {
         Some(("demo", [])) => demo(&shell),
         Some(("test", filters)) => test(&shell, filters),
+        Some(("field", [])) => field(&shell),
+        Some(("bench", [])) => bench::bench(&shell),
         Some(("lint", [])) => lint(&shell),
         _ => bail!(USAGE),
     }
@@ -63,6 +69,15 @@ fn demo(shell: &Shell) -> Result<()> {
 /// alone from an editor works too.
 fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast -- {filters...}").run()?)
+}
+
+/// The test of published wheels, without its limit on their size.
+fn field(shell: &Shell) -> Result<()> {
+    let test = cmd!(
+        shell,
+        "cargo test --locked --release --test cli published::"
+    );
+    Ok(test.env("ARCHFIT_FIELD", "1").run()?)
 }
 
 fn lint(shell: &Shell) -> Result<()> {

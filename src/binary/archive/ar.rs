@@ -10,7 +10,6 @@ use crate::binary::{BinaryFile, limits};
 
 const MAGIC_BYTES: u64 = 8;
 const HEADER_BYTES: usize = 60;
-const IMPORT_STUB: &[u8] = b"\0\0\xff\xff\0\0";
 
 pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Content> {
     cursor.skip_to(MAGIC_BYTES)?;
@@ -30,11 +29,19 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
             "/" | "/SYM64/" => {}
             _ => {
                 let name = name(&field, &long_names, cursor)?;
-                let content = member(&name, cursor, end, context)?;
+                // `.obj` means other things elsewhere, but not here.
+                let claimed = name
+                    .strip_suffix(".obj")
+                    .map_or(name.clone(), |stem| format!("{stem}.o"));
+                let content = member(&claimed, cursor, end, context)?;
                 match (&mut package, content) {
                     (Some(listing), content) => listing.add(&name, size, content)?,
                     (None, Content::Binary(object)) => link(&mut library, *object, &name),
                     (None, Content::Failed(fault)) => return Err(fault.in_member(&name)),
+                    (None, Content::Archive(_) | Content::Unread(_)) => {
+                        return Err(Fault::unsupported("it is an archive in a static library")
+                            .in_member(&name));
+                    }
                     (None, _) => {}
                 }
             }
@@ -45,7 +52,13 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
         }
     }
     // A cut between two members leaves no other trace.
-    if cursor.position() <= last_indexed {
+    let lacks_data = |package: &Listing| {
+        !package
+            .members
+            .iter()
+            .any(|it| it.name.starts_with("data.tar"))
+    };
+    if cursor.position() <= last_indexed || package.as_ref().is_some_and(lacks_data) {
         return Err(Fault::cut_short());
     }
     Ok(package.map_or(Content::Binary(Box::new(library)), Content::Archive))
@@ -104,10 +117,7 @@ fn member(name: &str, cursor: &mut Cursor<'_>, end: u64, context: Context<'_>) -
     let size = end
         .checked_sub(cursor.position())
         .ok_or_else(Fault::cut_short)?;
-    // An import library names its stubs after the DLL, which they are not.
-    if cursor.peek(IMPORT_STUB.len())?.starts_with(IMPORT_STUB) {
-        return Ok(Content::Other);
-    }
+
     let Some(span) = cursor.span() else {
         return super::streamed(name, cursor, size, context);
     };

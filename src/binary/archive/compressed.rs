@@ -2,12 +2,15 @@
 
 use std::io::{self, BufRead};
 
-use crate::binary::content::{Content, ListingKind};
+use crate::binary::content::Content;
 use crate::binary::fault::{Fault, Read};
 use crate::binary::format::Compression;
 use crate::binary::limits;
 use crate::binary::open::{self, Context};
 use crate::binary::source::Cursor;
+
+/// The decoder needs a little more than its dictionary.
+const LZMA_KILOBYTES: u32 = (1 << (limits::WINDOW_BITS - 10)) + 1024;
 
 /// Reads a file that is compressed as a whole, such as a `.tar.gz`.
 pub(in crate::binary) fn read(
@@ -17,15 +20,15 @@ pub(in crate::binary) fn read(
     context: Context<'_>,
 ) -> Read<Content> {
     let mut decoder = Decoder::new(method, cursor, context)?;
-    let inner_name = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
-    let mut content = open::member(inner_name, &mut Cursor::stream(&mut decoder, None), context);
-    // The stream's own end mark shows that nothing is missing.
-    if let Ok(Content::Archive(listing)) = &mut content
-        && listing.kind == ListingKind::OpenEndedTar
+    let inner_name = match name
+        .rsplit_once('.')
+        .filter(|(_, ending)| !ending.contains('/'))
     {
-        listing.kind = ListingKind::Tar;
-    }
-    content
+        Some((stem, "tgz")) => &format!("{stem}.tar"),
+        Some((stem, _)) => stem,
+        None => name,
+    };
+    open::member(inner_name, &mut Cursor::stream(&mut decoder, None), context)
 }
 
 pub(super) struct Decoder<'a> {
@@ -50,11 +53,12 @@ impl<'a> Decoder<'a> {
                 decoder.window_log_max(limits::WINDOW_BITS)?;
                 Box::new(decoder)
             }
-            Compression::Xz => {
-                // The decoder needs a little more than its dictionary.
-                let kilobytes = (1 << (limits::WINDOW_BITS - 10)) + 1024;
-                Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, kilobytes))
-            }
+            Compression::ZipLzma => Box::new(zip_lzma(input)?),
+            Compression::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(
+                input,
+                true,
+                LZMA_KILOBYTES,
+            )),
         };
         Ok(Self {
             stream,
@@ -70,9 +74,20 @@ impl io::Read for Decoder<'_> {
             return Err(fault.clone().into());
         }
         let count = self.stream.read(buffer).map_err(classify);
-        let counted = count.and_then(|count| self.context.unpack(count as u64).map(|()| count));
+        let counted =
+            count.and_then(|count| self.context.allowance.spend(count as u64).map(|()| count));
         counted.map_err(|fault| self.fault.insert(fault).clone().into())
     }
+}
+
+/// A zip member has a version, a length and LZMA's properties, where a `.lzma` file has those
+/// properties and its size.
+fn zip_lzma(input: &mut dyn BufRead) -> Read<impl io::Read> {
+    let mut header = [0; 9];
+    input.read_exact(&mut header)?;
+    let as_file = io::Cursor::new([&header[4..], &u64::MAX.to_le_bytes()].concat());
+    lzma_rust2::LzmaReader::new_mem_limit(io::Read::chain(as_file, input), LZMA_KILOBYTES, None)
+        .map_err(classify)
 }
 
 /// zstd tells a window past the limit only in words.

@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use crate::binary::content::{Content, Listing, ListingKind, Member, in_parallel};
 use crate::binary::fault::Fault;
-use crate::binary::format::Claim;
+
 use crate::binary::job::Job;
 use crate::binary::open;
 use crate::host::files;
@@ -91,21 +91,16 @@ impl Walk {
 
     /// A link to something in the folder would count it twice. One that leads out is followed, once.
     fn link(&mut self, name: String, path: PathBuf) {
-        if self.is_system {
-            let target = slashed(&path.read_link().unwrap_or_default());
-            return self.add(name, 0, Content::Symlink(target));
-        }
-        let Ok(target) = path.canonicalize() else {
-            let is_library = Claim::of(&name) != Claim::Nothing;
-            return self.add(
-                name,
-                0,
-                if is_library {
-                    Content::Unread
-                } else {
-                    Content::Other
-                },
-            );
+        let written = slashed(&path.read_link().unwrap_or_default());
+        let means_inside = written
+            .strip_prefix('/')
+            .is_some_and(|rest| self.root.join(rest).symlink_metadata().is_ok());
+        let Some(target) = path
+            .canonicalize()
+            .ok()
+            .filter(|_| !self.is_system && !means_inside)
+        else {
+            return self.add(name, 0, Content::Symlink(written));
         };
         if let Ok(inside) = target.strip_prefix(&self.root) {
             self.add(name, 0, Content::Symlink(format!("/{}", slashed(inside))));

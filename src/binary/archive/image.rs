@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::io::Read as _;
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::layers::Files;
 use crate::binary::content::{Content, ListingKind, Member, join, split};
@@ -71,6 +72,30 @@ pub(in crate::binary) fn document(cursor: &mut Cursor<'_>) -> Read<Content> {
     })
 }
 
+/// Whether a tar without its end mark is a layer with nothing missing. A layer is named by its digest.
+/// In a stream, the archive or compression around it shows that it is whole.
+pub(in crate::binary) fn is_whole_layer(name: &str, cursor: &Cursor<'_>) -> Read<bool> {
+    let digest = split(name).1.trim_end_matches(".tar");
+    if digest.len() != 64 || !digest.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Ok(false);
+    }
+    let Some(span) = cursor.span() else {
+        return Ok(true);
+    };
+    let (mut cursor, mut hasher) = (Cursor::on_disk(span), Sha256::new());
+    while let bytes @ [_, ..] = cursor.peek(1)? {
+        hasher.update(bytes);
+        let count = bytes.len() as u64;
+        cursor.skip_to(cursor.position() + count)?;
+    }
+    let found: String = hasher
+        .finalize()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    Ok(found == digest)
+}
+
 /// The files of one image.
 pub(in crate::binary) struct Image {
     /// Where it lay.
@@ -80,14 +105,15 @@ pub(in crate::binary) struct Image {
     pub files: Read<Files>,
 }
 
-/// Takes the images out of `files`, with the blobs that they were made of.
-pub(in crate::binary) fn extract(files: &mut Files) -> Vec<Image> {
+/// Takes the images out of `files`, with the blobs that they were made of. `choice` is a tag, a
+/// platform, or both.
+pub(in crate::binary) fn extract(files: &mut Files, choice: Option<&str>) -> Vec<Image> {
     let marks = files.0.keys().map(|name| split(name));
     let marks = marks.filter(|(_, last)| [MANIFEST, OCI_MARK].contains(last));
     let mut folders: Vec<_> = marks.map(|(folder, _)| folder.to_owned()).collect();
     folders.sort();
     folders.dedup();
-    let mut images = Vec::new();
+    let (mut images, mut room) = (Vec::new(), limits::MEMBERS);
     for folder in folders {
         let layout = Layout {
             files,
@@ -105,10 +131,22 @@ pub(in crate::binary) fn extract(files: &mut Files) -> Vec<Image> {
                 continue;
             }
         };
-        images.extend(recipes.iter().map(|recipe| Image {
+        let is_chosen = |recipe: &&Recipe| {
+            choice.is_none_or(|words| words.split_whitespace().all(|word| recipe.is_called(word)))
+        };
+        if !recipes.iter().any(|recipe| is_chosen(&recipe)) {
+            let names = crate::words::list(recipes.iter().map(|recipe| &recipe.name));
+            let fault = Fault::unsupported(format!("it has no such image, only: {names}"));
+            images.push(Image {
+                folder: folder.clone(),
+                name: None,
+                files: Err(fault.with_help("give one of these to `--image`")),
+            });
+        }
+        images.extend(recipes.iter().filter(is_chosen).map(|recipe| Image {
             folder: folder.clone(),
             name: (recipes.len() > 1).then(|| recipe.name.clone()),
-            files: layout.stack(recipe),
+            files: layout.stack(recipe, &mut room),
         }));
         let layers = recipes.iter().flat_map(|recipe| &recipe.layers);
         let layers: Vec<_> = layers
@@ -124,6 +162,17 @@ struct Recipe {
     name: String,
     /// From the lowest up, each with its size if that is recorded.
     layers: Vec<(String, Option<u64>)>,
+}
+
+impl Recipe {
+    /// `app:v2 linux/arm64` is called by either word, and by `v2` and `arm64`.
+    fn is_called(&self, wanted: &str) -> bool {
+        let ends_so = |word: &str| {
+            word.strip_suffix(wanted)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/']))
+        };
+        self.name.split(' ').any(ends_so)
+    }
 }
 
 struct Layout<'a> {
@@ -238,7 +287,7 @@ impl Layout<'_> {
         Ok(())
     }
 
-    fn stack(&self, recipe: &Recipe) -> Read<Files> {
+    fn stack(&self, recipe: &Recipe, room: &mut usize) -> Read<Files> {
         let mut files = Files::default();
         for (name, size) in &recipe.layers {
             let damaged = |cause| Fault::damaged(cause).in_member(name);
@@ -250,9 +299,16 @@ impl Layout<'_> {
                 _ if size.is_some_and(|size| size != layer.size) => {
                     return Err(damaged("its size differs from the one recorded"));
                 }
-                Content::Archive(tar)
-                    if matches!(tar.kind, ListingKind::Tar | ListingKind::OpenEndedTar) =>
-                {
+                Content::Archive(tar) if tar.kind == ListingKind::OpenEndedTar => {
+                    return Err(Fault::cut_short().in_member(name));
+                }
+                Content::Archive(tar) if tar.kind == ListingKind::Tar => {
+                    *room = room.checked_sub(tar.members.len() + 1).ok_or_else(|| {
+                        Fault::past_limit(format!(
+                            "its layers have over {} members",
+                            limits::MEMBERS
+                        ))
+                    })?;
                     files.apply_layer(tar.members.clone());
                 }
                 _ => return Err(damaged("this layer is not a tar")),

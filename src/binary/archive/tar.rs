@@ -7,6 +7,7 @@ use tar::EntryType;
 
 use crate::binary::content::{Content, Listing, ListingKind, in_parallel, join};
 use crate::binary::fault::{Fault, Read};
+use crate::binary::format::Format;
 use crate::binary::open::{self, Context};
 use crate::binary::source::Cursor;
 
@@ -16,10 +17,10 @@ const MOST_HEADER_BYTES: u64 = 1 << 20;
 
 pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Listing> {
     let span = cursor.span();
-    let (allowance, is_open_ended) = (Cell::new(MOST_HEADER_BYTES), Cell::new(false));
+    let (header_room, is_open_ended) = (Cell::new(MOST_HEADER_BYTES), Cell::new(false));
     let mut archive = tar::Archive::new(Blocks {
         cursor,
-        allowance: &allowance,
+        header_room: &header_room,
         is_open_ended: &is_open_ended,
     });
     let (mut listing, mut on_disk) = (Listing::new(ListingKind::Tar), Vec::new());
@@ -28,8 +29,10 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let (name, size) = (join("", &text(&entry.path_bytes())), entry.size());
         let target = text(&entry.link_name_bytes().unwrap_or_default());
-        allowance.set(u64::MAX);
+        let is_sparse = is_sparse_in_pax(&mut entry)?;
+        header_room.set(u64::MAX);
         let content = match (entry.header().entry_type(), &span) {
+            _ if is_sparse => sparse_content(&mut entry).into(),
             (EntryType::Directory, _) => Content::Folder,
             (EntryType::Symlink, _) => Content::Symlink(target),
             (EntryType::Link, _) => Content::HardLink(join("", &target)),
@@ -43,6 +46,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
             }
             (EntryType::Regular | EntryType::Continuous, None) => {
                 context
+                    .allowance
                     .expect(size)
                     .map_err(|fault| fault.in_member(&name))?;
                 super::streamed(&name, &mut entry, size, context)?
@@ -51,13 +55,13 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
             (EntryType::GNUSparse, _) => {
                 let mut cursor = Cursor::stream(&mut entry, Some(size));
                 let content = open::member(&name, &mut cursor, context);
-                context.unpack(cursor.position())?;
+                context.allowance.spend(cursor.position())?;
                 content.into()
             }
             _ => Content::Other,
         };
         listing.add(&name, size, content)?;
-        allowance.set(MOST_HEADER_BYTES);
+        header_room.set(MOST_HEADER_BYTES);
     }
     let contents = in_parallel(
         &on_disk,
@@ -82,6 +86,41 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
     Ok(listing)
 }
 
+fn is_sparse_in_pax(entry: &mut tar::Entry<'_, impl io::Read>) -> io::Result<bool> {
+    let is_file = entry.header().entry_type().is_file();
+    let attributes = if is_file {
+        entry.pax_extensions()?
+    } else {
+        None
+    };
+    Ok(attributes
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .any(|it| it.key_bytes().starts_with(b"GNU.sparse.")))
+}
+
+/// The `tar` crate does not put such a file together. Logs and disk images are stored so, and a binary
+/// must not pass for one. The map of its holes may come first, in decimal lines.
+fn sparse_content(entry: &mut dyn io::Read) -> Read<Content> {
+    let mut cursor = Cursor::stream(entry, None);
+    let is_map =
+        |block: &[u8]| block[0] != 0 && block.iter().all(|byte| b"0123456789\n\0".contains(byte));
+    while cursor
+        .peek(BLOCK as usize)?
+        .get(..BLOCK as usize)
+        .is_some_and(is_map)
+    {
+        cursor.skip_to(cursor.position() + BLOCK)?;
+    }
+    match Format::of(cursor.peek(Format::HEAD_BYTES)?) {
+        Some(_) => {
+            Err(Fault::unsupported("it is a sparse file in the POSIX format of tar").in_binary())
+        }
+        None => Ok(Content::Other),
+    }
+}
+
 /// Whether anything but zeros follows the end mark. Members there would be missed.
 fn has_more(cursor: &mut Cursor<'_>) -> Read<bool> {
     cursor.skip_zeros(u64::MAX)?;
@@ -98,18 +137,18 @@ fn after_last(listing: &Listing, fault: Fault) -> Fault {
 /// The bytes of a tar, with a limit on its headers and a watch on where it ends.
 struct Blocks<'c, 'a> {
     cursor: &'c mut Cursor<'a>,
-    allowance: &'c Cell<u64>,
+    header_room: &'c Cell<u64>,
     is_open_ended: &'c Cell<bool>,
 }
 
 impl io::Read for Blocks<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.cursor.read(buffer)?;
-        let Some(left) = self.allowance.get().checked_sub(count as u64) else {
+        let Some(left) = self.header_room.get().checked_sub(count as u64) else {
             let cause = format!("a member's header has over {MOST_HEADER_BYTES} bytes");
             return Err(Fault::past_limit(cause).into());
         };
-        self.allowance.set(left);
+        self.header_room.set(left);
         if count == 0 && !buffer.is_empty() {
             self.is_open_ended.set(true);
         }

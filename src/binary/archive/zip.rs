@@ -6,9 +6,10 @@ use zip::CompressionMethod;
 use zip::read::ZipFileEntry;
 
 use super::compressed::Decoder;
-use crate::binary::content::{Content, Listing, ListingKind, in_parallel};
+use crate::binary::claim::Claim;
+use crate::binary::content::{Content, Listing, ListingKind, in_parallel, split};
 use crate::binary::fault::{Fault, Read};
-use crate::binary::format::{self, Claim, Compression, Format};
+use crate::binary::format::{self, Compression, Format};
 use crate::binary::open::{self, Context};
 use crate::binary::source::{Cursor, Span, number};
 
@@ -27,6 +28,8 @@ pub(super) mod local {
 
 const IS_ENCRYPTED: u64 = 1;
 const LONGEST_LINK: u64 = 4096;
+/// A larger member of no known format is taken at its name.
+const ALWAYS_CHECKED_BYTES: u64 = 1 << 20;
 
 pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing> {
     let broken = |cause| {
@@ -37,6 +40,18 @@ pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing
     let archive = zip::ZipArchive::new(BufReader::new(span.clone())).map_err(broken)?;
     let entries = (0..archive.len()).map(|index| archive.by_index_data(index));
     let entries: Vec<_> = entries.collect::<Result<_, _>>().map_err(broken)?;
+    // The end record of a zip that is stored in this one would pass for that of a cut download.
+    let last = entries
+        .iter()
+        .map(ZipFileEntry::central_header_start)
+        .max()
+        .unwrap_or(0);
+    let mut rest = Cursor::on_disk(span.part(last, span.len().saturating_sub(last))?);
+    if archive.offset() != 0 || super::zip_stream::skip_directory(&mut rest)? > 1 {
+        return Err(Fault::damaged(
+            "its list of members is missing or incomplete",
+        ));
+    }
     let name = |entry: &ZipFileEntry<'_>| member_name(entry.name_raw());
     let contents = in_parallel(&entries, ZipFileEntry::size, |entry| {
         Content::from(entry_content(&name(entry), entry, span, context))
@@ -94,7 +109,9 @@ fn entry_content(
         recorded: Some((entry.size(), entry.crc32())),
         is_link: entry.is_symlink(),
     };
-    member.read(&mut cursor.take(entry.compressed_size()), context)
+    Ok(member
+        .read(&mut cursor.take(entry.compressed_size()), context)?
+        .0)
 }
 
 /// `None` for a member that is stored as it is.
@@ -104,6 +121,7 @@ pub(super) fn compression(flags: u64, method: u64) -> Read<Option<Compression>> 
         0 => return Ok(None),
         8 => Compression::Deflate,
         12 => Compression::Bzip2,
+        14 => Compression::ZipLzma,
         93 => Compression::Zstd,
         95 => Compression::Xz,
         other => {
@@ -123,7 +141,12 @@ pub(super) struct Packed<'a> {
 }
 
 impl Packed<'_> {
-    pub(super) fn read(&self, data: &mut dyn BufRead, context: Context<'_>) -> Read<Content> {
+    /// Its content, and its checksum if it was read to its end.
+    pub(super) fn read(
+        &self,
+        data: &mut dyn BufRead,
+        context: Context<'_>,
+    ) -> Read<(Content, Option<u32>)> {
         let mut decoder;
         let stream: &mut dyn io::Read = match self.method {
             None => data,
@@ -137,21 +160,33 @@ impl Packed<'_> {
             recorded: self.recorded,
             size: 0,
             checksum: crc32fast::Hasher::new(),
+            is_at_end: false,
         };
         let mut cursor = Cursor::stream(&mut checked, self.recorded.map(|(size, _)| size));
         let head = cursor.peek(Format::HEAD_BYTES)?;
         if self.is_link && self.recorded < Some((LONGEST_LINK, 0)) {
-            return Ok(Content::Symlink(String::from_utf8_lossy(head).into_owned()));
+            return Ok((
+                Content::Symlink(String::from_utf8_lossy(head).into_owned()),
+                None,
+            ));
         }
         // Damage near its start can make a library look like nothing, and only the checksum tells.
-        let is_suspect = (self.method.is_some() && !format::is_text(head))
-            || Claim::of(self.name) != Claim::Nothing;
+        let last = split(self.name).1;
+        let may_be_program = !last.contains('.') && last.contains(char::is_alphabetic);
+        let is_small = self
+            .recorded
+            .is_some_and(|(size, _)| size <= ALWAYS_CHECKED_BYTES);
+        let is_suspect = Claim::of(last) != Claim::Nothing
+            || (!format::is_text(head) && (may_be_program || is_small));
         let content = open::member(self.name, &mut cursor, context)?;
         if is_suspect {
             context.expect_rest(&cursor)?;
             cursor.finish()?;
         }
-        Ok(content)
+        Ok((
+            content,
+            checked.is_at_end.then(|| checked.checksum.finalize()),
+        ))
     }
 }
 
@@ -161,6 +196,7 @@ struct Checked<'a> {
     recorded: Option<(u64, u32)>,
     size: u64,
     checksum: crc32fast::Hasher,
+    is_at_end: bool,
 }
 
 impl io::Read for Checked<'_> {
@@ -169,14 +205,19 @@ impl io::Read for Checked<'_> {
         self.size += count as u64;
         self.checksum.update(&buffer[..count]);
         let is_end = count == 0 && !buffer.is_empty();
+        self.is_at_end |= is_end;
         match self.recorded {
             Some((size, _)) if self.size > size || (is_end && self.size < size) => {
                 Err(Fault::damaged("its size differs from the one recorded").into())
             }
             Some((_, checksum)) if is_end && self.checksum.clone().finalize() != checksum => {
-                Err(Fault::damaged("its checksum differs from the one recorded").into())
+                Err(wrong_checksum().into())
             }
             _ => Ok(count),
         }
     }
+}
+
+pub(super) fn wrong_checksum() -> Fault {
+    Fault::damaged("its checksum differs from the one recorded")
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read as _};
 
 use super::zip::{self, Packed, local};
-use crate::binary::content::{Content, Listing, ListingKind};
+use crate::binary::content::{Listing, ListingKind};
 use crate::binary::fault::{Fault, Read};
 use crate::binary::open::Context;
 use crate::binary::source::{Cursor, number};
@@ -15,8 +15,6 @@ const DESCRIPTOR: &[u8] = b"PK\x07\x08";
 const DESCRIPTOR_SIZES: [usize; 2] = [16, 24];
 /// A descriptor and the signature of the next record.
 const LOOK_AHEAD: usize = 28;
-/// The list of members, or one of its two end records.
-const AFTER_MEMBERS: [&[u8]; 3] = [b"PK\x01\x02", b"PK\x05\x06", b"PK\x06\x06"];
 
 pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Listing> {
     let mut listing = Listing::new(ListingKind::Zip);
@@ -54,7 +52,12 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
         let start = cursor.position();
         let (content, end) = if is_sized {
             let content = read(&mut cursor.take(packed_size));
-            (content, cursor.skip_to(start.saturating_add(packed_size)))
+            (
+                content,
+                cursor
+                    .skip_to(start.saturating_add(packed_size))
+                    .map(|()| checksum as u32),
+            )
         } else {
             let mut data = UntilDescriptor {
                 cursor,
@@ -63,13 +66,47 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
             };
             (read(&mut data), data.finish())
         };
-        end.map_err(|fault| fault.in_member(&name))?;
-        listing.add(&name, size, Content::from(content))?;
+        let recorded = end.map_err(|fault| fault.in_member(&name))?;
+        let content = content.and_then(|(content, found)| match found {
+            Some(found) if found != recorded => Err(zip::wrong_checksum()),
+            _ => Ok(content),
+        });
+        listing.add(&name, size, content.into())?;
     }
-    if !AFTER_MEMBERS.contains(&cursor.peek_exactly(4)?) {
-        return Err(Fault::damaged("the header of a member is not valid"));
+    if skip_directory(cursor)? > listing.members.len() {
+        return Err(Fault::damaged("it lists members that it does not hold"));
     }
     Ok(listing)
+}
+
+/// Passes over the list of members and the end records, and counts the former.
+pub(super) fn skip_directory(cursor: &mut Cursor<'_>) -> Read<usize> {
+    let mut members = 0;
+    loop {
+        let record = cursor.peek(46)?;
+        let lengths = |offsets: &[usize]| {
+            offsets
+                .iter()
+                .map(|&at| number::<2>(record, at))
+                .sum::<Option<u64>>()
+        };
+        let (fixed, variable) = match record {
+            [b'P', b'K', 1, 2, ..] => {
+                members += 1;
+                (46, lengths(&[28, 30, 32]))
+            }
+            [b'P', b'K', 5, 5, ..] => (6, lengths(&[4])),
+            [b'P', b'K', 6, 6, ..] => (12, number::<8>(record, 4)),
+            [b'P', b'K', 6, 7, ..] => (20, Some(0)),
+            [b'P', b'K', 5, 6, ..] => {
+                return lengths(&[20]).map(|_| members).ok_or_else(Fault::cut_short);
+            }
+            [_, _, _, _, ..] => return Err(Fault::damaged("the header of a member is not valid")),
+            _ => return Err(Fault::cut_short()),
+        };
+        let variable = variable.ok_or_else(Fault::cut_short)?;
+        cursor.skip_to((cursor.position() + fixed).saturating_add(variable))?;
+    }
 }
 
 /// The size and the packed size in a header's Zip64 field.
@@ -89,14 +126,17 @@ struct UntilDescriptor<'c, 'a> {
 }
 
 impl UntilDescriptor<'_, '_> {
-    fn finish(&mut self) -> Read<()> {
+    /// Passes over the rest, and returns the checksum in the descriptor.
+    fn finish(&mut self) -> Read<u32> {
         while let count @ 1.. = self.fill_buf()?.len() {
             self.consume(count);
         }
         let size = self.cursor.position() - self.start;
-        let length = descriptor_len(self.cursor.peek(LOOK_AHEAD)?, size);
-        self.cursor.consume(length.ok_or_else(Fault::cut_short)?);
-        Ok(())
+        let descriptor = self.cursor.peek(LOOK_AHEAD)?;
+        let found = descriptor_len(descriptor, size).zip(number::<4>(descriptor, 4));
+        let (length, checksum) = found.ok_or_else(Fault::cut_short)?;
+        self.cursor.consume(length);
+        Ok(checksum as u32)
     }
 }
 

@@ -11,7 +11,7 @@ use super::payload::Front;
 use crate::arch::{Arch, Code, CudaVersion, Sm, Suffix, launch};
 use crate::binary::fault::{Fault, Read};
 use crate::binary::source::number;
-use crate::binary::{Image, ImageKind, Kernel};
+use crate::binary::{Image, ImageKind, Kernel, limits};
 use crate::catalog::Catalog;
 
 const EM_CUDA: [u8; 2] = 190_u16.to_le_bytes();
@@ -46,6 +46,11 @@ pub(in crate::binary) fn is_cubin(head: &[u8]) -> bool {
 /// The architecture of a cubin that has no fat binary header to tell it. An `f` suffix leaves no trace.
 pub(in crate::binary) fn kind(bytes: &[u8]) -> Read<ImageKind> {
     let cubin = Cubin::parse(bytes)?;
+    if bytes[CLASS_OFFSET] != 1
+        && embedded(bytes).is_some_and(|image| image.bytes > bytes.len() as u64)
+    {
+        return Err(Fault::cut_short());
+    }
     let mut arch = arch_in_flags(cubin.abi, cubin.flags);
     let is_exact = |(id, data): &(u8, &[u8])| *id == id::IS_EXACT_ARCH && data.first() == Some(&1);
     if cubin.attributes(".nv.compat")?.iter().any(is_exact) {
@@ -145,7 +150,10 @@ pub(super) fn names_from_front(front: &mut Front<'_>, how_many: HowMany) -> Read
                 text(&rest[..memchr(0, rest).unwrap_or(rest.len())])
             };
             return Ok(Names {
-                kernels: memmem::find_iter(table, PARAMETERS).map(name).collect(),
+                kernels: memmem::find_iter(table, PARAMETERS)
+                    .map(name)
+                    .take(limits::ITEMS_IN_BINARY + 1)
+                    .collect(),
                 toolkit: toolkit(bytes, memmem::find(table, NOTE_OF_13).is_some()),
             });
         }

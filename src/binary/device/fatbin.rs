@@ -12,14 +12,14 @@ use crate::binary::fault::{Fault, Read};
 use crate::binary::source::{Cursor, number};
 use crate::binary::{Image, ImageKind};
 
-/// The magic number and the version.
-pub(in crate::binary) const START: [u8; 6] = [0x50, 0xed, 0x55, 0xba, 1, 0];
+/// The magic number, the version and the size of the header.
+pub(in crate::binary) const START: [u8; 8] = [0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0];
 
 /// Offsets in a container's header.
 mod container {
-    pub(super) const HEADER_SIZE: usize = 6;
+
     pub(super) const ENTRIES_SIZE: usize = 8;
-    pub(super) const LEAST_SIZE: usize = 16;
+    pub(super) const HEADER_SIZE: usize = 16;
 }
 
 /// Offsets in an entry's header. Those that it holds count from its start.
@@ -73,10 +73,11 @@ pub(super) struct Entry {
 /// Steps into the container at the cursor, and says where it ends. That must be before `limit`.
 pub(super) fn enter_container(cursor: &mut Cursor<'_>, limit: u64) -> Read<u64> {
     let start = cursor.position();
-    let header = cursor.peek(container::LEAST_SIZE)?;
-    let header_size = number::<2>(header, container::HEADER_SIZE)
-        .filter(|&size| header.starts_with(&START) && size >= container::LEAST_SIZE as u64)
-        .ok_or_else(|| Fault::damaged("its header is not valid"))?;
+    let header = cursor.peek(container::HEADER_SIZE)?;
+    if !header.starts_with(&START) {
+        return Err(Fault::damaged("its header is not valid"));
+    }
+    let header_size = container::HEADER_SIZE as u64;
     let end = number::<8>(header, container::ENTRIES_SIZE)
         .and_then(|size| size.checked_add(start + header_size))
         .filter(|&end| end <= limit)
@@ -111,6 +112,7 @@ pub(super) fn next_entry(cursor: &mut Cursor<'_>, container_end: u64) -> Read<En
         let image = Image {
             is_zstd: stored.packing == Packing::Zstd,
             is_grouped,
+            format: member.get::<4>(entry::MINOR_VERSION) as u32,
             bytes: if is_grouped {
                 (place.len() as f64 * share) as u64
             } else {
@@ -259,7 +261,7 @@ pub(in crate::binary) mod tests {
             header[offset..offset + 8].copy_from_slice(&u64::to_le_bytes(value));
         }
         let size = (64 + padded).to_le_bytes();
-        let mut bytes = [&START[..], &[16, 0], &size, &header, stored].concat();
+        let mut bytes = [&START[..], &size, &header, stored].concat();
         bytes.resize(bytes.len().next_multiple_of(8), 0);
         bytes
     }

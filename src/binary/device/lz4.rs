@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, Read as _};
 
+use super::payload::undecodable;
 use crate::binary::fault::{Fault, Read};
 
 const LEAST_MATCH: usize = 4;
@@ -15,15 +16,14 @@ pub(super) fn extend(
     wanted: usize,
     most: usize,
 ) -> Read<()> {
-    let invalid = || Fault::damaged("it does not decompress");
     while output.len() < wanted && !input.fill_buf()?.is_empty() {
         let token = usize::from(byte(input)?);
         let literals = length(input, token >> 4)?;
         if literals > most - output.len() {
-            return Err(invalid());
+            return Err(undecodable());
         }
         if literals > 0 && input.take(literals as u64).read_to_end(output)? < literals {
-            return Err(invalid());
+            return Err(undecodable());
         }
         if input.fill_buf()?.is_empty() {
             break;
@@ -31,7 +31,7 @@ pub(super) fn extend(
         let distance = usize::from(u16::from_le_bytes([byte(input)?, byte(input)?]));
         let end = output.len() + length(input, token & 0xf)? + LEAST_MATCH;
         if distance == 0 || distance > output.len() || end > most {
-            return Err(invalid());
+            return Err(undecodable());
         }
         // A match may overlap its own output, and then repeats.
         let start = output.len() - distance;

@@ -2,10 +2,12 @@
 
 pub(super) mod cubin;
 pub(super) mod fatbin;
+mod found;
 mod lz4;
 mod modules;
 mod payload;
 pub(super) mod ptx;
 mod tile;
 
-pub(super) use modules::{Found, Modules};
+pub(super) use found::Found;
+pub(super) use modules::Modules;

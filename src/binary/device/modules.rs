@@ -1,131 +1,28 @@
 //! From containers to [`Module`]s, decoding no more of them than the job asks for.
 
-use std::io::{BufRead, BufReader, Read as _};
+use std::io::Read as _;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
-use super::cubin::{self, HowMany, Names};
+use super::cubin::{self, HowMany};
+use super::fatbin;
+use super::found::{Found, Waiting, count_kernels, front_names};
 use super::payload::{Buffers, Packing, Payload, Stored};
-use super::{fatbin, ptx, tile};
 use crate::binary::content::in_parallel;
 use crate::binary::fault::{Fault, Read};
+use crate::binary::limits::{self, Allowance};
 use crate::binary::source::Cursor;
-use crate::binary::{Image, ImageKind, Kernel, Module, Wanted, limits, symbol};
+use crate::binary::{Image, ImageKind, Kernel, Module, Wanted, symbol};
 
 /// Payloads from a stream wait in memory until there are enough to keep all cores busy.
 const BATCH_BYTES: u64 = 32 << 20;
-const NAMES_READ_AHEAD: usize = 8 << 10;
-
-/// A module, and where it lies.
-pub(in crate::binary) struct Found {
-    pub place: Range<u64>,
-    pub module: Module,
-    /// An image that does not decode. That is an error only if the module turns out to count.
-    pub fault: Option<Fault>,
-    /// Images that may give the kernels' names, in case they are needed.
-    unnamed: Vec<Waiting>,
-    has_opaque_code: bool,
-}
-
-/// An entry's payload, with the images of interest in it: their index in the module, and their place.
-#[derive(Clone)]
-struct Waiting {
-    stored: Stored,
-    payload: Arc<Payload>,
-    images: Vec<(usize, Range<usize>)>,
-}
-
-impl Found {
-    fn new(place: Range<u64>) -> Self {
-        Self {
-            place,
-            module: Module::default(),
-            fault: None,
-            unnamed: Vec::new(),
-            has_opaque_code: false,
-        }
-    }
-
-    /// Reads images until one has kernels. A module whose images all have none is empty.
-    pub(in crate::binary) fn read_names(&mut self, how_many: HowMany) {
-        let mut candidates = std::mem::take(&mut self.unnamed);
-        // PTX must be decoded whole, and a cubin only at its front.
-        candidates.sort_by_key(|waiting| !self.is_lone_sass(&waiting.images));
-        for waiting in candidates {
-            if !self.module.kernel_names.is_empty() {
-                break;
-            }
-            let names = self.names_in(&waiting, how_many);
-            self.note(names, waiting.images[0].0);
-        }
-        let module = &mut self.module;
-        let is_unknown = |image: &Image| matches!(image.kind, ImageKind::Unknown(_));
-        module.is_empty = module.kernel_names.is_empty()
-            && !self.has_opaque_code
-            && !module.images.iter().any(is_unknown)
-            && (module.images.is_empty() || module.codes().next().is_some());
-    }
-
-    fn is_lone_sass(&self, images: &[(usize, Range<usize>)]) -> bool {
-        let image = &self.module.images[images[0].0];
-        matches!(image.kind, ImageKind::Sass(_)) && !image.is_grouped
-    }
-
-    fn names_in(&mut self, waiting: &Waiting, how_many: HowMany) -> Read<Names> {
-        if self.is_lone_sass(&waiting.images) {
-            return match &*waiting.payload {
-                Payload::InMemory(bytes) => front_names(waiting.stored, &mut &bytes[..], how_many),
-                Payload::OnDisk(span) => {
-                    let mut input = BufReader::with_capacity(NAMES_READ_AHEAD, span.clone());
-                    front_names(waiting.stored, &mut input, how_many)
-                }
-            };
-        }
-        let mut room = Buffers::default();
-        let bytes = waiting.stored.decode(&waiting.payload, &mut room)?;
-        let mut names = Names::default();
-        for (index, place) in &waiting.images {
-            let image = &bytes[place.clone()];
-            match self.module.images[*index].kind {
-                _ if !names.kernels.is_empty() => break,
-                ImageKind::Sass(_) => names = cubin::names(image)?,
-                ImageKind::Ptx(..) => names.kernels = ptx::kernel_names(image),
-                _ => match tile::kernel_names(image) {
-                    Some(kernels) => names.kernels = kernels,
-                    None => self.has_opaque_code = true,
-                },
-            }
-        }
-        Ok(names)
-    }
-
-    fn note(&mut self, names: Read<Names>, image: usize) {
-        match names {
-            Ok(names) => {
-                self.module.kernel_names = names.kernels;
-                self.module.toolkit = self.module.toolkit.max(names.toolkit);
-            }
-            Err(fault) => self.blame(fault, image),
-        }
-    }
-
-    fn blame(&mut self, fault: Fault, image: usize) {
-        let image = self.module.images[image].kind;
-        let start = self.place.start;
-        let place = format!("in the {image} image of the fat binary at offset {start:#x}");
-        self.fault.get_or_insert(fault.at(place));
-    }
-}
-
-fn front_names(stored: Stored, input: &mut dyn BufRead, how_many: HowMany) -> Read<Names> {
-    cubin::names_from_front(&mut stored.front(input)?, how_many)
-}
 
 /// Collects the modules of one binary.
 pub(in crate::binary) struct Modules<'a> {
     wanted: &'a Wanted<'a>,
+    allowance: &'a Allowance,
     pub found: Vec<Found>,
     items: usize,
     /// SASS whose resources are wanted, with the index of its module.
@@ -135,9 +32,10 @@ pub(in crate::binary) struct Modules<'a> {
 }
 
 impl<'a> Modules<'a> {
-    pub(in crate::binary) fn new(wanted: &'a Wanted<'a>) -> Self {
+    pub(in crate::binary) fn new(wanted: &'a Wanted<'a>, allowance: &'a Allowance) -> Self {
         Self {
             wanted,
+            allowance,
             found: Vec::new(),
             items: 0,
             undecoded: Vec::new(),
@@ -169,7 +67,7 @@ impl<'a> Modules<'a> {
             self.add_entry(entry, cursor, &mut found, &mut to_decode)?;
             cursor.skip_to(next)?;
         }
-        self.add(found, to_decode, cursor);
+        self.add(found, to_decode, cursor.span().is_none());
         Ok(())
     }
 
@@ -190,21 +88,19 @@ impl<'a> Modules<'a> {
             bytes: len,
             ..Image::new(kind_of(&bytes)?)
         };
-        let entry = fatbin::Entry {
+        let waiting = Waiting {
             stored: Stored {
                 packing: Packing::None,
                 len,
                 decoded_len: len,
             },
-            end: len,
-            images: vec![(image, 0..bytes.len())],
-            identifier: None,
+            images: vec![(0, 0..bytes.len())],
+            payload: Arc::new(Payload::InMemory(bytes)),
         };
-        let mut bytes = &bytes[..];
-        let mut again = Cursor::stream(&mut bytes, Some(len));
-        let (mut found, mut to_decode) = (Found::new(0..len), Vec::new());
-        self.add_entry(entry, &mut again, &mut found, &mut to_decode)?;
-        self.add(found, to_decode, cursor);
+        let mut found = Found::new(0..len);
+        found.module.images.push(image);
+        found.unnamed.push(waiting.clone());
+        self.add(found, vec![waiting], true);
         Ok(())
     }
 
@@ -230,9 +126,19 @@ impl<'a> Modules<'a> {
         let is_chosen = |(index, _): &(usize, _)| self.wanted.has_resources_of(module, *index);
         let wants_resources = images.iter().any(is_chosen);
         let is_passing = cursor.span().is_none();
+        if found.is_lone_sass(&images)
+            && let Err(fault) = stored.check_start(cursor)
+        {
+            found.blame(fault, images[0].0);
+        }
         if wants_names && !wants_resources && is_passing && found.is_lone_sass(&images) {
-            let names = front_names(stored, &mut cursor.take(stored.len), HowMany::All);
-            found.note(names, images[0].0);
+            let names = front_names(
+                stored,
+                &mut cursor.take(stored.len),
+                HowMany::All,
+                self.allowance,
+            );
+            found.note(names, images[0].0, self.allowance);
         } else if wants_names || wants_resources {
             let waiting = Waiting {
                 stored,
@@ -245,9 +151,9 @@ impl<'a> Modules<'a> {
         Ok(())
     }
 
-    fn add(&mut self, mut found: Found, to_decode: Vec<Waiting>, cursor: &Cursor<'_>) {
-        if self.wanted.names.is_some() && cursor.span().is_none() {
-            found.read_names(HowMany::All);
+    fn add(&mut self, mut found: Found, to_decode: Vec<Waiting>, is_in_memory: bool) {
+        if self.wanted.names.is_some() && is_in_memory {
+            found.read_names(HowMany::All, self.allowance);
         }
         for mut waiting in to_decode {
             // A later image may suit the GPU better.
@@ -291,9 +197,12 @@ impl<'a> Modules<'a> {
     }
 
     fn kernels(&self, module: &Module, of: &Waiting, room: &mut Buffers) -> Read<Vec<Vec<Kernel>>> {
-        let bytes = of.stored.decode(&of.payload, room)?;
+        let bytes = of.stored.decode(&of.payload, room, self.allowance)?;
         let kernels = |(index, place): &(usize, Range<usize>)| match module.images[*index].kind {
-            ImageKind::Sass(code) => cubin::kernels(&bytes[place.clone()], code),
+            ImageKind::Sass(code) => {
+                let kernels = cubin::kernels(&bytes[place.clone()], code)?;
+                count_kernels(kernels.len(), self.allowance).map(|()| kernels)
+            }
             _ => Ok(Vec::new()),
         };
         of.images.iter().map(kernels).collect()

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, Read as _};
 
 use super::lz4;
 use crate::binary::fault::{Fault, Read};
-use crate::binary::limits;
+use crate::binary::limits::{self, Allowance};
 use crate::binary::source::{Cursor, Span};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,7 +37,7 @@ pub(super) struct Buffers {
     decoded: Vec<u8>,
 }
 
-fn undecodable() -> Fault {
+pub(super) fn undecodable() -> Fault {
     Fault::damaged("it does not decompress")
 }
 
@@ -50,6 +50,21 @@ impl Stored {
             return Err(Fault::past_limit(cause));
         }
         Ok(self.decoded_len as usize)
+    }
+
+    /// Whether a cubin starts as it must. This costs no read of its own, and catches a hole in the file.
+    pub(super) fn check_start(self, cursor: &mut Cursor<'_>) -> Read<()> {
+        let start = cursor.peek(16)?;
+        let is_sound = match self.packing {
+            Packing::None => start.starts_with(b"\x7fELF"),
+            Packing::Zstd => start.starts_with(b"\x28\xb5\x2f\xfd"),
+            // A token and a length come before the first literals.
+            Packing::Lz4 => start.windows(4).take(12).any(|bytes| bytes == b"\x7fELF"),
+            Packing::Zlib | Packing::Opaque => true,
+        };
+        is_sound
+            .then_some(())
+            .ok_or_else(|| Fault::damaged("it is not a cubin"))
     }
 
     /// Sets aside the payload at the cursor.
@@ -65,7 +80,12 @@ impl Stored {
         Ok(Payload::InMemory(bytes))
     }
 
-    pub(super) fn decode<'a>(self, payload: &'a Payload, room: &'a mut Buffers) -> Read<&'a [u8]> {
+    pub(super) fn decode<'a>(
+        self,
+        payload: &'a Payload,
+        room: &'a mut Buffers,
+        allowance: &Allowance,
+    ) -> Read<&'a [u8]> {
         let size = self.checked_len()?;
         let stored = match payload {
             Payload::InMemory(bytes) => bytes,
@@ -78,6 +98,7 @@ impl Stored {
         if self.packing == Packing::None {
             return Ok(stored);
         }
+        allowance.spend(self.decoded_len)?;
         let decoded = first(&mut room.decoded, size);
         let count = match self.packing {
             Packing::Lz4 => lz4_flex::block::decompress_into(stored, decoded).ok(),
@@ -94,8 +115,13 @@ impl Stored {
     }
 
     /// Starts to decode `input`, which holds the payload and no more.
-    pub(super) fn front(self, input: &mut dyn BufRead) -> Read<Front<'_>> {
+    pub(super) fn front<'a>(
+        self,
+        input: &'a mut dyn BufRead,
+        allowance: &'a Allowance,
+    ) -> Read<Front<'a>> {
         Ok(Front {
+            allowance,
             size: self.checked_len()?,
             bytes: Vec::new(),
             decoder: match self.packing {
@@ -121,6 +147,7 @@ fn first(buffer: &mut Vec<u8>, count: usize) -> &mut [u8] {
 
 /// The part of a payload that has been decoded so far.
 pub(super) struct Front<'a> {
+    allowance: &'a Allowance,
     size: usize,
     bytes: Vec<u8>,
     decoder: Decoder<'a>,
@@ -135,6 +162,8 @@ impl Front<'_> {
     /// At least `count` bytes, or all there are.
     pub(super) fn at_least(&mut self, count: usize) -> Read<&[u8]> {
         let wanted = count.min(self.size);
+        self.allowance
+            .spend(wanted.saturating_sub(self.bytes.len()) as u64)?;
         match &mut self.decoder {
             Decoder::Lz4(input) => lz4::extend(*input, &mut self.bytes, wanted, self.size)?,
             Decoder::Other(stream) => {

@@ -1,8 +1,8 @@
 //! PTX text: its target and its kernels.
 
 use crate::arch::Code;
-use crate::binary::ImageKind;
 use crate::binary::fault::{Fault, Read};
+use crate::binary::{ImageKind, limits};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -16,31 +16,40 @@ pub(in crate::binary) fn start(bytes: &[u8]) -> Option<ImageKind> {
     Some(ImageKind::Ptx(Code::ptx(arch), version))
 }
 
-/// As [`start`], for a whole file.
+/// As [`start`], for a whole file. A bracket that is left open shows that it was cut.
 pub(in crate::binary) fn kind(bytes: &[u8]) -> Read<ImageKind> {
-    let lines = bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    let code = lines.filter(|line| !line.starts_with(b".file"));
-    let code =
-        code.flat_map(|line| &line[..memchr::memmem::find(line, b"//").unwrap_or(line.len())]);
-    let depth = |byte: &u8| i64::from(b"{(".contains(byte)) - i64::from(b")}".contains(byte));
-    let is_whole = code.map(depth).sum::<i64>() <= 0;
+    let (mut rest, mut depth) = (bytes, 0_i64);
+    while let Some(found) = rest.iter().position(|byte| b"{}()/\"".contains(byte)) {
+        depth += i64::from(b"{(".contains(&rest[found])) - i64::from(b")}".contains(&rest[found]));
+        rest = match &rest[found..] {
+            [b'"', text @ ..] => after(text, b"\""),
+            text @ [b'/', b'/' | b'*', ..] => after_comment(text),
+            text => Some(&text[1..]),
+        }
+        .unwrap_or_default();
+    }
     start(bytes)
-        .filter(|_| is_whole)
+        .filter(|_| depth <= 0)
         .ok_or_else(Fault::cut_short)
+}
+
+fn after<'a>(text: &'a [u8], end: &[u8]) -> Option<&'a [u8]> {
+    Some(&text[memchr::memmem::find(text, end)? + end.len()..])
+}
+
+fn after_comment(text: &[u8]) -> Option<&[u8]> {
+    after(&text[2..], if text[1] == b'/' { b"\n" } else { b"*/" })
 }
 
 /// The word after `directive`, which must come next, and all that follows it.
 fn argument<'a>(mut text: &'a [u8], directive: &str) -> Option<(&'a str, &'a [u8])> {
-    loop {
-        text = text.trim_ascii_start();
-        let end: &[u8] = match text {
-            [b'/', b'/', ..] => b"\n",
-            [b'/', b'*', ..] => b"*/",
-            _ => break,
-        };
-        text = &text[memchr::memmem::find(text, end)? + end.len()..];
+    while let comment @ [b'/', b'/' | b'*', ..] = text.trim_ascii_start() {
+        text = after_comment(comment)?;
     }
-    let text = text.strip_prefix(directive.as_bytes())?.trim_ascii_start();
+    let text = text
+        .trim_ascii_start()
+        .strip_prefix(directive.as_bytes())?
+        .trim_ascii_start();
     let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || b"._".contains(byte);
     let (word, rest) = text.split_at(text.iter().take_while(is_part).count());
     Some((str::from_utf8(word).ok()?, rest))
@@ -53,6 +62,7 @@ pub(super) fn kernel_names(bytes: &[u8]) -> Vec<String> {
     rests
         .filter(|rest| rest.first().is_some_and(u8::is_ascii_whitespace))
         .map(first_word)
+        .take(limits::ITEMS_IN_BINARY + 1)
         .collect()
 }
 

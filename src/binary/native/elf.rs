@@ -88,7 +88,7 @@ where
             .unwrap_or_default())
     };
     let names = strings(header.shstrndx(endian, data).map_err(bad_table)?)?;
-    layout.sections = Some(Vec::new());
+    (layout.sections, layout.names) = (Some(Vec::new()), names.clone());
     for section in sections {
         let place = place(section)?;
         let is_code = section.sh_flags(endian).contains(elf::SHF_EXECINSTR);

@@ -17,14 +17,20 @@ use crate::binary::format::Host;
 pub(super) const MODULE_SECTIONS: [&str; 2] = [".nv_fatbin", ".nv_fatb"];
 pub(super) const RELOCATABLE_SECTIONS: [&str; 2] = ["__nv_relfatbin", "__nv_rel"];
 
+/// Holds a pointer to each module that is registered.
+pub(super) const POINTER_SECTION: &str = ".nvFatBinSegment";
+
 #[derive(Default)]
 pub(super) struct Layout {
     pub cpu: Option<&'static str>,
     pub is_for_windows: bool,
     pub is_object: bool,
     pub libraries: Vec<String>,
-    /// Those that hold fat binaries, in order. `None` where the file has no section table.
+    /// Those that hold fat binaries, in order. `None` where the section table is no help.
     pub sections: Option<Vec<Section>>,
+    /// Where the sections' names lie.
+    pub names: Range<u64>,
+    pub has_pointers: bool,
 }
 
 pub(super) struct Section {
@@ -79,6 +85,10 @@ impl Layout {
             Host::Coff => pe::object_layout::<ImageFileHeader, _>(data),
             Host::BigCoff => pe::object_layout::<AnonObjectHeaderBigobj, _>(data),
         }?;
+        // Modules are registered, so their section is there under some other name.
+        layout
+            .sections
+            .take_if(|sections| sections.is_empty() && layout.has_pointers);
         if let Some(sections) = &mut layout.sections {
             sections.sort_by_key(|section| section.place.start);
             if !sections.is_sorted_by(|a, b| a.place.end <= b.place.start) {
@@ -90,6 +100,7 @@ impl Layout {
 
     /// Notes a section if it is one of those that hold fat binaries.
     pub(super) fn add_section(&mut self, name: &[u8], place: Range<u64>) {
+        self.has_pointers |= name == POINTER_SECTION.as_bytes() && !place.is_empty();
         let mut known = MODULE_SECTIONS.into_iter().chain(RELOCATABLE_SECTIONS);
         if let Some(name) = known.find(|known| known.as_bytes() == name && !place.is_empty()) {
             self.sections.get_or_insert_default().push(Section {

@@ -18,17 +18,23 @@ use super::device::cubin::HowMany;
 use super::device::{Found, Modules, cubin, ptx};
 use super::fault::{Fault, Read};
 use super::format::{Host, Native};
+use super::limits::Allowance;
 use super::source::{Cursor, Excerpts, Span};
 use super::{BinaryFile, Wanted};
 
 /// Fewer modules than this are read faster than threads start.
 const MODULES_WORTH_THREADS: usize = 16;
 
-pub(super) fn read(kind: Native, cursor: &mut Cursor<'_>, wanted: &Wanted<'_>) -> Read<BinaryFile> {
-    let mut modules = Modules::new(wanted);
+pub(super) fn read(
+    kind: Native,
+    cursor: &mut Cursor<'_>,
+    wanted: &Wanted<'_>,
+    allowance: &Allowance,
+) -> Read<BinaryFile> {
+    let mut modules = Modules::new(wanted, allowance);
     let file = match (kind, cursor.span()) {
-        (Native::Host(host), Some(span)) => return on_disk(host, &span, wanted),
-        (Native::Host(host), None) => return in_stream(host, cursor, wanted),
+        (Native::Host(host), Some(span)) => return on_disk(host, &span, wanted, allowance),
+        (Native::Host(host), None) => return in_stream(host, cursor, wanted, allowance),
         (Native::Fatbin, _) => walk(cursor, cursor.len().unwrap_or(u64::MAX), &mut modules),
         (Native::Cubin, _) => modules.read_loose(cursor, cubin::kind),
         (Native::Ptx, _) => modules.read_loose(cursor, ptx::kind),
@@ -37,7 +43,7 @@ pub(super) fn read(kind: Native, cursor: &mut Cursor<'_>, wanted: &Wanted<'_>) -
         is_loose: true,
         ..BinaryFile::default()
     })?;
-    complete(file, modules.finish(), Vec::new(), wanted)
+    complete(file, modules.finish(), Vec::new(), wanted, allowance)
 }
 
 /// Reads containers up to `end`. Nothing but zeros may lie between them.
@@ -63,13 +69,21 @@ fn broken_at(offset: u64, fault: Fault) -> Fault {
     fault.at(format_args!("in the fat binary at offset {offset:#x}"))
 }
 
-fn on_disk(host: Host, span: &Span, wanted: &Wanted<'_>) -> Read<BinaryFile> {
+fn on_disk(
+    host: Host,
+    span: &Span,
+    wanted: &Wanted<'_>,
+    allowance: &Allowance,
+) -> Read<BinaryFile> {
     let layout = Layout::read(host, span.clone())?;
     let without_resources = Wanted {
         resources: None,
         ..*wanted
     };
-    let (mut counted, mut relinkable) = (Modules::new(wanted), Modules::new(&without_resources));
+    let (mut counted, mut relinkable) = (
+        Modules::new(wanted, allowance),
+        Modules::new(&without_resources, allowance),
+    );
     let mut cursor = Cursor::on_disk(span.clone());
     for section in layout.sections.iter().flatten() {
         let modules = if section.is_for_relinking {
@@ -83,18 +97,29 @@ fn on_disk(host: Host, span: &Span, wanted: &Wanted<'_>) -> Read<BinaryFile> {
     let mut scan = Scan::default();
     let Some(sections) = &layout.sections else {
         scan.search(&mut cursor, span.len(), &mut counted)?;
-        return complete(layout.file(scan), counted.finish(), Vec::new(), wanted);
+        scan.check_none_broken()?;
+        return complete(
+            layout.file(scan),
+            counted.finish(),
+            Vec::new(),
+            wanted,
+            allowance,
+        );
     };
     let mut file = complete(
         layout.file(Scan::default()),
         counted.finish(),
         relinkable.finish(),
         wanted,
+        allowance,
     )?;
     let is_judged = file.modules.iter().any(|module| module.may_hold_kernels());
     if wanted.embedded || (wanted.names.is_some() && !is_judged) {
         let headers_only = Wanted::default();
-        let (mut cursor, mut others) = (Cursor::on_disk(span.clone()), Modules::new(&headers_only));
+        let (mut cursor, mut others) = (
+            Cursor::on_disk(span.clone()),
+            Modules::new(&headers_only, allowance),
+        );
         for section in sections {
             scan.search(&mut cursor, section.place.start, &mut others)?;
             cursor.skip_to(section.place.end)?;
@@ -112,16 +137,23 @@ fn on_disk(host: Host, span: &Span, wanted: &Wanted<'_>) -> Read<BinaryFile> {
     Ok(file)
 }
 
-fn in_stream(host: Host, cursor: &mut Cursor<'_>, wanted: &Wanted<'_>) -> Read<BinaryFile> {
+fn in_stream(
+    host: Host,
+    cursor: &mut Cursor<'_>,
+    wanted: &Wanted<'_>,
+    allowance: &Allowance,
+) -> Read<BinaryFile> {
     let tables = Layout::tables(host, cursor.peek(Layout::HEAD_BYTES)?);
     cursor.record(Excerpts::awaiting(tables));
-    let (mut scan, mut modules) = (Scan::default(), Modules::new(wanted));
+    let (mut scan, mut modules) = (Scan::default(), Modules::new(wanted, allowance));
     scan.search(cursor, cursor.len().unwrap_or(u64::MAX), &mut modules)?;
     cursor.finish()?;
     let layout = Layout::read(host, cursor.take_excerpts())?;
     let found = modules.finish();
+    scan.check_seen(&layout.names)?;
     let Some(sections) = &layout.sections else {
-        return complete(layout.file(scan), found, Vec::new(), wanted);
+        scan.check_none_broken()?;
+        return complete(layout.file(scan), found, Vec::new(), wanted, allowance);
     };
     for section in sections {
         (scan.check_filled(&section.place)).map_err(|fault| section.blame(fault))?;
@@ -139,7 +171,7 @@ fn in_stream(host: Host, cursor: &mut Cursor<'_>, wanted: &Wanted<'_>) -> Read<B
     file.embedded
         .iter_mut()
         .for_each(|image| image.kernels = Vec::new());
-    complete(file, counted, relinkable, wanted)
+    complete(file, counted, relinkable, wanted, allowance)
 }
 
 /// Gives `file` its modules, with as many kernel names as are needed.
@@ -148,15 +180,16 @@ fn complete(
     mut counted: Vec<Found>,
     mut relinkable: Vec<Found>,
     wanted: &Wanted<'_>,
+    allowance: &Allowance,
 ) -> Read<BinaryFile> {
     if let Some(is_settled) = wanted.names {
-        let read_all = |found: &mut Found| found.read_names(HowMany::All);
+        let read_all = |found: &mut Found| found.read_names(HowMany::All, allowance);
         let all: Vec<_> = (counted.iter().chain(&relinkable))
             .map(|found| &found.module)
             .collect();
         // An object may be one of many in a static library, which is judged as a whole.
         if !file.is_object && is_settled(&all) {
-            sample(&mut counted);
+            sample(&mut counted, wanted.every_toolkit, allowance);
             let all = counted.iter_mut().chain(&mut relinkable);
             all.for_each(|found| found.module.kernel_names = Vec::new());
         } else if all.len() < MODULES_WORTH_THREADS {
@@ -181,14 +214,16 @@ fn complete(
     Ok(file)
 }
 
-/// Of the modules with the same images, it is enough to know that one holds a kernel.
-fn sample(modules: &mut [Found]) {
+/// Among modules whose headers are alike, one that holds a kernel stands for the rest.
+fn sample(modules: &mut [Found], every_module: bool, allowance: &Allowance) {
     let mut proven = HashSet::new();
     for found in modules {
-        let kinds: Vec<_> = found.module.images.iter().map(|image| image.kind).collect();
-        if !proven.contains(&kinds) {
-            found.read_names(HowMany::One);
-            proven.extend(found.module.may_hold_kernels().then_some(kinds));
+        let headers: Vec<_> = (found.module.images.iter())
+            .map(|image| (image.kind, image.format, image.is_zstd))
+            .collect();
+        if every_module || !proven.contains(&headers) {
+            found.read_names(HowMany::One, allowance);
+            proven.extend(found.module.may_hold_kernels().then_some(headers));
         }
     }
 }
@@ -208,6 +243,7 @@ mod tests {
             Native::Fatbin,
             &mut Cursor::stream(&mut bytes, None),
             &Wanted::NAMES,
+            &Allowance::for_file(0),
         )
     }
 

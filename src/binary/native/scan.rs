@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 
-use super::layout::{MODULE_SECTIONS, RELOCATABLE_SECTIONS};
+use super::layout::{MODULE_SECTIONS, POINTER_SECTION, RELOCATABLE_SECTIONS};
 use crate::binary::Image;
 use crate::binary::device::{Modules, cubin, fatbin};
 use crate::binary::fault::{Fault, Read};
@@ -21,12 +21,13 @@ enum Sign {
     Nvrtc,
 }
 
-const SIGNS: [(&[u8], Sign); 9] = [
+const SIGNS: [(&[u8], Sign); 10] = [
     (&fatbin::START, Sign::Container),
     (b"\x7fELF\x02\x01\x01\x33", Sign::Cubin),
     (b"\x7fELF\x02\x01\x01\x41", Sign::Cubin),
     (MODULE_SECTIONS[0].as_bytes(), Sign::Name),
     (RELOCATABLE_SECTIONS[0].as_bytes(), Sign::Name),
+    (POINTER_SECTION.as_bytes(), Sign::Name),
     (b"libcudart", Sign::Name),
     (b"libnvrtc", Sign::Nvrtc),
     (b"nvrtc64_", Sign::Nvrtc),
@@ -49,8 +50,8 @@ pub(super) struct Scan {
     pub mentions_nvrtc: bool,
     /// Each container that was found, and the same with the zeros on both sides of it.
     containers: Vec<(Range<u64>, Range<u64>)>,
-    /// Where each container starts that was no good, and why.
-    rejected: Vec<(u64, Fault)>,
+    /// What was read of each container that was no good, and why.
+    rejected: Vec<(Range<u64>, Fault)>,
     /// Where the zeros began that the cursor is in or just after.
     zeros_since: u64,
 }
@@ -130,12 +131,33 @@ impl Scan {
             // Code that handles fat binaries holds their magic number too.
             Err(fault) if fault.is_damage() => {
                 modules.count(1)?;
-                self.rejected.push((start, fault));
+                self.rejected.push((start..cursor.position(), fault));
                 self.zeros_since = cursor.position();
             }
             Err(fault) => return Err(fault),
         }
         Ok(())
+    }
+
+    /// With no section to go by, a container is real if its own header was sound.
+    pub(super) fn check_none_broken(&self) -> Read<()> {
+        let broken = self.rejected.iter().find(|(place, _)| !place.is_empty());
+        broken.map_or(Ok(()), |(place, fault)| {
+            Err(super::broken_at(place.start, fault.clone()))
+        })
+    }
+
+    /// Checks that no container with a false size led the search past `names`.
+    pub(super) fn check_seen(&self, names: &Range<u64>) -> Read<()> {
+        let mut passed =
+            (self.containers.iter().map(|it| &it.0)).chain(self.rejected.iter().map(|it| &it.0));
+        match passed.find(|place| place.start < names.end && names.start < place.end) {
+            Some(place) => Err(super::broken_at(
+                place.start,
+                Fault::damaged("its size is not valid"),
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Checks that `section` held whole containers and nothing else but zeros.
@@ -151,7 +173,10 @@ impl Scan {
         if checked >= section.end {
             return Ok(());
         }
-        let rejected = self.rejected.iter().find(|(start, _)| *start == checked);
+        let rejected = self
+            .rejected
+            .iter()
+            .find(|(place, _)| place.start == checked);
         let fault = rejected.map_or(Fault::damaged("its header is not valid"), |(_, fault)| {
             fault.clone()
         });

@@ -21,8 +21,14 @@ pub(in crate::binary) struct Manifest {
     pub version: Option<String>,
     /// The way from the manifest's own folder to the one that the package is installed in.
     pub base: &'static str,
-    /// From that folder. `None` where everything in it belongs to the package.
-    pub files: Option<Vec<String>>,
+    pub scope: Scope,
+}
+
+/// What belongs to a package, from the folder that it is installed in.
+#[derive(Clone)]
+pub(in crate::binary) enum Scope {
+    Files(Vec<String>),
+    Folders(Vec<String>),
 }
 
 /// `conda-meta/NAME.json` of an environment, or `info/index.json` of a package.
@@ -44,6 +50,11 @@ impl Manifest {
             (info, "installed-files.txt") if info.ends_with(".egg-info") => {
                 (Installer::Pip, info, "..")
             }
+            (info, "top_level.txt")
+                if info.ends_with(".egg-info") || info.ends_with(".dist-info") =>
+            {
+                (Installer::Pip, info, "..")
+            }
             ("conda-meta", record) if record.ends_with(".json") => (Installer::Conda, record, ".."),
             ("info", "index.json") => (Installer::Conda, last, ".."),
             (_, list) if folder.ends_with(DPKG_FOLDER) && list.ends_with(".list") => {
@@ -54,44 +65,48 @@ impl Manifest {
         let bytes = whole(cursor)?;
         let stem = label.rsplit_once('.').map_or(label, |(stem, _)| stem);
         let lines = bytes.lines().map_while(Result::ok);
-        let (name, version, files) = match installer {
-            Installer::Conda => match serde_json::from_slice::<CondaRecord>(&bytes) {
-                Ok(record) => {
-                    let files = (last != "index.json").then(|| record.files.unwrap_or_default());
-                    (record.name, Some(record.version), files)
-                }
-                Err(_) => return Ok(None),
-            },
+        let (name, version, mut scope) = match installer {
+            Installer::Conda => {
+                let Ok(record) = serde_json::from_slice::<CondaRecord>(&bytes) else {
+                    return Ok(None);
+                };
+                let scope = match last {
+                    "index.json" => Scope::Folders(vec![String::new()]),
+                    _ => Scope::Files(record.files.unwrap_or_default()),
+                };
+                (record.name, Some(record.version), scope)
+            }
             Installer::Dpkg => {
                 let name = stem.split(':').next().unwrap_or(stem).to_owned();
                 (
                     name,
                     None,
-                    Some(lines.map(|line| join("", &line)).collect()),
+                    Scope::Files(lines.map(|line| join("", &line)).collect()),
                 )
             }
-            _ => {
-                let files = if last == "RECORD" {
-                    first_column(&bytes)
-                } else {
-                    lines.map(|line| format!("{label}/{line}")).collect()
+            Installer::Pip => {
+                let scope = match last {
+                    "RECORD" => Scope::Files(first_column(&bytes)),
+                    "top_level.txt" => {
+                        Scope::Folders(lines.filter(|line| !line.is_empty()).collect())
+                    }
+                    _ => Scope::Files(lines.map(|line| format!("{label}/{line}")).collect()),
                 };
                 let (name, version) = name_and_version(stem);
-                (name, version, Some(files))
+                (name, version, scope)
             }
         };
-        let mut manifest = Self {
+        if let Scope::Files(files) = &mut scope {
+            files.retain(|file| !SOURCES.iter().any(|ending| file.ends_with(ending)));
+            files.shrink_to_fit();
+        }
+        Ok(Some(Self {
             installer,
             name,
             version,
             base,
-            files,
-        };
-        if let Some(files) = &mut manifest.files {
-            files.retain(|file| !SOURCES.iter().any(|ending| file.ends_with(ending)));
-            files.shrink_to_fit();
-        }
-        Ok(Some(manifest))
+            scope,
+        }))
     }
 }
 

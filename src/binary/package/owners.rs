@@ -2,15 +2,20 @@
 
 use std::collections::HashMap;
 
-use super::{Installer, Package, manifest};
+use super::manifest::{self, Scope};
+use super::{Installer, Package, State};
+use crate::binary::Unread;
 use crate::binary::archive::layers::Files;
-use crate::binary::content::{Content, join, split};
+use crate::binary::claim::Claim;
+use crate::binary::content::{Content, ListingKind, join, split};
 
 const SITE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];
 
 #[derive(Default)]
 pub(super) struct Owners {
     pub packages: Vec<Package>,
+    /// What a package has that is not there to be read.
+    pub unread: Vec<Unread>,
     /// For a member, the packages that list it: its owner first.
     claims: HashMap<String, Vec<usize>>,
     /// Folders that belong to one package as a whole.
@@ -19,34 +24,63 @@ pub(super) struct Owners {
 
 impl Owners {
     /// `place` gives the path that users know a folder of `files` by.
-    pub(super) fn of(files: &Files, is_installed: bool, place: &dyn Fn(&str) -> String) -> Self {
+    pub(super) fn of(files: &Files, kind: ListingKind, place: &dyn Fn(&str) -> String) -> Self {
         let mut owners = Self::default();
         let mut claims = Vec::new();
         for member in files.0.values() {
             let Content::Manifest(manifest) = &member.content else {
                 continue;
             };
-            let base = join(split(&member.name).0, manifest.base);
-            let index = owners.packages.len();
-            for file in manifest.files.iter().flatten() {
-                let listed = join(&base, file);
-                if let Some(found) = files.follow(&listed)
-                    && matches!(found.content, Content::Binary(_))
-                {
-                    // conda's record of a package also covers the record that pip left in it.
-                    let rank = (found.name != listed, manifest.installer == Installer::Pip);
-                    claims.push((rank, &found.name, index));
+            let folder = split(&member.name).0;
+            let (base, index) = (join(folder, manifest.base), owners.packages.len());
+            let has_beside = |name| files.0.contains_key(&join(folder, name));
+            match &manifest.scope {
+                Scope::Files(listed) => {
+                    for listed in listed.iter().map(|file| join(&base, file)) {
+                        let is_pip = manifest.installer == Installer::Pip;
+                        let mut unread = |reason| {
+                            owners.unread.push(Unread {
+                                path: place(&listed),
+                                reason,
+                            })
+                        };
+                        match files.follow(&listed) {
+                            // conda's record of a package also covers the record that pip left in it.
+                            Some(found) if matches!(found.content, Content::Binary(_)) => {
+                                claims.push(((found.name != listed, is_pip), &found.name, index))
+                            }
+                            Some(_) if split(&listed).1.starts_with("__editable__.") => unread(
+                                "it is an editable install, whose code lies in its source folder",
+                            ),
+                            None if is_pip
+                                && Claim::of(&listed) == Claim::Library
+                                && !files.0.contains_key(&listed) =>
+                            {
+                                unread("its package lists it, but it is missing")
+                            }
+                            _ => {}
+                        }
+                    }
                 }
+                Scope::Folders(_) if has_beside("RECORD") || has_beside("installed-files.txt") => {
+                    continue;
+                }
+                Scope::Folders(folders) => owners
+                    .folders
+                    .extend(folders.iter().map(|folder| (join(&base, folder), index))),
             }
-            if manifest.files.is_none() {
-                owners.folders.insert(base.clone(), index);
-            }
+            let is_packed = split(&member.name).1 == "index.json"
+                || (kind == ListingKind::Zip && base.is_empty());
             owners.packages.push(Package {
                 name: manifest.name.clone(),
                 version: manifest.version.clone(),
                 path: place(&base),
                 installer: manifest.installer,
-                is_installed: is_installed || !base.is_empty(),
+                state: if is_packed {
+                    State::Packed
+                } else {
+                    State::Installed
+                },
                 files: Vec::new(),
             });
         }
@@ -54,40 +88,45 @@ impl Owners {
         for (_, name, package) in claims {
             owners.claims.entry(name.clone()).or_default().push(package);
         }
+        owners.own_rest(files, kind, &place(""));
         owners
     }
 
-    /// Makes a zip the package of all that no other claims. Even without metadata it is one wheel.
-    pub(super) fn own_rest(&mut self, zip: &str) {
+    /// A wheel owns all that is in it, even without metadata, and so does a Python package's own folder.
+    fn own_rest(&mut self, files: &Files, kind: ListingKind, path: &str) {
+        let last = path
+            .trim_end_matches(['/', '\\'])
+            .rsplit(['/', '\\', '!'])
+            .next()
+            .unwrap_or(path);
         let mut at_root =
-            (0..self.packages.len()).filter(|&index| self.packages[index].path == zip);
-        let index = match (at_root.next(), at_root.next()) {
-            (Some(only), None) => only,
-            _ => {
-                let file_name = zip.rsplit(['/', '\\', '!']).next().unwrap_or(zip);
-                let (name, version) = match file_name.strip_suffix(".whl") {
-                    Some(stem) => manifest::name_and_version(stem),
-                    None => (file_name.to_owned(), None),
-                };
-                self.add(name, version, zip.to_owned(), false)
+            (0..self.packages.len()).filter(|&index| self.packages[index].path == path);
+        let index = match (
+            kind,
+            at_root.next(),
+            at_root.next(),
+            last.strip_suffix(".whl"),
+        ) {
+            (ListingKind::Zip, Some(only), None, _) => only,
+            (ListingKind::Zip, _, _, Some(stem)) => {
+                let (name, version) = manifest::name_and_version(stem);
+                self.add(name, version, path.to_owned(), State::Packed)
             }
+            _ if files.0.contains_key("__init__.py") => {
+                self.add(last.to_owned(), None, path.to_owned(), State::Installed)
+            }
+            _ => return,
         };
         self.folders.entry(String::new()).or_insert(index);
     }
 
-    fn add(
-        &mut self,
-        name: String,
-        version: Option<String>,
-        path: String,
-        is_installed: bool,
-    ) -> usize {
+    fn add(&mut self, name: String, version: Option<String>, path: String, state: State) -> usize {
         self.packages.push(Package {
             name,
             version,
             path,
             installer: Installer::Pip,
-            is_installed,
+            state,
             files: Vec::new(),
         });
         self.packages.len() - 1
@@ -122,7 +161,7 @@ impl Owners {
             let site = place(parent);
             if !last.is_empty() && SITE_FOLDERS.iter().any(|end| site.ends_with(end)) {
                 let (name, version) = manifest::name_and_version(last);
-                let package = self.add(name, version, site, true);
+                let package = self.add(name, version, site, State::Installed);
                 self.folders.insert(folder.to_owned(), package);
                 return Some(package);
             }

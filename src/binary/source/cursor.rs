@@ -7,7 +7,7 @@ use crate::binary::fault::{Fault, Read};
 
 /// Reads start small, as most members are dropped after their first bytes, and double up to a size
 /// that keeps a decoder busy and still fits the processor's cache.
-const FIRST_READ: usize = 128;
+const FIRST_READ: usize = 192;
 const LARGEST_READ: usize = 256 << 10;
 
 enum Source<'a> {

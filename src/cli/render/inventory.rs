@@ -21,6 +21,9 @@ pub(crate) fn inventory(inventory: &Inventory, options: &InspectOptions) -> Stri
         };
         text.extend(summary.lines().map(|line| format!("  {line}\n")));
         kernels(file, &mut text);
+        if options.kernels && !shares.is_empty() && file.kernels().next().is_none() {
+            text += "  No kernel in SASS. PTX has no registers until the driver compiles it.\n";
+        }
     }
     if text.is_empty() {
         text += if options.name.is_some() {
@@ -29,22 +32,10 @@ pub(crate) fn inventory(inventory: &Inventory, options: &InspectOptions) -> Stri
             "No device code.\n"
         };
     }
-    for (paths, remark) in [
-        (
-            &inventory.nvrtc,
-            "refers to NVRTC, so it may compile kernels at run time",
-        ),
-        (
-            &inventory.unread,
-            "was not read: it is empty, a dead link, a thin archive or broken test data",
-        ),
-    ] {
-        text.extend(
-            paths
-                .iter()
-                .map(|path| format!("{} {remark}\n", one_line(path))),
-        );
-    }
+    let nvrtc = (inventory.nvrtc.iter())
+        .map(|path| format!("{path} refers to NVRTC, so it may compile kernels at run time"));
+    let remarks = nvrtc.chain(inventory.unread.iter().map(ToString::to_string));
+    text.extend(remarks.map(|remark| one_line(&remark) + "\n"));
     text
 }
 

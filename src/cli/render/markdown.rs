@@ -27,7 +27,7 @@ pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
             .map(grid),
     );
     let (problems, rest) = matrix::problems(report);
-    parts.extend(problems.iter().map(problem));
+    parts.extend(problems.iter().map(|it| problem(it, report)));
     parts.extend(rest.map(|rest| rest + "\n"));
     for (heading, kernels) in matrix::modules(&report.targets).filter(|_| lists_modules) {
         let kernels = kernels
@@ -45,9 +45,18 @@ pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
             .iter()
             .map(|warning| format!("> Warning: {}\n", text(warning))),
     );
-    parts.extend(survey.map(|_| format!("{}\n", matrix::NOT_GATED)));
+    parts.extend(
+        survey
+            .filter(|_| report.ok)
+            .map(|_| format!("{}\n", matrix::NOT_GATED)),
+    );
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
+}
+
+pub(crate) fn error(error: &archfit::Error) -> String {
+    let [message, help] = [&error.to_string(), error.help()].map(text);
+    format!("## archfit verify: not done\n\n- **Error:** {message}\n- **Next:** {help}\n")
 }
 
 fn grid(grid: &Grid) -> String {
@@ -62,9 +71,9 @@ fn grid(grid: &Grid) -> String {
     lines.concat()
 }
 
-fn problem(problem: &Problem) -> String {
+fn problem(problem: &Problem, report: &Report) -> String {
     let level = if problem.is_error { "Error" } else { "Warning" };
-    let mut lines: Vec<_> = (matrix::evidence(problem).iter())
+    let mut lines: Vec<_> = (matrix::evidence(problem, report).iter())
         .map(|line| format!("**Found:** {}", text(line)))
         .collect();
     lines.extend(

@@ -21,9 +21,11 @@ pub(super) struct Grid {
 
 /// What follows a verdict: " (needs driver 525 or newer)".
 pub(super) fn qualifier(target: &TargetReport) -> String {
-    let is_excepted = !target.files.is_empty() && target.files.iter().all(|file| !file.counts);
     match (&target.driver, target.needs_driver) {
-        _ if is_excepted => " (passed by an exception)".to_owned(),
+        _ if !target.ok && target.verdict == Verdict::Jit => {
+            " (not passed: SASS is required)".to_owned()
+        }
+        _ if target.ok && target.verdict < Verdict::Jit => " (passed by an exception)".to_owned(),
         (Some(driver), _) => format!(" (with {driver})"),
         (None, Some(branch)) if target.ok => format!(" (needs driver {branch} or newer)"),
         _ => String::new(),
@@ -105,7 +107,19 @@ pub(super) fn files(targets: &[TargetReport]) -> Option<Grid> {
         .iter()
         .flat_map(|group| cells(group))
         .any(|(is_spared, _)| is_spared);
+    let explained = |verdict, meaning: &str| {
+        shown
+            .iter()
+            .flat_map(|group| cells(group))
+            .any(|(_, own)| own == verdict)
+            .then(|| format!("{verdict}: {meaning}"))
+    };
     let notes = [
+        explained(Verdict::Partial, "some kernels cannot run"),
+        explained(
+            Verdict::Jit,
+            "runs once the driver has compiled its portable code (PTX) into machine code (SASS)",
+        ),
         worst_hidden.map(|worst| {
             format!(
                 "and {} more, at worst {worst}; --json lists them all",
@@ -175,18 +189,25 @@ pub(super) fn problems(report: &Report) -> (&[Problem], Option<String>) {
     let (shown, rest) = (report.problems).split_at(report.problems.len().min(MOST_PROBLEMS));
     let hidden_errors = errors.saturating_sub(shown.len());
     let rest = (!rest.is_empty()).then(|| {
-        let [errors, warnings] = [
-            count(hidden_errors, "more error"),
-            count(rest.len() - hidden_errors, "more warning"),
-        ];
-        format!("and {errors} and {warnings}; --json lists them all")
+        format!(
+            "and {}, {hidden_errors} of them errors; --json lists them all",
+            count(rest.len(), "more problem")
+        )
     });
     (shown, rest)
 }
 
-/// Lines of "path: reason".
-pub(super) fn evidence(problem: &Problem) -> Vec<String> {
-    let line = |it: &archfit::Evidence| match short_path(&it.path, problem.package.as_ref()) {
+/// Lines of "path: reason". Where there is but one package, its own path goes without saying.
+pub(super) fn evidence(problem: &Problem, report: &Report) -> Vec<String> {
+    let is_alone = report
+        .targets
+        .first()
+        .is_some_and(|target| target.packages.len() == 1);
+    let package = problem
+        .package
+        .as_ref()
+        .filter(|package| is_alone && !package.path.contains('!'));
+    let line = |it: &archfit::Evidence| match short_path(&it.path, package) {
         "" => format!("{}: {}", it.path, it.reason),
         path => format!("{path}: {}", it.reason),
     };
@@ -210,10 +231,13 @@ pub(super) fn modules(targets: &[TargetReport]) -> impl Iterator<Item = (String,
                 .map(|source| format!(" ({source})"))
                 .unwrap_or_default();
             let (path, codes) = (&file.path, list(&module.codes).unwrap_or_default());
-            let heading = format!(
-                "{path}, module {}{source}, with {codes}: {} on {}",
-                module.index, module.status, target.gpu
-            );
+            let status = match module.status {
+                "missing" | "unknown" | "jit" => module.status.to_owned(),
+                excuse => format!("missing, but excused ({excuse})"),
+            };
+            let (index, gpu) = (module.index, &target.gpu);
+            let heading =
+                format!("{path}, module {index}{source}, with {codes}: {status} on {gpu}");
             (heading, &module.kernels[..])
         })
     })

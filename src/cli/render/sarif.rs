@@ -25,26 +25,34 @@ pub(crate) fn report(report: &Report) -> String {
     let verdicts = (report.targets.iter()).map(
         |target| json!({ "gpu": target.gpu.name, "cc": target.gpu.cc, "verdict": target.verdict }),
     );
-    let log = json!({
-        "$schema": SCHEMA,
-        "version": "2.1.0",
-        "runs": [{
-            "tool": {
-                "driver": {
-                    "name": "archfit",
-                    "version": env!("CARGO_PKG_VERSION"),
-                    "rules": Value::from_iter(rules),
-                },
-            },
-            "invocations": [{
-                "executionSuccessful": true,
-                "toolExecutionNotifications": Value::from_iter(notifications),
-            }],
-            "results": Value::from_iter(results),
-            "properties": { "ok": report.ok, "targets": Value::from_iter(verdicts) },
-        }],
-    });
-    format!("{log:#}\n")
+    let mut run = run(rules.collect(), true, notifications.collect());
+    run["results"] = results.collect();
+    run["properties"] = json!({ "ok": report.ok, "targets": Value::from_iter(verdicts) });
+    log(run)
+}
+
+/// A run that failed has no list of results, not even an empty one.
+pub(crate) fn error(error: &archfit::Error) -> String {
+    let notification = json!({ "level": "error", "message": message(&error.to_string()) });
+    log(run(Vec::new(), false, vec![notification]))
+}
+
+fn run(rules: Vec<Value>, is_done: bool, notifications: Vec<Value>) -> Value {
+    json!({
+        "tool": {
+            "driver": { "name": "archfit", "version": env!("CARGO_PKG_VERSION"), "rules": rules },
+        },
+        "invocations": [
+            { "executionSuccessful": is_done, "toolExecutionNotifications": notifications },
+        ],
+    })
+}
+
+fn log(run: Value) -> String {
+    format!(
+        "{:#}\n",
+        json!({ "$schema": SCHEMA, "version": "2.1.0", "runs": [run] })
+    )
 }
 
 /// A member of an archive has no address of its own, so it is the logical location.

@@ -22,7 +22,10 @@ pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
     if report.targets.is_empty() && survey.is_none() {
         parts.push(format!("{}\n", Verdict::NoDeviceCode));
     }
-    if !report.ok && report.targets.iter().all(|target| target.ok) && report.survey.is_empty() {
+    if !report.ok
+        && report.targets.iter().all(|target| target.ok)
+        && (survey.is_some() || report.survey.is_empty())
+    {
         parts[0].insert_str(0, "Not passed: a required package is absent or CPU-only.\n");
     }
     parts.extend(
@@ -32,7 +35,7 @@ pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
             .map(grid),
     );
     let (problems, rest) = matrix::problems(report);
-    parts.extend(problems.iter().map(problem));
+    parts.extend(problems.iter().map(|it| problem(it, report)));
     parts.extend(rest.map(|rest| rest + "\n"));
     for (heading, kernels) in matrix::modules(&report.targets).filter(|_| lists_modules) {
         let kernels = kernels
@@ -40,7 +43,11 @@ pub(crate) fn report(report: &Report, lists_modules: bool) -> String {
             .map(|kernel| format!("  {}\n", one_line(kernel)));
         parts.push(one_line(&heading) + "\n" + &kernels.collect::<String>());
     }
-    parts.extend(survey.map(|_| format!("{}\n", matrix::NOT_GATED)));
+    parts.extend(
+        survey
+            .filter(|_| report.ok)
+            .map(|_| format!("{}\n", matrix::NOT_GATED)),
+    );
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
 }
@@ -51,9 +58,9 @@ fn grid(grid: &Grid) -> String {
     columns(grid.rows.iter().map(row)) + &notes.collect::<String>()
 }
 
-fn problem(problem: &Problem) -> String {
+fn problem(problem: &Problem, report: &Report) -> String {
     let level = if problem.is_error { "error" } else { "warning" };
-    let mut lines = matrix::evidence(problem);
+    let mut lines = matrix::evidence(problem, report);
     lines.extend(
         problem
             .symptom

@@ -1,0 +1,228 @@
+//! From a tree of archives to an [`Inventory`], in which each binary has its path and its package.
+
+use std::collections::HashSet;
+
+use super::State;
+use super::owners::Owners;
+use crate::binary::archive::image;
+use crate::binary::archive::layers::Files;
+use crate::binary::claim::{self, Claim};
+use crate::binary::content::{Content, Listing, ListingKind, Member, split};
+use crate::binary::fault::Fault;
+use crate::binary::{Inventory, Unread};
+
+/// Python itself ships broken archives in such folders, on purpose.
+const TEST_FOLDERS: [&str; 6] = [
+    "test",
+    "tests",
+    "testdata",
+    "test_data",
+    "test_fixtures",
+    "fixtures",
+];
+
+/// Adds a path that the user named. `image` picks one of several container images.
+pub(in crate::binary) fn add_named(
+    inventory: &mut Inventory,
+    path: &str,
+    content: Content,
+    image: Option<&str>,
+) {
+    match content {
+        Content::Binary(mut file) => {
+            (file.path, file.on_disk, file.is_named) = (path.to_owned(), path.to_owned(), true);
+            inventory
+                .nvrtc
+                .extend(file.uses_nvrtc.then(|| path.to_owned()));
+            inventory.files.push(*file);
+        }
+        other => {
+            let place = Place {
+                path,
+                on_disk: None,
+                image,
+                is_test_data: false,
+                is_in_system: false,
+            };
+            add(inventory, place, other);
+        }
+    }
+}
+
+/// A folder, archive or image, or a member of one.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    path: &'a str,
+    /// The archive on disk that it is or is in.
+    on_disk: Option<&'a str>,
+    image: Option<&'a str>,
+    is_test_data: bool,
+    /// It is in a container image, or something around it has installed packages.
+    is_in_system: bool,
+}
+
+impl Place<'_> {
+    fn of(&self, member: &str) -> String {
+        match self.on_disk {
+            _ if member.is_empty() => self.path.to_owned(),
+            Some(_) => format!("{}!{member}", self.path),
+            None => std::path::Path::new(self.path)
+                .join(member)
+                .display()
+                .to_string(),
+        }
+    }
+}
+
+fn add(inventory: &mut Inventory, place: Place<'_>, content: Content) {
+    let mut unread = |reason| {
+        inventory.unread.push(Unread {
+            path: place.path.to_owned(),
+            reason,
+        })
+    };
+    match content {
+        Content::Archive(listing) if listing.kind == ListingKind::OpenEndedTar => {
+            add(inventory, place, Err(Fault::cut_short()).into());
+        }
+        Content::Archive(listing) => {
+            let on_disk = (place.on_disk)
+                .or(Some(place.path).filter(|_| listing.kind != ListingKind::Folder));
+            add_files(
+                inventory,
+                Place { on_disk, ..place },
+                listing.kind,
+                unpacked(listing),
+            );
+        }
+        Content::Unread(reason) => unread(reason),
+        Content::Failed(fault) if place.is_test_data && fault.is_of_archive() => {
+            unread("it is a broken archive among test data")
+        }
+        Content::Failed(fault) => {
+            (inventory.failures).push((place.path.to_owned(), fault.into_error(place.path)))
+        }
+        _ => {}
+    }
+}
+
+/// A `.conda` file is a zip of two tars, which install as one folder.
+fn unpacked(listing: Listing) -> Files {
+    let is_part = |member: &Member| {
+        listing.kind == ListingKind::Zip
+            && member.name.ends_with(".tar.zst")
+            && ["pkg-", "info-"]
+                .iter()
+                .any(|start| member.name.starts_with(start))
+    };
+    let mut files = Files::default();
+    for member in listing.members {
+        match (is_part(&member), member) {
+            (
+                true,
+                Member {
+                    content: Content::Archive(part),
+                    ..
+                },
+            ) => files.unpack(part.members),
+            (_, member) => files.unpack(vec![member]),
+        }
+    }
+    files
+}
+
+fn add_images(inventory: &mut Inventory, place: Place<'_>, files: &mut Files) {
+    let mut sets: Vec<(String, Vec<String>)> = Vec::new();
+    for image in image::extract(files, place.image) {
+        let layout = place.of(&image.folder);
+        let path = (image.name.as_ref()).map_or(layout.clone(), |name| format!("{layout}!{name}"));
+        let inside = Place {
+            path: &path,
+            on_disk: Some(place.on_disk.unwrap_or(&layout)),
+            image: None,
+            is_test_data: place.is_test_data || is_test_folder(&image.folder),
+            is_in_system: true,
+        };
+        match image.files {
+            Ok(files) => add_files(inventory, inside, ListingKind::Folder, files),
+            Err(fault) => add(
+                inventory,
+                Place {
+                    path: &layout,
+                    ..inside
+                },
+                Err(fault).into(),
+            ),
+        }
+        match sets.last_mut() {
+            Some((same, names)) if *same == layout => names.extend(image.name),
+            _ => sets.push((layout, Vec::from_iter(image.name))),
+        }
+    }
+    inventory
+        .image_sets
+        .extend(sets.into_iter().filter(|(_, names)| names.len() > 1));
+}
+
+fn add_files(inventory: &mut Inventory, place: Place<'_>, kind: ListingKind, mut files: Files) {
+    add_images(inventory, place, &mut files);
+    let path_of = |member: &str| place.of(member);
+    let mut owners = Owners::of(&files, kind, &path_of);
+    let is_installed = |it: &super::Package| it.state == State::Installed;
+    let is_in_system = place.is_in_system
+        || (kind != ListingKind::Zip && owners.packages.iter().any(is_installed));
+    let python_packages: HashSet<_> = (files.0.keys())
+        .filter_map(|name| Some(name.strip_suffix("/__init__.py")?.to_owned()))
+        .collect();
+    let is_dead_library = |member: &&Member| {
+        matches!(member.content, Content::Symlink(_) | Content::HardLink(_))
+            && Claim::of(&member.name) == Claim::Library
+            && !claim::is_of_driver(&member.name)
+            && (files.follow(&member.name))
+                .is_none_or(|end| matches!(end.content, Content::HardLink(_)))
+    };
+    inventory
+        .unread
+        .extend(files.0.values().filter(is_dead_library).map(|link| Unread {
+            path: place.of(&link.name),
+            reason: "it is a link that leads nowhere",
+        }));
+    for Member { name, content, .. } in files.0.into_values() {
+        let mut file = match content {
+            Content::Binary(file) => *file,
+            Content::Other | Content::Folder => continue,
+            other => {
+                let is_test_data = place.is_test_data || is_test_folder(split(&name).0);
+                let member = Place {
+                    path: &place.of(&name),
+                    is_test_data: is_test_data && Claim::of(&name) != Claim::Package,
+                    is_in_system,
+                    ..place
+                };
+                add(inventory, member, other);
+                continue;
+            }
+        };
+        file.path = place.of(&name);
+        inventory
+            .nvrtc
+            .extend(file.uses_nvrtc.then(|| file.path.clone()));
+        if file.has_any_image() {
+            file.on_disk = place.on_disk.unwrap_or(&file.path).to_owned();
+            file.in_python_package = python_packages.contains(split(&name).0);
+            file.package = owners.enter(&name, inventory.files.len(), &path_of);
+            inventory.files.push(file);
+        }
+    }
+    for package in &mut owners.packages {
+        if package.state == State::Packed && is_in_system {
+            package.state = State::LeftOver;
+        }
+    }
+    inventory.packages.extend(owners.packages);
+    inventory.unread.extend(owners.unread);
+}
+
+fn is_test_folder(folder: &str) -> bool {
+    folder.split('/').any(|part| TEST_FOLDERS.contains(&part))
+}

@@ -1,0 +1,86 @@
+//! Reading as much as the verdicts need, and saying what was left out.
+
+use std::path::Path;
+
+use super::policy::Policy;
+use super::target::Target;
+use crate::binary::{self, Inventory, Module, Wanted};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::OnProgress;
+use crate::words;
+
+const MOST_UNREAD: usize = 3;
+
+/// What cannot be read is an error, unless it lies within a named path and an exception covers it.
+pub(super) fn read(
+    paths: &[&Path],
+    targets: &[Target<'_>],
+    policy: &Policy<'_>,
+    warnings: &mut Vec<String>,
+    progress: OnProgress<'_>,
+) -> Result<Inventory> {
+    let needs_names = policy.options.list_modules;
+    let by_module = policy.has_exceptions();
+    let is_settled = |modules: &[&Module]| {
+        !needs_names
+            && targets
+                .iter()
+                .all(|target| target.is_settled_by(modules, by_module))
+    };
+    let wanted = Wanted {
+        names: Some(&is_settled),
+        every_toolkit: targets.iter().any(|target| target.driver.is_some()),
+        image: policy.options.image.as_deref(),
+        ..Wanted::default()
+    };
+    let mut inventory = binary::read(paths, Path::new(""), &wanted, progress);
+    for (path, error) in &inventory.failures {
+        let is_named = paths.iter().any(|named| named.as_os_str() == path.as_str());
+        if is_named || policy.excepts_file(path, None).is_none() {
+            return Err(error.clone());
+        }
+        warnings.push(error.to_string());
+    }
+
+    inventory
+        .unread
+        .retain(|unread| policy.excepts_file(&unread.path, None).is_none());
+    if let Some(unread) = inventory.unread.first().filter(|_| policy.options.strict) {
+        let help = "`--strict` lets nothing go unread: mend it, or cover it with an [[exception]] in archfit.toml";
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            words::one_line(&unread.to_string()),
+            help,
+        ));
+    }
+    warnings.extend(
+        inventory
+            .unread
+            .iter()
+            .take(MOST_UNREAD)
+            .map(ToString::to_string),
+    );
+    if let more @ 1.. = inventory.unread.len().saturating_sub(MOST_UNREAD) {
+        warnings.push(format!(
+            "{more} more were not read; `archfit inspect` lists them"
+        ));
+    }
+    let loose = inventory
+        .files
+        .iter()
+        .filter(|file| !super::is_judged(file));
+    let loose: Vec<_> = loose.map(|file| &file.path).collect();
+    if !loose.is_empty() {
+        let loose = words::list_some(&loose, MOST_UNREAD);
+        warnings.push(format!(
+            "loose device code is judged only when named: {loose}"
+        ));
+    }
+    for (path, names) in &inventory.image_sets {
+        let names = words::list(names);
+        warnings.push(format!(
+            "`{path}` holds several images, which are judged as one; `--image` picks among {names}"
+        ));
+    }
+    Ok(inventory)
+}

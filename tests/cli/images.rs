@@ -1,0 +1,123 @@
+//! Container images that umoci and skopeo made.
+
+use crate::samples;
+use crate::sandbox::{Sandbox, each};
+use crate::tools;
+
+const SKOPEO: &str = "skopeo --insecure-policy copy --quiet";
+
+/// The OCI layout `oci`. Its first layer is full of old libraries, and the second gets rid of them in
+/// every way there is.
+fn image() -> Option<Sandbox> {
+    tools::has(&["umoci", "skopeo"]).then_some(())?;
+    let sandbox = Sandbox::new();
+    sandbox.write("good.so", samples::good());
+    sandbox.write("old.so", samples::old());
+    let wheel = samples::wheel(&sandbox, "ops", "1.0", &[("ops/_C.so", &samples::good())]);
+    sandbox.shell(&format!(
+        "umoci init --layout oci; umoci new --image oci:app
+        umoci unpack --rootless --image oci:app first; cd first/rootfs
+        mkdir -p lib gone/deep emptied
+        for name in lib/deleted.so lib/replaced.so gone/deep/a.so emptied/a.so; do cp ../../old.so $name; done
+        cp ../../good.so lib/a-original.so; ln lib/a-original.so lib/linked.so
+        cd ../..; umoci repack --image oci:app first; umoci tag --image oci:app base
+        umoci unpack --rootless --image oci:app second; cd second/rootfs
+        rm -r lib/deleted.so gone; cp ../../good.so lib/replaced.so
+        python3 -m zipfile -e ../../{wheel} venv/site-packages
+        cd ../..; umoci repack --image oci:app second
+        umoci insert --rootless --image oci:app --whiteout /lib/a-original.so
+        mkdir new; cp good.so new/b.so; umoci insert --rootless --image oci:app --opaque new /emptied
+        {SKOPEO} oci:oci:app oci:app:app"
+    ));
+    Some(sandbox)
+}
+
+#[test]
+fn layers_apply_in_order_in_every_form_of_an_image() {
+    let Some(sandbox) = image() else { return };
+    sandbox.shell(&format!(
+        "{SKOPEO} oci:app docker-archive:docker.tar:app:1
+        {SKOPEO} oci:app oci-archive:oci.tar
+        {SKOPEO} oci:app dir:plain
+        {SKOPEO} --dest-compress-format zstd docker-archive:docker.tar oci:zstd:app
+        gzip -k docker.tar oci.tar; mkdir docker; tar xf docker.tar -C docker"
+    ));
+    for image in [
+        "app",
+        "docker.tar",
+        "docker.tar.gz",
+        "docker",
+        "oci.tar",
+        "oci.tar.gz",
+        "plain",
+        "zstd",
+    ] {
+        let left = [
+            "emptied/b.so",
+            "lib/linked.so",
+            "lib/replaced.so",
+            "venv/site-packages/ops/_C.so",
+        ];
+        assert_eq!(
+            sandbox.found(image),
+            left.map(|name| format!("{image}!{name}")).join(" ")
+        );
+        let json = sandbox.json(
+            0,
+            &format!("verify {image} --gpu 3070 --require-package ops"),
+        );
+        assert_eq!(each(&json["targets"][0]["packages"], "name"), ["ops"]);
+    }
+
+    assert_eq!(sandbox.verdicts(0, "oci --image app --gpu 3070"), "runs");
+    sandbox.refuses(
+        "verify oci --image latest",
+        &["no such image", "app", "base"],
+    );
+    let both = sandbox.json(1, "verify oci --gpu 3070");
+    let failing: Vec<_> = (both["problems"].as_array().unwrap().iter())
+        .flat_map(|it| each(&it["evidence"], "path"))
+        .collect();
+    assert_eq!(failing.len(), 4);
+    assert!(both["warnings"][0].as_str().unwrap().contains("--image"));
+    assert!(
+        failing.iter().all(|path| path.starts_with("oci!base!")),
+        "{failing:?}"
+    );
+}
+
+#[test]
+fn an_image_with_a_broken_part_is_an_error() {
+    let Some(sandbox) = image() else { return };
+    sandbox.shell(&format!("{SKOPEO} oci:app docker-archive:docker.tar:app:1; mkdir docker; tar xf docker.tar -C docker"));
+    let largest = "$(ls -S broken/blobs/sha256/* | head -1)";
+    for (from, damage, phrase) in [
+        ("app", format!("rm {largest}"), "layer is missing"),
+        ("app", format!("truncate -s -9 {largest}"), "blobs/sha256/"),
+        ("app", format!("echo text > {largest}"), "size differs"),
+        ("app", "echo { > broken/index.json".to_owned(), "index.json"),
+        (
+            "docker",
+            "truncate -s -9 broken/manifest.json".to_owned(),
+            "manifest.json",
+        ),
+        (
+            "docker",
+            "truncate -s 512 $(ls -S broken/*.tar | head -1)".to_owned(),
+            "ends too early",
+        ),
+        (
+            "docker",
+            "truncate -s 9000 $(ls -S broken/*.tar | head -1)".to_owned(),
+            "ends too early",
+        ),
+    ] {
+        sandbox.shell(&format!(
+            "rm -rf broken; cp -r {from} broken; chmod -R u+w broken; {damage}"
+        ));
+        sandbox.refuses(
+            "verify broken --gpu 3070 --allow-empty",
+            &["`broken!", phrase],
+        );
+    }
+}

@@ -1,0 +1,86 @@
+//! Small libraries from real nvcc, each compiled once for all tests.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::sandbox::Sandbox;
+use crate::tools;
+
+/// A shared library with a module for each of `modules`, written as "kernel:75,86". It holds SASS alone.
+pub(crate) fn library(modules: &str) -> Vec<u8> {
+    static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<Vec<u8>>>>> = Mutex::new(BTreeMap::new());
+    let slot = BUILT
+        .lock()
+        .unwrap()
+        .entry(modules.to_owned())
+        .or_default()
+        .clone();
+    slot.get_or_init(|| compile(modules)).clone()
+}
+
+fn compile(modules: &str) -> Vec<u8> {
+    let sandbox = Sandbox::new();
+    sandbox.write("host.cpp", "int host() { return 1; }\n");
+    for (name, archs) in modules
+        .split_whitespace()
+        .map(|module| module.split_once(':').unwrap())
+    {
+        sandbox.write(
+            format!("{name}.cu"),
+            format!("__global__ void {name}(int *p) {{ *p = 1; }}\n"),
+        );
+        let flags = archs
+            .split(',')
+            .map(|arch| format!(" -gencode arch=compute_{arch},code=sm_{arch}"));
+        sandbox.nvcc(
+            tools::cuda_13(),
+            &format!("-c {name}.cu{}", flags.collect::<String>()),
+        );
+    }
+    sandbox.shell("c++ -c -fPIC host.cpp; c++ -shared *.o -o k.so");
+    sandbox.bytes("k.so")
+}
+
+/// Runs on a T4 and an RTX 3070.
+pub(crate) fn good() -> Vec<u8> {
+    library("k:75,86")
+}
+
+/// Runs on a T4 alone.
+pub(crate) fn old() -> Vec<u8> {
+    library("k:75")
+}
+
+pub(crate) fn cpu_only() -> Vec<u8> {
+    library("")
+}
+
+/// Writes `NAME-VERSION-py3-none-any.whl`, which pip can install.
+pub(crate) fn wheel(
+    sandbox: &Sandbox,
+    name: &str,
+    version: &str,
+    files: &[(&str, &[u8])],
+) -> String {
+    let info = format!("{name}-{version}.dist-info");
+    let metadata = format!("Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n");
+    let tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n";
+    let draft = sandbox.outside(&info);
+    let mut record = format!("{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n");
+    for (path, bytes) in files {
+        sandbox.write(draft.join(path), bytes);
+        record += &format!("\"{path}\",,\n");
+    }
+    for (file, text) in [
+        ("METADATA", &*metadata),
+        ("WHEEL", tags),
+        ("RECORD", &record),
+    ] {
+        sandbox.write(draft.join(&info).join(file), text);
+    }
+    let wheel = format!("{name}-{version}-py3-none-any.whl");
+    sandbox.shell(&format!(
+        "cd ../{info}; python3 -m zipfile -c ../project/{wheel} *"
+    ));
+    wheel
+}

@@ -1,0 +1,130 @@
+//! The programs and files of the benchmark, fetched on first use into the tests' cache.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+pub(super) struct Inputs<'a> {
+    shell: &'a Shell,
+    cache: PathBuf,
+    pub archfit: PathBuf,
+    /// The `bin` folder of CUDA 13.5.
+    pub cuda: PathBuf,
+}
+
+impl<'a> Inputs<'a> {
+    pub(super) fn new(shell: &'a Shell) -> Result<Self> {
+        let text = |json: &serde_json::Value| {
+            json.as_str()
+                .map(PathBuf::from)
+                .context("a path is missing")
+        };
+        cmd!(shell, "cargo build --locked --release").run()?;
+        let workspace = cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?;
+        let workspace: serde_json::Value = serde_json::from_str(&workspace)?;
+        let archfit = text(&workspace["target_directory"])?.join("release/archfit");
+        let installed = cmd!(shell, "{archfit} toolkit install 13.5 --json").read()?;
+        let installed: serde_json::Value = serde_json::from_str(&installed)?;
+        let in_home = || std::env::home_dir().map(|home| home.join(".cache"));
+        let cache = shell
+            .var_os("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(in_home);
+        Ok(Self {
+            shell,
+            cache: cache
+                .context("there is no home folder")?
+                .join("archfit-tests"),
+            archfit,
+            cuda: text(&installed["toolkits"][0]["path"])?.join("bin"),
+        })
+    }
+
+    fn cached(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let folder = self.cache.join(name);
+        if !folder.exists() {
+            fs::create_dir_all(&self.cache)?;
+            let draft = tempfile::tempdir_in(&self.cache)?;
+            fill(draft.path())?;
+            fs::rename(draft.path(), &folder)?;
+        }
+        Ok(folder)
+    }
+
+    pub(super) fn wheel(
+        &self,
+        name: &str,
+        version: &str,
+        platform: &str,
+        python: &str,
+    ) -> Result<PathBuf> {
+        let folder = self.cached(&format!("{name}-{version}"), |folder| {
+            let pip = cmd!(
+                self.shell,
+                "python3 -m pip download {name}=={version} --dest {folder}"
+            );
+            let pip = pip.args(["--no-deps", "--no-cache-dir", "--only-binary", ":all:"]);
+            Ok(pip
+                .args(["--platform", platform, "--python-version", python])
+                .run()?)
+        })?;
+        self.shell
+            .read_dir(folder)?
+            .pop()
+            .context("pip got no wheel")
+    }
+
+    pub(super) fn member(&self, wheel: &Path, member: &str) -> Result<PathBuf> {
+        let name = format!(
+            "{}.unpacked",
+            wheel.file_name().unwrap_or_default().display()
+        );
+        let unzip =
+            |folder: &Path| Ok(cmd!(self.shell, "unzip -q {wheel} {member} -d {folder}").run()?);
+        Ok(self.cached(&name, unzip)?.join(member))
+    }
+
+    pub(super) fn cudabom(&self) -> Result<PathBuf> {
+        let install = |folder: &Path| {
+            Ok(cmd!(
+                self.shell,
+                "python3 -m pip install cudabom==0.1.0 --target {folder}"
+            )
+            .run()?)
+        };
+        Ok(self.cached("cudabom-0.1.0", install)?.join("bin/cudabom"))
+    }
+
+    /// A wheel of `count` members, a fat binary of as many modules, and a folder of as many packages.
+    pub(super) fn multiples(&self, count: usize, scratch: &Path) -> Result<[PathBuf; 3]> {
+        let scratch = self.shell.create_dir(scratch.join(count.to_string()))?;
+        let compile = |mode: &str| -> Result<Vec<u8>> {
+            let (nvcc, output) = (self.cuda.join("nvcc"), scratch.join("probe"));
+            cmd!(
+                self.shell,
+                "{nvcc} {mode} templates/probe.cu -arch=sm_86 -o {output}"
+            )
+            .quiet()
+            .run()?;
+            Ok(fs::read(output)?)
+        };
+        let paths = ["many.whl", "many.fatbin", "site-packages"].map(|name| scratch.join(name));
+        // Written in pieces, as a child process starts with the peak memory of this one.
+        let (module, mut modules) = (compile("-fatbin")?, File::create(&paths[1])?);
+        let (object, mut wheel) = (
+            compile("-c")?,
+            zip::ZipWriter::new(File::create(&paths[0])?),
+        );
+        for name in (0..count).map(|index| format!("p{index}/k.o")) {
+            wheel.start_file(&name, zip::write::SimpleFileOptions::default())?;
+            wheel.write_all(&object)?;
+            modules.write_all(&module)?;
+            self.shell.write_file(paths[2].join(name), &object)?;
+        }
+        wheel.finish()?;
+        Ok(paths)
+    }
+}

@@ -1,0 +1,151 @@
+//! archfit beside cuobjdump and cudabom, in one run.
+
+mod inputs;
+mod measure;
+
+use std::path::Path;
+
+use anyhow::Result;
+use xshell::Shell;
+
+use self::inputs::Inputs;
+use self::measure::{Cost, compare, floor, run};
+
+const VERIFY: &[&str] = &["verify", "--gpu", "sm_86"];
+const LINUX: &str = "manylinux_2_28_x86_64";
+/// What people script today. Its arguments are cuobjdump, a scratch folder and the wheel.
+const UNZIP_AND_LIST: &str =
+    r#"unzip -qo "$2" -d "$1" && find "$1" -name '*.so*' -exec "$0" -lelf -lptx {} \;"#;
+
+pub(crate) fn bench(shell: &Shell) -> Result<()> {
+    let inputs = Inputs::new(shell)?;
+    let (archfit, cuobjdump, cudabom) = (
+        &inputs.archfit,
+        &inputs.cuda.join("cuobjdump"),
+        &inputs.cudabom()?,
+    );
+    let torch = &inputs.wheel("torch", "2.7.1", LINUX, "3.11")?;
+    let library = &inputs.member(torch, "torch/lib/libtorch_cuda.so")?;
+    let others = [
+        (
+            "torchvision 0.22.1",
+            inputs.wheel("torchvision", "0.22.1", LINUX, "3.11")?,
+        ),
+        (
+            "torch 2.16.0",
+            inputs.wheel("torch", "2.16.0", LINUX, "3.12")?,
+        ),
+        (
+            "cuBLAS 12.9",
+            inputs.wheel(
+                "nvidia-cublas-cu12",
+                "12.9.1.4",
+                "manylinux_2_27_x86_64",
+                "3.11",
+            )?,
+        ),
+    ];
+    let scratch = tempfile::tempdir()?;
+    println!(
+        "{:<30}{:>9}{:>9}{:>9}   ratios to archfit",
+        "", "CPU s", "wall s", "peak MB"
+    );
+
+    let list = &["-lelf", "-lptx"];
+    let by_name = &["verify", "--gpu", "RTX 3090", "--driver", "550"];
+    let [ours, named, peer] = compare([
+        run(archfit, VERIFY, library, 0),
+        run(archfit, by_name, library, 0),
+        run(cuobjdump, list, library, 0),
+    ])?;
+    job("Verdict on libtorch_cuda.so of torch 2.7.1", ours);
+    beside("with a name and a driver", named, ours);
+    beside("cuobjdump -lelf -lptx", peer, ours);
+
+    let unpacked = scratch.path().join("unpacked").display().to_string();
+    let script = [
+        "-c",
+        UNZIP_AND_LIST,
+        &cuobjdump.display().to_string(),
+        &unpacked,
+    ];
+    let [ours, peer, least] = compare([
+        run(archfit, VERIFY, torch, 0),
+        run(Path::new("sh"), &script, torch, 0),
+        floor(torch),
+    ])?;
+    job("Verdict on the wheel of torch 2.7.1", ours);
+    beside("unzip + cuobjdump", peer, ours);
+    above_floor(least, ours);
+
+    for (name, wheel) in &others {
+        let [ours, peer, least] = compare([
+            run(archfit, VERIFY, wheel, 0),
+            run(cudabom, &["scan"], wheel, 0),
+            floor(wheel),
+        ])?;
+        job(&format!("Verdict on the wheel of {name}"), ours);
+        beside("cudabom scan", peer, ours);
+        above_floor(least, ours);
+    }
+
+    for (name, ours, peer) in [
+        (
+            "sm_86",
+            &["inspect", "--kernels", "--gpu", "sm_86"][..],
+            &["-res-usage", "-arch", "sm_86"][..],
+        ),
+        (
+            "all architectures",
+            &["inspect", "--kernels"],
+            &["-res-usage"],
+        ),
+    ] {
+        let [ours, peer] = compare([
+            run(archfit, ours, library, 0),
+            run(cuobjdump, peer, library, 0),
+        ])?;
+        job(
+            &format!("Kernel resources of libtorch_cuda.so for {name}"),
+            ours,
+        );
+        beside("cuobjdump -res-usage", peer, ours);
+    }
+
+    // One GPU that passes and one that fails, so that the report grows too.
+    let verify = &["verify", "--gpu", "sm_75,sm_86"];
+    let (few, many) = (
+        inputs.multiples(2_000, scratch.path())?,
+        inputs.multiples(20_000, scratch.path())?,
+    );
+    for ((name, few), many) in ["members", "modules", "packages"].iter().zip(few).zip(many) {
+        let [few, many] = compare([run(archfit, verify, few, 1), run(archfit, verify, many, 1)])?;
+        job(&format!("Verdict on 2,000 {name}"), few);
+        beside("archfit on 20,000", many, few);
+    }
+    Ok(())
+}
+
+fn row(name: &str, cost: Cost) -> String {
+    format!(
+        "  {name:<28}{:>9.3}{:>9.3}{:>9.0}",
+        cost.cpu, cost.wall, cost.megabytes
+    )
+}
+
+fn job(title: &str, ours: Cost) {
+    println!("{title}\n{}", row("archfit", ours));
+}
+
+fn beside(name: &str, other: Cost, ours: Cost) {
+    let (cpu, wall) = (other.cpu / ours.cpu, other.wall / ours.wall);
+    println!("{}   {cpu:.1}x CPU, {wall:.1}x wall", row(name, other));
+}
+
+fn above_floor(floor: Cost, ours: Cost) {
+    let excess = (ours.wall / floor.wall - 1.0) * 100.0;
+    println!(
+        "  {:<37}{:>9.3}{:>9}   archfit is {excess:+.0}%",
+        "inflating the largest member", floor.wall, ""
+    );
+}
