@@ -6,6 +6,11 @@ const LONGEST_NAME: usize = 256 << 10;
 
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
+thread_local! {
+    /// A name grows letter by letter, and is copied out once its length is known.
+    static DRAFT: std::cell::Cell<String> = const { std::cell::Cell::new(String::new()) };
+}
+
 /// `fill(float*, int)`; the symbol itself where it is not a mangled name.
 pub(crate) fn demangle(symbol: &str) -> String {
     demangle_with(symbol, &DemangleOptions::new())
@@ -28,11 +33,13 @@ fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
     let parsed = Some(mangled)
         .filter(|name| name.starts_with("_Z"))
         .and_then(|name| Symbol::new(name).ok());
-    let mut name = Bounded(String::with_capacity(mangled.len() * 3));
-    match parsed.map(|parsed| parsed.structured_demangle(&mut name, options)) {
-        Some(Ok(())) => name.0,
-        _ => mangled.to_owned(),
-    }
+    let mut name = Bounded(DRAFT.take());
+    name.0.clear();
+    let is_done =
+        parsed.is_some_and(|parsed| parsed.structured_demangle(&mut name, options).is_ok());
+    let demangled = if is_done { &name.0 } else { mangled }.to_owned();
+    DRAFT.set(name.0);
+    demangled
 }
 
 /// A symbol refers back to its own parts, so a short one can stand for gigabytes.

@@ -30,6 +30,12 @@ fn main() -> Result<()> {
         Some(("demo", [])) => demo(&shell),
         Some(("test", filters)) => test(&shell, filters),
         Some(("field", [])) => field(&shell),
+        // The floor is timed in this program, which must be optimised for that.
+        Some(("bench", [])) if cfg!(debug_assertions) => Ok(cmd!(
+            shell,
+            "cargo run --locked --release --package xtask -- bench"
+        )
+        .run()?),
         Some(("bench", [])) => bench::bench(&shell),
         Some(("lint", [])) => lint(&shell),
         _ => bail!(USAGE),

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead};
 
+use super::inflate::Inflate;
 use crate::binary::content::Content;
 use crate::binary::fault::{Fault, Read};
 use crate::binary::format::Compression;
@@ -45,7 +46,7 @@ impl<'a> Decoder<'a> {
         context: Context<'a>,
     ) -> Read<Self> {
         let stream: Box<dyn io::Read> = match method {
-            Compression::Deflate => Box::new(flate2::bufread::DeflateDecoder::new(input)),
+            Compression::Deflate => Box::new(Inflate::new(input)),
             Compression::Gzip => Box::new(Gzip(Some(flate2::bufread::GzDecoder::new(input)))),
             Compression::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
             Compression::Zstd => {

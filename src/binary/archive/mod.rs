@@ -4,6 +4,7 @@ pub(super) mod ar;
 pub(super) mod compressed;
 pub(super) mod folder;
 pub(super) mod image;
+mod inflate;
 pub(super) mod layers;
 pub(super) mod tar;
 pub(super) mod zip;

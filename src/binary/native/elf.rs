@@ -8,6 +8,8 @@ use object::{Endianness, ReadRef, elf};
 use super::layout::{Layout, bad_table, within};
 use crate::binary::fault::Read;
 
+const WORTH_SKIPPING_BYTES: u64 = 256 << 10;
+
 /// The section table and the list of linked libraries.
 pub(super) fn tables<Elf: FileHeader<Endian = Endianness>>(head: &[u8]) -> Option<Vec<Range<u64>>> {
     let header = Elf::parse(head).ok()?;
@@ -92,6 +94,14 @@ where
     for section in sections {
         let place = place(section)?;
         let is_code = section.sh_flags(endian).contains(elf::SHF_EXECINSTR);
+        let is_table = matches!(
+            section.sh_type(endian),
+            elf::SHT_SYMTAB | elf::SHT_DYNSYM | elf::SHT_RELA
+        );
+        let is_loaded = section.sh_flags(endian).contains(elf::SHF_ALLOC);
+        if (is_code || is_table || !is_loaded) && place.end - place.start >= WORTH_SKIPPING_BYTES {
+            layout.not_data.push(place.clone());
+        }
         match section.sh_type(endian) {
             elf::SHT_PROGBITS if !is_code => {
                 layout.add_section(string(&names, section.sh_name(endian).into())?, place);

@@ -31,6 +31,8 @@ pub(super) struct Layout {
     /// Where the sections' names lie.
     pub names: Range<u64>,
     pub has_pointers: bool,
+    /// Large parts that hold host code or tables, and need no search.
+    pub not_data: Vec<Range<u64>>,
 }
 
 pub(super) struct Section {
@@ -109,6 +111,19 @@ impl Layout {
                 is_for_relinking: RELOCATABLE_SECTIONS.contains(&name) && !self.is_object,
             });
         }
+    }
+
+    /// The parts of a file of `len` bytes in which it may keep code as data.
+    pub(super) fn data(&self, len: u64) -> Vec<Range<u64>> {
+        let fat = self.sections.iter().flatten().map(|section| &section.place);
+        let mut skipped: Vec<_> = fat.chain(&self.not_data).collect();
+        skipped.sort_by_key(|place| place.start);
+        let (mut data, mut reached) = (Vec::new(), 0);
+        for place in skipped.into_iter().chain([&(len..len)]) {
+            data.extend((reached < place.start).then_some(reached..place.start));
+            reached = reached.max(place.end);
+        }
+        data
     }
 
     /// The file, as yet without modules.

@@ -95,7 +95,7 @@ fn on_disk(
         walk(&mut cursor, section.place.end, modules).map_err(|fault| section.blame(fault))?;
     }
     let mut scan = Scan::default();
-    let Some(sections) = &layout.sections else {
+    if layout.sections.is_none() {
         scan.search(&mut cursor, span.len(), &mut counted)?;
         scan.check_none_broken()?;
         return complete(
@@ -105,7 +105,7 @@ fn on_disk(
             wanted,
             allowance,
         );
-    };
+    }
     let mut file = complete(
         layout.file(Scan::default()),
         counted.finish(),
@@ -120,11 +120,10 @@ fn on_disk(
             Cursor::on_disk(span.clone()),
             Modules::new(&headers_only, allowance),
         );
-        for section in sections {
-            scan.search(&mut cursor, section.place.start, &mut others)?;
-            cursor.skip_to(section.place.end)?;
+        for data in layout.data(span.len()) {
+            cursor.skip_to(data.start)?;
+            scan.search(&mut cursor, data.end, &mut others)?;
         }
-        scan.search(&mut cursor, span.len(), &mut others)?;
         file.uses_nvrtc |= scan.mentions_nvrtc;
         file.embedded = scan.cubins;
         file.embedded.extend(
