@@ -44,6 +44,8 @@ impl Claim {
                 .any(|ending| tail(ending).is_some_and(|tail| tail.eq_ignore_ascii_case(ending)))
         };
         match () {
+            // In a layer of an image, an empty file of this name deletes another.
+            _ if split(name).1.starts_with(".wh.") => Self::Nothing,
             _ if ends(unversioned, &[".so"])
                 || ends(name, &[".pyd", ".dll", ".fatbin", ".cubin"]) =>
             {

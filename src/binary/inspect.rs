@@ -34,19 +34,26 @@ pub(crate) fn inspect(
     };
     let mut inventory = super::read(paths, Path::new(""), &wanted, progress).whole()?;
     let table = &Catalog::builtin().architectures;
-    let pattern = (options.name.as_ref()).map(|name| symbol::pattern(&format!("*{name}*")));
+    let pattern = options
+        .name
+        .as_ref()
+        .map(|name| symbol::pattern(&format!("*{name}*")));
     for file in &mut inventory.files {
         let serves_any = |code| {
             let serves = |&gpu: &Sm| !matches!(table.support(code, gpu), Support::Never(_));
             gpus.is_empty() || gpus.iter().any(serves)
         };
-        (file.embedded).retain(|image| image.code().is_none_or(serves_any));
+        file.embedded
+            .retain(|image| image.code().is_none_or(serves_any));
         for module in file.modules.iter_mut().chain(&mut file.relinkable) {
-            let chosen: Vec<_> = (gpus.iter())
+            let chosen: Vec<_> = gpus
+                .iter()
                 .filter_map(|&gpu| table.best(module.codes(), gpu)?.code())
                 .collect();
             let is_chosen = |code| gpus.is_empty() || chosen.contains(&code);
-            (module.images).retain(|image| image.code().is_none_or(is_chosen));
+            module
+                .images
+                .retain(|image| image.code().is_none_or(is_chosen));
             for kernels in module.images.iter_mut().map(|image| &mut image.kernels) {
                 kernels.retain(|kernel| {
                     pattern.as_ref().is_none_or(|pattern| {

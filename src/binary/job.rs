@@ -123,4 +123,5 @@ pub(crate) fn is_native_file(path: &Path) -> bool {
     let read = |file: std::fs::File| file.take(Format::HEAD_BYTES as u64).read_to_end(&mut head);
     files::open(path).map(read).is_ok()
         && matches!(Format::of(&head), Some(Format::Native(_) | Format::Ar))
+        && !head.starts_with(b"!<arch>\ndebian-binary")
 }

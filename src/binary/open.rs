@@ -18,6 +18,9 @@ const LONG_HEAD_BYTES: usize = 64 << 10;
 /// An empty tar is padded with zeros up to this size.
 const EMPTY_TAR_BYTES: usize = 10240;
 
+const WHAT_TO_NAME: &str =
+    "name a binary, package, tar, container image or folder; if this is one, it is damaged";
+
 /// The limits that are left at one place inside a file on disk.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
@@ -69,8 +72,13 @@ pub(super) fn file(path: &Path, is_named: bool, job: &Job<'_>) -> Content {
         }
         match member(&name, &mut cursor, context)? {
             known @ (Content::Binary(_) | Content::Archive(_)) => Ok(known),
-            Content::Unread(why) if is_named => Err(Fault::unsupported(why).with_help("name the files that hold the code")),
-_ if is_named => Err(Fault::unsupported("it is not a program, library, object or archive").with_help("name a binary, wheel, conda package, tar, container image or folder; if this is one, it is damaged")),
+            Content::Unread(why) if is_named => {
+                Err(Fault::unsupported(why).with_help("name the files that hold the code"))
+            }
+            _ if is_named => Err(Fault::unsupported(
+                "it is not a program, library, object or archive",
+            )
+            .with_help(WHAT_TO_NAME)),
             other => Ok(other),
         }
     };

@@ -91,11 +91,11 @@ pub(super) fn fix(case: &Case<'_>, all_gpus: &[&Gpu]) -> String {
         {
             format!(
                 "{}; if nothing calls it on this GPU, add an `[[exception]]` to archfit.toml",
-                replace(package, &case.gpus)
+                replace(package, case)
             )
         }
-        (_, Some(package)) if package.state == State::Installed => replace(package, &case.gpus),
-        (_, Some(package)) => format!("{}, or {rebuild}", replace(package, &case.gpus)),
+        (_, Some(package)) if package.state == State::Installed => replace(package, case),
+        (_, Some(package)) => format!("{}, or {rebuild}", replace(package, case)),
         (_, None) => rebuild,
     }
 }
@@ -121,7 +121,8 @@ impl Toolkits {
 }
 
 /// Which way to look for another build of a package.
-fn replace(package: &Package, gpus: &[&Gpu]) -> String {
+fn replace(package: &Package, case: &Case<'_>) -> String {
+    let gpus = &case.gpus;
     let name = plain_name(package);
     let upgrade = match package.installer {
         Installer::Pip => "pip install --upgrade",
@@ -135,6 +136,11 @@ fn replace(package: &Package, gpus: &[&Gpu]) -> String {
         }
         range if range.is_empty() => format!("get a build of {name} for each of these GPUs"),
         Toolkits(_, Some(last)) => format!("{build}, made with CUDA {last} or older"),
+        _ if case.is_for_newer_gpus => format!("{build}, which may be an older release"),
+        // Frameworks pin these, so an upgrade of one alone breaks them.
+        Toolkits(Some(first), None) if name.starts_with("nvidia") => {
+            format!("upgrade the package that brought {name} to a build for CUDA {first} or newer")
+        }
         Toolkits(Some(first), None)
             if package.state == State::Installed && name == package.name =>
         {

@@ -1,7 +1,10 @@
 //! [`Inventory`] + GPUs → [`Report`].
 
 mod advice;
+mod cause;
 mod file;
+mod judging;
+mod outcome;
 mod package;
 mod policy;
 mod problem;
@@ -12,17 +15,18 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use self::file::{Finding, Subject};
+pub use self::cause::Cause;
+pub(crate) use self::judging::judge;
+use self::judging::{conclude, excused_modules, findings, is_judged, subjects};
 use self::policy::Policy;
-pub use self::problem::{Cause, Evidence, Problem};
+pub use self::problem::{Evidence, Problem};
 pub use self::report::{
     FileReport, ModuleReport, PackageReport, Report, SurveyRow, TargetReport, Verdict,
 };
 use self::target::Target;
-use crate::arch::Architectures;
+
 use crate::binary::{self, BinaryFile, InspectOptions, Inventory, Module};
 use crate::catalog::{Catalog, Gpu};
 use crate::config::Config;
@@ -74,7 +78,10 @@ pub fn verify<P: AsRef<Path>>(
     let machine = request.machine(&config)?;
     let mut policy = Policy::with_config(options, &config)?;
     policy.is_gating = !machine.gpus.is_empty();
-    let driver = (policy.options.driver.as_ref())
+    let driver = policy
+        .options
+        .driver
+        .as_ref()
         .map(|text| catalog.driver(text))
         .transpose()?;
     let current = table.all().iter().filter(|facts| facts.renamed.is_none());
@@ -148,8 +155,10 @@ pub fn verify<P: AsRef<Path>>(
     }
     problems.sort_by_key(|problem| (!problem.is_error, problem.code));
 
-    let reports =
-        (targets.iter().zip(findings)).map(|(target, (_, found))| conclude(target, found, &policy));
+    let reports = targets
+        .iter()
+        .zip(findings)
+        .map(|(target, (_, found))| conclude(target, found, &policy));
     let mut report = Report {
         ok: !problems.iter().any(|problem| problem.is_error),
         targets: reports.collect(),
@@ -202,131 +211,4 @@ pub fn inspect<P: AsRef<Path>>(
     }
     let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
     binary::inspect(&paths, options, &gpus, &mut progress)
-}
-
-/// Programs choose among loose files by architecture, so one counts only when it is named.
-fn is_judged(file: &BinaryFile) -> bool {
-    !file.is_loose || file.is_named
-}
-
-fn subjects(inventory: &Inventory) -> Vec<Subject<'_>> {
-    let judged = inventory.files.iter().filter(|file| is_judged(file));
-    judged.map(Subject::new).collect()
-}
-
-fn findings<'a>(
-    subjects: &[Subject<'a>],
-    target: &Target<'_>,
-    policy: &Policy<'_>,
-) -> Vec<Finding<'a>> {
-    let mut findings: Vec<_> = subjects
-        .iter()
-        .map(|subject| subject.judge(target, policy))
-        .collect();
-    if !policy.options.strict {
-        package::excuse_optional_members(&mut findings);
-    }
-    for finding in &mut findings {
-        let report = &mut finding.report;
-        let fails = report.counts
-            && report.verdict != Verdict::NoDeviceCode
-            && !policy.passes(report.verdict);
-        let by_kernel = finding
-            .is_excepted
-            .then_some("each of its kernels is excepted");
-        let excuse = fails
-            .then(|| by_kernel.or_else(|| policy.excepts_file(&report.path, Some(target.gpu))));
-        finding.is_excepted = excuse.flatten().is_some();
-        if let Some(reason) = excuse.flatten() {
-            report.counts = false;
-            report.reason += &format!("; not counted, by an exception: {reason}");
-        }
-    }
-    findings
-}
-
-/// The rule's guesses must not go unseen.
-fn excused_modules(per_gpu: &[(&Gpu, Vec<Finding<'_>>)]) -> Option<String> {
-    let findings = per_gpu.iter().flat_map(|(_, findings)| findings);
-    let guessed = findings
-        .filter(|it| it.guesses > 0 && it.report.counts && it.report.verdict >= Verdict::Jit);
-    let files: BTreeSet<_> = guessed
-        .map(|it| it.file.path.rsplit(['/', '!']).next().unwrap_or_default())
-        .collect();
-    let files = Some(Vec::from_iter(files)).filter(|files| !files.is_empty())?;
-    Some(format!(
-        "some modules of {} lack code for a GPU, and were taken to be meant for others; `--modules` lists them, and `--strict` counts them",
-        words::list_some(&files, 3)
-    ))
-}
-
-fn conclude(target: &Target<'_>, findings: Vec<Finding<'_>>, policy: &Policy<'_>) -> TargetReport {
-    let with_code = || {
-        findings
-            .iter()
-            .filter(|it| it.report.verdict != Verdict::NoDeviceCode)
-    };
-    // What counts goes before what is excepted, and then the worst comes first.
-    let rank = |it: &Finding<'_>| (!it.report.counts, it.report.verdict);
-    let (mut packages, mut ranks) = (Vec::new(), HashMap::new());
-    for finding in with_code() {
-        if let Some(package) = &finding.file.package {
-            packages.extend((!ranks.contains_key(package)).then_some(package));
-            let worst = ranks.entry(package).or_insert(rank(finding));
-            *worst = rank(finding).min(*worst);
-        }
-    }
-    let (is_excepted, verdict) = with_code()
-        .map(rank)
-        .min()
-        .unwrap_or((false, Verdict::NoDeviceCode));
-    let (is_excepted, verdict) = match target.mismatch() {
-        Some(_) if policy.is_gating => (false, Verdict::Fails),
-        _ => (is_excepted, verdict),
-    };
-    let demands = with_code()
-        .filter(|it| it.report.counts)
-        .filter_map(|it| it.demand.as_ref());
-    let facts = target.table.get(target.gpu.cc).filter(|facts| !facts.tegra);
-    let cuda = (demands.max().zip(facts)).map(|(demand, facts)| demand.cuda.max(facts.first));
-    let can_run = with_code().all(|it| {
-        !it.report.counts || !matches!(it.cause, Some(Cause::MissingArch | Cause::StaleObject))
-    });
-    let package = |package: &binary::Package| PackageReport {
-        package: package.clone(),
-        verdict: ranks[package].1,
-    };
-    TargetReport {
-        gpu: target.gpu.clone(),
-        verdict,
-        ok: is_excepted || policy.passes(verdict),
-        driver: target.driver.as_ref().map(ToString::to_string),
-        needs_driver: cuda
-            .filter(|_| can_run)
-            .and_then(|cuda| Catalog::builtin().branch_for(cuda)),
-        packages: packages.into_iter().map(package).collect(),
-        files: findings.into_iter().map(|finding| finding.report).collect(),
-    }
-}
-
-/// The verdict on what a build made. The plan has already weighed the driver.
-pub(crate) fn judge(
-    table: &Architectures,
-    inventory: &Inventory,
-    gpu: &Gpu,
-    options: VerifyOptions,
-) -> TargetReport {
-    let (target, policy) = (
-        Target {
-            table,
-            gpu,
-            driver: None,
-        },
-        Policy::of(options),
-    );
-    conclude(
-        &target,
-        findings(&subjects(inventory), &target, &policy),
-        &policy,
-    )
 }

@@ -44,8 +44,10 @@ impl<'a> Policy<'a> {
         options
             .require_packages
             .extend(config.require_packages.iter().cloned());
-        if let Some(name) =
-            (options.require_packages.iter()).find(|name| !super::advice::is_plain(name.trim()))
+        if let Some(name) = options
+            .require_packages
+            .iter()
+            .find(|name| !super::advice::is_plain(name.trim()))
         {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
@@ -101,7 +103,11 @@ impl<'a> Policy<'a> {
         self.exceptions.iter().filter(move |it| {
             (self.is_gating || gpu.is_none())
                 && (it.gpus.is_empty() || gpu.is_some_and(|gpu| it.gpus.contains(&gpu.cc)))
-                && (it.exception.path.as_ref()).is_none_or(|pattern| ends_like(path, pattern))
+                && it
+                    .exception
+                    .path
+                    .as_ref()
+                    .is_none_or(|pattern| ends_like(path, pattern))
         })
     }
 
@@ -158,7 +164,8 @@ impl<'a> Policy<'a> {
     /// Those that excused nothing, though they hold for one of `gpus`.
     pub(super) fn unused(&self, gpus: &[Gpu]) -> impl Iterator<Item = &'a Exception> {
         let was_tried = |it: &&Tracked<'_>| {
-            (gpus.iter()).any(|gpu| it.gpus.is_empty() || it.gpus.contains(&gpu.cc))
+            gpus.iter()
+                .any(|gpu| it.gpus.is_empty() || it.gpus.contains(&gpu.cc))
         };
         let unused = self
             .exceptions

@@ -1,99 +1,17 @@
 //! What is wrong, as one list that every output format shows.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use serde::Serialize;
 
-use super::advice;
 use super::file::Finding;
 use super::policy::Policy;
 use super::target::{Demand, Target};
+use super::{Cause, advice};
 use crate::binary::{Inventory, Package, State};
 use crate::catalog::Gpu;
 use crate::config::Exception;
 use crate::words;
-
-/// The kind of a [`Problem`]. It is shown as a stable code, such as `missing-arch`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Cause {
-    /// No code suits the GPU.
-    MissingArch,
-    /// Some modules have no code for the GPU.
-    StaleObject,
-    /// The host code is for another processor than the board's.
-    WrongCpu,
-    /// The CUDA runtime is newer than the driver.
-    RuntimeTooNew,
-    /// The GPU needs PTX that is newer than the driver.
-    PtxTooNew,
-    /// The images are compressed in a way that is newer than the driver.
-    CompressionTooNew,
-    /// The driver does not support the GPU.
-    WrongDriver,
-    /// An image that archfit cannot judge would decide it.
-    UnknownImage,
-    /// Only PTX serves the GPU.
-    PtxOnly,
-    /// There is no kernel at all.
-    NoDeviceCode,
-    /// A required package is not there.
-    MissingPackage,
-    /// A package is a build without CUDA.
-    CpuOnlyPackage,
-    /// An exception in `archfit.toml` excuses nothing.
-    UnusedException,
-}
-
-impl Cause {
-    /// What it means, in one sentence.
-    pub fn meaning(self) -> &'static str {
-        self.words().1
-    }
-
-    fn words(self) -> (&'static str, &'static str) {
-        match self {
-            Self::MissingArch => ("missing-arch", "No device code suits the GPU."),
-            Self::StaleObject => ("stale-object", "Some modules have no code for the GPU."),
-            Self::WrongCpu => ("wrong-cpu", "The host code does not run on the board."),
-            Self::RuntimeTooNew => (
-                "runtime-too-new",
-                "The CUDA runtime is newer than the driver.",
-            ),
-            Self::PtxTooNew => (
-                "ptx-too-new",
-                "The GPU needs PTX that is newer than the driver.",
-            ),
-            Self::CompressionTooNew => (
-                "compression-too-new",
-                "The driver cannot decompress the code.",
-            ),
-            Self::WrongDriver => ("wrong-driver", "The driver does not support the GPU."),
-            Self::UnknownImage => (
-                "unknown-image",
-                "An image that archfit cannot judge decides.",
-            ),
-            Self::PtxOnly => ("ptx-only", "Only PTX serves the GPU."),
-            Self::NoDeviceCode => ("no-device-code", "There is no CUDA kernel."),
-            Self::MissingPackage => ("missing-package", "A required package is not there."),
-            Self::CpuOnlyPackage => ("cpu-only-package", "A package is a build without CUDA."),
-            Self::UnusedException => ("unused-exception", "An exception excuses nothing."),
-        }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.words().0)
-    }
-}
-
-impl Serialize for Cause {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(self)
-    }
-}
 
 /// One thing that is wrong with one package or file.
 #[derive(Debug, Clone, Serialize)]
@@ -163,6 +81,8 @@ pub(super) struct Case<'a> {
     pub package: Option<&'a Package>,
     pub gpus: Vec<&'a Gpu>,
     pub demand: Option<&'a Demand>,
+    /// All the code that fails needs a newer GPU.
+    pub is_for_newer_gpus: bool,
     counts: bool,
     is_error: bool,
     evidence: Vec<Evidence>,
@@ -187,6 +107,7 @@ pub(super) fn of_findings(
                 package: owner.ok(),
                 gpus: Vec::new(),
                 demand: None,
+                is_for_newer_gpus: true,
                 counts: report.counts,
                 is_error: report.counts && !policy.passes(report.verdict),
                 evidence: Vec::new(),
@@ -195,6 +116,7 @@ pub(super) fn of_findings(
             if !case.gpus.contains(gpu) {
                 case.gpus.push(gpu);
             }
+            case.is_for_newer_gpus &= finding.is_for_newer_gpus;
             case.demand = case.demand.max(finding.demand.as_ref());
             case.evidence.push(Evidence {
                 path: file.path.clone(),
@@ -215,7 +137,8 @@ pub(super) fn of_findings(
             advice::fix(&case, &all_gpus),
         );
         let mut shown = std::collections::HashSet::new();
-        (case.evidence).retain(|it| shown.insert((it.path.clone(), it.reason.clone())));
+        case.evidence
+            .retain(|it| shown.insert((it.path.clone(), it.reason.clone())));
         Problem {
             package: case.package.cloned(),
             ..Problem::new(case.cause, case.is_error, summary, case.evidence, fix)

@@ -75,10 +75,13 @@ impl<'a> Counted<'a> {
 
     /// All its images are `a` or `f`.
     pub(super) fn is_specialised(&self) -> bool {
-        (self.module.images.iter()).all(|image| image.code().is_some_and(has_suffix))
+        self.module
+            .images
+            .iter()
+            .all(|image| image.code().is_some_and(has_suffix))
     }
 
-    fn starts_above(&self, gpu: Sm) -> bool {
+    pub(super) fn starts_above(&self, gpu: Sm) -> bool {
         let lowest = self.module.codes().map(|code| code.arch.sm).min();
         lowest.is_some_and(|lowest| lowest > gpu)
     }
@@ -90,7 +93,9 @@ impl<'a> Counted<'a> {
 
     fn is_named(&self) -> bool {
         let names = self.module.kernel_names.iter();
-        *(self.is_named).get_or_init(|| over_half(names.map(|name| names_a_generation(name))))
+        *self
+            .is_named
+            .get_or_init(|| over_half(names.map(|name| names_a_generation(name))))
     }
 }
 

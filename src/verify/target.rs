@@ -69,7 +69,8 @@ impl Demand {
             )),
             _ => None,
         };
-        let zstd = (image.is_zstd)
+        let zstd = image
+            .is_zstd
             .then(|| demand(ZSTD_SINCE, Cause::CompressionTooNew, "its zstd compression"));
         zstd.max(compiler)
     }
@@ -87,8 +88,10 @@ impl Demand {
             .modules
             .iter()
             .filter(|module| module.may_hold_kernels());
-        let from_ptx = (modules.clone().flat_map(|module| &module.images)).filter_map(|image| {
-            match image.kind {
+        let from_ptx = modules
+            .clone()
+            .flat_map(|module| &module.images)
+            .filter_map(|image| match image.kind {
                 ImageKind::Ptx(_, version) => {
                     let catalog = Catalog::builtin();
                     catalog
@@ -97,8 +100,7 @@ impl Demand {
                 }
                 ImageKind::Tile(_, toolkit) => Some(toolkit),
                 _ => None,
-            }
-        });
+            });
         let from_sass = modules.filter_map(|module| module.toolkit);
         let cuda = linked
             .chain(from_ptx)
@@ -150,7 +152,10 @@ impl<'a> Target<'a> {
 
     /// The image that the GPU would use.
     pub(super) fn choice<'m>(&self, module: &'m Module) -> Option<&'m Image> {
-        let usable = (module.images.iter()).filter(|image| self.verdict_of(image) >= Verdict::Jit);
+        let usable = module
+            .images
+            .iter()
+            .filter(|image| self.verdict_of(image) >= Verdict::Jit);
         usable.max_by_key(|image| image.code().map(|code| self.support(code)))
     }
 

@@ -22,7 +22,9 @@ for method in [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipf
     sandbox.shell("(head -c 3000 a-tar1 | gzip; tail -c +3001 a-tar1 | gzip; head -c 99 /dev/zero) > a-gzip-in-parts");
     sandbox.shell("(echo '#!/usr/bin/env python3'; cat a-zip8) > a-zip-application");
     let before = sandbox.snapshot();
-    let archives: Vec<_> = (before.keys().filter_map(|path| path.to_str()))
+    let archives: Vec<_> = before
+        .keys()
+        .filter_map(|path| path.to_str())
         .filter(|name| name.starts_with("a-"))
         .collect();
     assert_eq!(archives.len(), 15);

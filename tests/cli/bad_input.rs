@@ -189,6 +189,7 @@ fn what_real_systems_hold_beside_libraries_is_no_damage() {
     sandbox.write("libc.so", "/* GNU ld script */ GROUP ( libc.so.6 )\n");
     sandbox.write("mac.so", b"\xcf\xfa\xed\xfe\x07\0\0\x01");
     sandbox.write("libcuda.so.1", "");
+    sandbox.write(".wh.deleted.so", "");
     sandbox.write("ld.so.8", b"J\xf6rg wrote this manual page.\n");
     sandbox.write("manifest.json", r#"{"layers": []}"#);
     sandbox.write("python3/test/recursion.zip", b"PK\x03\x04");

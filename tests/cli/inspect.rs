@@ -151,7 +151,15 @@ fn every_way_of_compiling_agrees_with_cuobjdump_on_disk_and_in_a_stream() {
         let groups = ["--concat", "--concat -lineinfo --compress-mode=speed"]
             .into_iter()
             .filter(|_| is_new);
-        for mode in ["-rdc=true", "-lineinfo", "-G"].into_iter().chain(groups) {
+        for mode in [
+            "-rdc=true",
+            "-rdc=true -gencode arch=compute_89,code=lto_89",
+            "-lineinfo",
+            "-G",
+        ]
+        .into_iter()
+        .chain(groups)
+        {
             let sandbox = Sandbox::with("tests/fixtures");
             let archs = format!("{ARCHS} -gencode arch=compute_80,code=[sm_80,compute_80]");
             sandbox.nvcc(toolkit, &format!("-c kernels.cu {archs} {mode}"));
@@ -295,4 +303,20 @@ fn ptx_is_read_as_people_save_it() {
     }
     sandbox.write("k", &text[..text.len() / 2]);
     sandbox.refuses("verify k --gpu a100", &["truncated"]);
+}
+
+#[test]
+fn tile_kernels_agree_with_cuobjdump() {
+    let mut sandbox = Sandbox::with("tests/fixtures");
+    sandbox.add_to_path(tools::tileiras());
+    sandbox.nvcc(
+        tools::cuda_13(),
+        "-std=c++20 --enable-tile -c tile.cu -arch=sm_86",
+    );
+    let file = &sandbox.json(0, "inspect tile.o --kernels")["files"][0];
+    assert_eq!(
+        each(&file["kernels"], "name"),
+        ["threaded(int*)", "tiled(float*)"]
+    );
+    assert_agrees(file, &sandbox.path("tile.o"));
 }

@@ -168,3 +168,24 @@ fn what_a_package_has_elsewhere_or_has_lost_is_pointed_out_and_stops_strict() {
     );
     sandbox.refuses("verify venv --gpu 3070 --strict", &["was not read"]);
 }
+
+#[test]
+fn the_advice_points_the_way_that_the_gpu_lies() {
+    let sandbox = Sandbox::new();
+    install(
+        &sandbox,
+        "ops",
+        "1.0",
+        &[("ops/k.so", &samples::library("k:86"))],
+    );
+    let advice = |gpu| {
+        each(
+            &sandbox.json(1, &format!("verify venv --gpu {gpu}"))["problems"],
+            "fix",
+        )
+        .concat()
+    };
+    assert_has(&advice("5090"), &["CUDA 12.8 or newer", "--upgrade ops"]);
+    assert_has(&advice("t4"), &["an older release"]);
+    assert_has(&advice("v100"), &["CUDA 12.9 or older"]);
+}

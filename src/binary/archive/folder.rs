@@ -27,7 +27,8 @@ pub(in crate::binary) fn read(root: &Path, job: &Job<'_>) -> Listing {
         walk.list(&folder, &name);
     }
     let size = |(index, _): &(usize, PathBuf)| walk.members[*index].size;
-    (job.bytes_in_all).fetch_add(walk.files.iter().map(size).sum(), Relaxed);
+    job.bytes_in_all
+        .fetch_add(walk.files.iter().map(size).sum(), Relaxed);
     let contents = in_parallel(&walk.files, size, |(_, path)| open::file(path, false, job));
     for ((index, _), content) in walk.files.iter().zip(contents) {
         walk.members[*index].content = content;

@@ -207,7 +207,12 @@ impl Layout<'_> {
             Some(Document::Docker(images)) => {
                 recipes.extend(images.iter().enumerate().map(|(index, image)| {
                     Recipe {
-                        name: (image.repo_tags.iter().flatten().next().cloned())
+                        name: image
+                            .repo_tags
+                            .iter()
+                            .flatten()
+                            .next()
+                            .cloned()
                             .unwrap_or(format!("image {}", index + 1)),
                         layers: image
                             .layers
@@ -246,7 +251,9 @@ impl Layout<'_> {
                 for descriptor in manifests {
                     let blob = self.blob(descriptor);
                     let tag = descriptor.annotations.as_ref().and_then(|all| all.get(TAG));
-                    let platform = (descriptor.platform.as_ref())
+                    let platform = descriptor
+                        .platform
+                        .as_ref()
                         .map(|it| format!("{}/{}", it.os, it.architecture));
                     match self.document(&blob) {
                         // A pull keeps the list of all platforms, and the blobs of one.

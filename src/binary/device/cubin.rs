@@ -130,7 +130,9 @@ pub(super) fn names_from_front(front: &mut Front<'_>, how_many: HowMany) -> Read
     let mut bytes = front.at_least(FIRST_READ)?;
     let is_usual = is_cubin(bytes)
         && matches!(bytes[ABI_OFFSET], 7 | 8)
-        && (bytes.get(HEADER_BYTES..)).is_some_and(|rest| rest.starts_with(TABLE_START));
+        && bytes
+            .get(HEADER_BYTES..)
+            .is_some_and(|rest| rest.starts_with(TABLE_START));
     if !is_usual {
         return names(front.at_least(usize::MAX)?);
     }

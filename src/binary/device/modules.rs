@@ -175,7 +175,11 @@ impl<'a> Modules<'a> {
     fn decode_waiting(&mut self) {
         let batch = std::mem::take(&mut self.undecoded);
         self.bytes_in_memory = 0;
-        let idle = || (self.idle_buffers.lock()).unwrap_or_else(PoisonError::into_inner);
+        let idle = || {
+            self.idle_buffers
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         let decode = |(module, waiting): &(usize, Waiting)| {
             let mut room = idle().pop().unwrap_or_default();
             let kernels = self.kernels(&self.found[*module].module, waiting, &mut room);

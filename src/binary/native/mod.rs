@@ -155,7 +155,8 @@ fn in_stream(
         return complete(layout.file(scan), found, Vec::new(), wanted, allowance);
     };
     for section in sections {
-        (scan.check_filled(&section.place)).map_err(|fault| section.blame(fault))?;
+        scan.check_filled(&section.place)
+            .map_err(|fault| section.blame(fault))?;
     }
     let (mut file, mut counted, mut relinkable) = (layout.file(scan), Vec::new(), Vec::new());
     for found in found {
@@ -183,7 +184,9 @@ fn complete(
 ) -> Read<BinaryFile> {
     if let Some(is_settled) = wanted.names {
         let read_all = |found: &mut Found| found.read_names(HowMany::All, allowance);
-        let all: Vec<_> = (counted.iter().chain(&relinkable))
+        let all: Vec<_> = counted
+            .iter()
+            .chain(&relinkable)
             .map(|found| &found.module)
             .collect();
         // An object may be one of many in a static library, which is judged as a whole.
@@ -217,7 +220,10 @@ fn complete(
 fn sample(modules: &mut [Found], every_module: bool, allowance: &Allowance) {
     let mut proven = HashSet::new();
     for found in modules {
-        let headers: Vec<_> = (found.module.images.iter())
+        let headers: Vec<_> = found
+            .module
+            .images
+            .iter()
             .map(|image| (image.kind, image.format, image.is_zstd))
             .collect();
         if every_module || !proven.contains(&headers) {

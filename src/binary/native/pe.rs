@@ -70,9 +70,9 @@ where
             size = size.min(section.virtual_size.get(Le));
         }
         let name = match section.name_offset() {
-            Ok(Some(offset)) => {
-                (data.read_bytes_at_until(names + u64::from(offset)..len, 0)).unwrap_or_default()
-            }
+            Ok(Some(offset)) => data
+                .read_bytes_at_until(names + u64::from(offset)..len, 0)
+                .unwrap_or_default(),
             _ => section.raw_name(),
         };
         layout.add_section(name, within(start.into(), size.into(), len)?);

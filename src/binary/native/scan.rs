@@ -149,8 +149,11 @@ impl Scan {
 
     /// Checks that no container with a false size led the search past `names`.
     pub(super) fn check_seen(&self, names: &Range<u64>) -> Read<()> {
-        let mut passed =
-            (self.containers.iter().map(|it| &it.0)).chain(self.rejected.iter().map(|it| &it.0));
+        let mut passed = self
+            .containers
+            .iter()
+            .map(|it| &it.0)
+            .chain(self.rejected.iter().map(|it| &it.0));
         match passed.find(|place| place.start < names.end && names.start < place.end) {
             Some(place) => Err(super::broken_at(
                 place.start,
@@ -162,7 +165,9 @@ impl Scan {
 
     /// Checks that `section` held whole containers and nothing else but zeros.
     pub(super) fn check_filled(&self, section: &Range<u64>) -> Read<()> {
-        let first = (self.containers).partition_point(|(place, _)| place.start < section.start);
+        let first = self
+            .containers
+            .partition_point(|(place, _)| place.start < section.start);
         let mut checked = section.start;
         for (place, padded) in &self.containers[first..] {
             if padded.start > checked || place.end > section.end {

@@ -86,7 +86,8 @@ fn add(inventory: &mut Inventory, place: Place<'_>, content: Content) {
             add(inventory, place, Err(Fault::cut_short()).into());
         }
         Content::Archive(listing) => {
-            let on_disk = (place.on_disk)
+            let on_disk = place
+                .on_disk
                 .or(Some(place.path).filter(|_| listing.kind != ListingKind::Folder));
             add_files(
                 inventory,
@@ -99,9 +100,9 @@ fn add(inventory: &mut Inventory, place: Place<'_>, content: Content) {
         Content::Failed(fault) if place.is_test_data && fault.is_of_archive() => {
             unread("it is a broken archive among test data")
         }
-        Content::Failed(fault) => {
-            (inventory.failures).push((place.path.to_owned(), fault.into_error(place.path)))
-        }
+        Content::Failed(fault) => inventory
+            .failures
+            .push((place.path.to_owned(), fault.into_error(place.path))),
         _ => {}
     }
 }
@@ -135,7 +136,10 @@ fn add_images(inventory: &mut Inventory, place: Place<'_>, files: &mut Files) {
     let mut sets: Vec<(String, Vec<String>)> = Vec::new();
     for image in image::extract(files, place.image) {
         let layout = place.of(&image.folder);
-        let path = (image.name.as_ref()).map_or(layout.clone(), |name| format!("{layout}!{name}"));
+        let path = image
+            .name
+            .as_ref()
+            .map_or(layout.clone(), |name| format!("{layout}!{name}"));
         let inside = Place {
             path: &path,
             on_disk: Some(place.on_disk.unwrap_or(&layout)),
@@ -171,14 +175,17 @@ fn add_files(inventory: &mut Inventory, place: Place<'_>, kind: ListingKind, mut
     let is_installed = |it: &super::Package| it.state == State::Installed;
     let is_in_system = place.is_in_system
         || (kind != ListingKind::Zip && owners.packages.iter().any(is_installed));
-    let python_packages: HashSet<_> = (files.0.keys())
+    let python_packages: HashSet<_> = files
+        .0
+        .keys()
         .filter_map(|name| Some(name.strip_suffix("/__init__.py")?.to_owned()))
         .collect();
     let is_dead_library = |member: &&Member| {
         matches!(member.content, Content::Symlink(_) | Content::HardLink(_))
             && Claim::of(&member.name) == Claim::Library
             && !claim::is_of_driver(&member.name)
-            && (files.follow(&member.name))
+            && files
+                .follow(&member.name)
                 .is_none_or(|end| matches!(end.content, Content::HardLink(_)))
     };
     inventory

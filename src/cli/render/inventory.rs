@@ -32,7 +32,9 @@ pub(crate) fn inventory(inventory: &Inventory, options: &InspectOptions) -> Stri
             "No device code.\n"
         };
     }
-    let nvrtc = (inventory.nvrtc.iter())
+    let nvrtc = inventory
+        .nvrtc
+        .iter()
         .map(|path| format!("{path} refers to NVRTC, so it may compile kernels at run time"));
     let remarks = nvrtc.chain(inventory.unread.iter().map(ToString::to_string));
     text.extend(remarks.map(|remark| one_line(&remark) + "\n"));

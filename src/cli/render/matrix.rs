@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use archfit::{FileReport, Package, Problem, Report, SurveyRow, TargetReport, Verdict};
+use archfit::{Cause, FileReport, Package, Problem, Report, SurveyRow, TargetReport, Verdict};
 
 use super::{count, list};
 
@@ -179,22 +179,33 @@ pub(super) fn generations(survey: &[SurveyRow]) -> Option<Grid> {
     })
 }
 
-/// The first problems, and a line for the rest.
-pub(super) fn problems(report: &Report) -> (&[Problem], Option<String>) {
+/// The first problems, and a line for the rest. Beside errors, a slow first start is no news.
+pub(super) fn problems(report: &Report) -> (Vec<&Problem>, Option<String>) {
     let errors = report
         .problems
         .iter()
         .filter(|problem| problem.is_error)
         .count();
-    let (shown, rest) = (report.problems).split_at(report.problems.len().min(MOST_PROBLEMS));
-    let hidden_errors = errors.saturating_sub(shown.len());
-    let rest = (!rest.is_empty()).then(|| {
-        format!(
-            "and {}, {hidden_errors} of them errors; --json lists them all",
-            count(rest.len(), "more problem")
-        )
-    });
-    (shown, rest)
+    let matters =
+        |problem: &&Problem| problem.is_error || errors == 0 || problem.code != Cause::PtxOnly;
+    let shown: Vec<_> = report
+        .problems
+        .iter()
+        .filter(matters)
+        .take(MOST_PROBLEMS)
+        .collect();
+    let rest = match (
+        report.problems.len() - shown.len(),
+        errors.saturating_sub(shown.len()),
+    ) {
+        (0, _) => None,
+        (hidden, 0) => Some(count(hidden, "more warning")),
+        (_, hidden) => Some(count(hidden, "more error")),
+    };
+    (
+        shown,
+        rest.map(|rest| format!("and {rest}; --json lists them all")),
+    )
 }
 
 /// Lines of "path: reason". Where there is but one package, its own path goes without saying.

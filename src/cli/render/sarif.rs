@@ -12,17 +12,20 @@ const SCHEMA: &str =
 
 pub(crate) fn report(report: &Report) -> String {
     let causes: BTreeSet<_> = report.problems.iter().map(|problem| problem.code).collect();
-    let rules = (causes.iter())
+    let rules = causes
+        .iter()
         .map(|cause| json!({ "id": cause, "shortDescription": { "text": cause.meaning() } }));
-    let results = (report.problems.iter()).flat_map(|problem| {
+    let results = report.problems.iter().flat_map(|problem| {
         problem
             .evidence
             .iter()
             .map(move |evidence| result(problem, evidence))
     });
-    let notifications = (report.warnings.iter())
+    let notifications = report
+        .warnings
+        .iter()
         .map(|warning| json!({ "level": "warning", "message": message(warning) }));
-    let verdicts = (report.targets.iter()).map(
+    let verdicts = report.targets.iter().map(
         |target| json!({ "gpu": target.gpu.name, "cc": target.gpu.cc, "verdict": target.verdict }),
     );
     let mut run = run(rules.collect(), true, notifications.collect());

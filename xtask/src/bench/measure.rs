@@ -5,12 +5,14 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use wait4::Wait4;
 
-const ROUNDS: usize = 5;
+/// A comparison is repeated for this long, within these counts.
+const LEAST_TIME: Duration = Duration::from_secs(40);
+const ROUNDS: std::ops::Range<usize> = 3..20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Cost {
@@ -29,7 +31,10 @@ pub(super) fn compare<const N: usize>(works: [Work<'_>; N]) -> Result<[Cost; N]>
         wall: f64::MAX,
         megabytes: 0.0,
     }; N];
-    for _ in 0..ROUNDS {
+    let start = Instant::now();
+    for _ in
+        (0..ROUNDS.end).take_while(|&round| round < ROUNDS.start || start.elapsed() < LEAST_TIME)
+    {
         for (work, best) in works.iter().zip(&mut best) {
             let cost = work()?;
             best.cpu = best.cpu.min(cost.cpu);

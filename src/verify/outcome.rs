@@ -1,0 +1,283 @@
+//! From how each module fares to a file's verdict, its cause and its reason in words.
+
+use std::collections::BTreeSet;
+
+use super::rule::{Counted, Standing};
+use super::target::{Demand, Target};
+use super::{Cause, ModuleReport, Verdict};
+use crate::arch::{Code, Mismatch, Support};
+use crate::binary::symbol;
+use crate::words;
+
+const KERNELS_IN_A_REASON: usize = 4;
+const GROUPS_IN_DOUBT: &str =
+    "it is not known whether a driver older than CUDA 13.4 reads `--concat` groups";
+
+pub(super) struct Outcome {
+    pub verdict: Verdict,
+    /// What keeps it from `runs`.
+    pub cause: Option<Cause>,
+    pub reason: String,
+}
+
+impl Outcome {
+    pub(super) fn new(verdict: Verdict, cause: impl Into<Option<Cause>>, reason: String) -> Self {
+        Self {
+            verdict,
+            cause: cause.into(),
+            reason,
+        }
+    }
+
+    pub(super) fn lacks_code(&self) -> bool {
+        self.cause.is_some_and(Cause::is_missing_code)
+    }
+}
+
+/// A module, as one GPU sees it.
+pub(super) struct Seen<'s> {
+    pub counted: &'s Counted<'s>,
+    /// Under a driver that is new enough.
+    pub fit: Verdict,
+    /// Under the driver that there is.
+    pub verdict: Verdict,
+    pub standing: Standing,
+}
+
+impl Seen<'_> {
+    pub(super) fn is_needed(&self) -> bool {
+        self.standing == Standing::Needed
+    }
+
+    /// The rule, and not the policy, lets it lack code.
+    pub(super) fn is_guessed(&self) -> bool {
+        self.fit < Verdict::Jit && !self.is_needed() && self.standing != Standing::Excepted
+    }
+
+    pub(super) fn report(&self, most_kernels: usize) -> ModuleReport {
+        let module = self.counted.module;
+        ModuleReport {
+            index: self.counted.index,
+            source: module.source.clone(),
+            status: match (self.standing, self.verdict) {
+                (Standing::SetAside, _) => "set-aside",
+                (Standing::Named, _) => "named",
+                (Standing::Dispatched, _) => "dispatched",
+                (Standing::Excepted, _) => "excepted",
+                (Standing::NegligibleJit, _) | (_, Verdict::Jit) => "jit",
+                (_, Verdict::Unknown) => "unknown",
+                _ => "missing",
+            },
+            codes: module
+                .images
+                .iter()
+                .map(|image| image.kind.to_string())
+                .collect(),
+            kernels: module
+                .kernel_names
+                .iter()
+                .take(most_kernels)
+                .map(|name| symbol::demangle(name))
+                .collect(),
+        }
+    }
+}
+
+pub(super) fn excused(seen: &[Seen<'_>]) -> usize {
+    let is_excused = |it: &&Seen<'_>| !it.is_needed() && it.verdict < Verdict::Jit;
+    seen.iter().filter(is_excused).count()
+}
+
+/// The worst of the modules that are needed.
+pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Demand>) -> Outcome {
+    let needed: Vec<_> = seen.iter().filter(|it| it.is_needed()).collect();
+    let worst = needed
+        .iter()
+        .map(|it| it.verdict)
+        .min()
+        .unwrap_or(Verdict::Runs);
+    let culprits: Vec<_> = needed
+        .iter()
+        .copied()
+        .filter(|it| it.verdict == worst)
+        .collect();
+    let lacking: Vec<_> = culprits
+        .iter()
+        .copied()
+        .filter(|it| it.fit == worst)
+        .collect();
+    let is_all = culprits.len() == needed.len();
+    let verdict = if worst == Verdict::Fails && !is_all {
+        Verdict::Partial
+    } else {
+        worst
+    };
+    let sm = Code::sass(target.gpu.cc);
+    let unmet = demand.filter(|demand| lacking.is_empty() && target.meets(demand) < Verdict::Runs);
+    let (cause, reason) = match (worst, unmet) {
+        (Verdict::Fails | Verdict::Unknown, Some(demand)) => {
+            (demand.cause, too_new(demand, target))
+        }
+        (Verdict::Fails, _) if lacking.len() == needed.len() => (
+            Cause::MissingArch,
+            format!("no code for {sm}: {}", holdings(&lacking, target)),
+        ),
+        (Verdict::Fails, _) => {
+            let share = format!(
+                "{} of {}",
+                lacking.len(),
+                words::count(needed.len(), "module")
+            );
+            let (kernels, holdings) = (kernels(&lacking), holdings(&lacking, target));
+            (
+                Cause::StaleObject,
+                format!("no code for {sm} in {share}{kernels}: {holdings}"),
+            )
+        }
+        (Verdict::Unknown, _) if lacking.is_empty() => {
+            (Cause::UnknownImage, GROUPS_IN_DOUBT.to_owned())
+        }
+        (Verdict::Unknown, _) => {
+            let modules = words::count(lacking.len(), "module");
+            (
+                Cause::UnknownImage,
+                format!("it depends on images of an unknown kind, in {modules}"),
+            )
+        }
+        _ => {
+            let cause = (worst == Verdict::Jit).then_some(Cause::PtxOnly);
+            return Outcome::new(verdict, cause, how_it_runs(seen, &culprits, is_all, target));
+        }
+    };
+    Outcome::new(verdict, cause, reason)
+}
+
+pub(super) fn too_new(demand: &Demand, target: &Target<'_>) -> String {
+    let has = target
+        .driver
+        .as_ref()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    match target.meets(demand) {
+        Verdict::Unknown => format!(
+            "{} and {has} are both newer than archfit's tables",
+            demand.of
+        ),
+        _ if target.gpu.board.is_some() => format!(
+            "{} needs CUDA {} or newer, and the board has {has}",
+            demand.of, demand.cuda
+        ),
+        _ => format!("{} needs {}, not {has}", demand.of, demand.driver()),
+    }
+}
+
+fn how_it_runs(all: &[Seen<'_>], worst: &[&Seen<'_>], is_all: bool, target: &Target<'_>) -> String {
+    let is_jit = worst.iter().any(|it| it.verdict == Verdict::Jit);
+    let used = worst
+        .iter()
+        .filter_map(|it| target.choice(it.counted.module));
+    let used = words::list(
+        used.map(|image| image.kind.to_string())
+            .collect::<BTreeSet<_>>(),
+    );
+    let mut reason = match is_jit {
+        false => format!("it has {used} SASS"),
+        true if worst.iter().all(|it| it.fit == Verdict::Runs) => {
+            "the driver cannot decompress its SASS, and must compile its PTX at first use"
+                .to_owned()
+        }
+        true if used.is_empty() => {
+            "the driver must compile and link its relocatable PTX at first use".to_owned()
+        }
+        true => format!("the driver must compile its {used} code at first use"),
+    };
+    if is_jit && !is_all {
+        reason += &format!(
+            ", for {}{}",
+            words::count(worst.len(), "module"),
+            kernels(worst)
+        );
+    }
+    let negligible = all
+        .iter()
+        .filter(|it| it.standing == Standing::NegligibleJit);
+    if let count @ 1.. = negligible.count() {
+        reason += &format!(", and only PTX in {}", words::count(count, "module"));
+    }
+    if let count @ 1.. = excused(all) {
+        reason += &format!(
+            "; {} not counted, which --modules lists",
+            words::count(count, "module")
+        );
+    }
+    reason
+}
+
+/// " (stale.o, with fill, blur and 3 more)".
+fn kernels(modules: &[&Seen<'_>]) -> String {
+    let modules = || modules.iter().map(|it| it.counted.module);
+    let sources: Vec<_> = modules()
+        .filter_map(|module| module.source.as_ref())
+        .collect();
+    let symbols = modules().flat_map(|module| &module.kernel_names);
+    let names = symbols
+        .clone()
+        .take(KERNELS_IN_A_REASON)
+        .map(|name| symbol::path(name).join("::"));
+    let mut names: Vec<_> = names.collect();
+    names.dedup();
+    let more = symbols.count().saturating_sub(KERNELS_IN_A_REASON);
+    let parts = [
+        (!sources.is_empty()).then(|| words::list_some(&sources, KERNELS_IN_A_REASON)),
+        (!names.is_empty() && more == 0).then(|| format!("with {}", words::list(&names))),
+        (more > 0).then(|| {
+            format!(
+                "with {} and {}",
+                words::list(&names),
+                words::count(more, "more kernel")
+            )
+        }),
+    ];
+    match words::join(parts.into_iter().flatten(), ", ") {
+        text if text.is_empty() => text,
+        text => format!(" ({text})"),
+    }
+}
+
+/// What uncovered modules hold instead, and why the nearest of it is no use.
+fn holdings(modules: &[&Seen<'_>], target: &Target<'_>) -> String {
+    let images = || modules.iter().flat_map(|it| &it.counted.module.images);
+    let codes = || images().filter_map(|image| image.code());
+    let shared_since = target
+        .table
+        .get(target.gpu.cc)
+        .and_then(|facts| facts.shares_sass_since);
+    let is_shared = |code| {
+        target
+            .table
+            .support_under(code, target.gpu.cc, shared_since)
+            .code()
+            .is_some()
+    };
+    let why = match (codes().map(|code| target.support(code)).max(), shared_since) {
+        (None, _) => return "there is only input for link-time optimisation".to_owned(),
+        (_, Some(cuda)) if codes().any(is_shared) => &format!(
+            "which this Jetson runs only from CUDA {cuda} on (`--driver {cuda}` says that it has that)"
+        ),
+        (Some(Support::Never(Mismatch::NewerThanGpu)), _) => "which needs a newer GPU",
+        (Some(Support::Never(Mismatch::ExactOnly)), _) => {
+            "and `a` code serves one architecture alone"
+        }
+        (Some(Support::Never(Mismatch::Tegra)), _) => {
+            "and Jetson boards share no SASS with other GPUs"
+        }
+        _ => "and no PTX that this GPU can compile",
+    };
+    let kinds: BTreeSet<_> = images()
+        .filter(|image| image.code().is_some())
+        .map(|image| image.kind)
+        .collect();
+    let mut kinds: Vec<_> = kinds.iter().map(ToString::to_string).collect();
+    kinds.dedup();
+    format!("there is {}, {why}", words::list(kinds))
+}
