@@ -300,3 +300,22 @@ two = load('two.so'); two[two.rindex(b'\x7fELF')] = 0; save('hole.so', two)",
         );
     }
 }
+
+#[test]
+fn a_member_that_outweighs_the_rest_is_checked_to_its_end_or_left_early() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.so", [old(), b"0123456789".repeat(900_000)].concat());
+    sandbox.write("text", "0123456789".repeat(900_000));
+    sandbox.shell("python3 -m zipfile -c k.whl k.so; python3 -m zipfile -c text.whl text");
+    assert_eq!(
+        sandbox.verdicts(1, "k.whl text.whl --gpu t4,3070"),
+        "runs fails"
+    );
+    let whole = sandbox.bytes("k.whl");
+    for from_end in [200, 9000] {
+        let mut wheel = whole.clone();
+        wheel[whole.len() - from_end..][..32].fill(0xff);
+        sandbox.write("k.whl", wheel);
+        sandbox.refuses("verify k.whl --gpu t4", &["`k.whl!k.so`", "damaged"]);
+    }
+}

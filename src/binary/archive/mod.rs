@@ -6,6 +6,7 @@ pub(super) mod folder;
 pub(super) mod image;
 mod inflate;
 pub(super) mod layers;
+mod relay;
 pub(super) mod tar;
 pub(super) mod zip;
 pub(super) mod zip_stream;

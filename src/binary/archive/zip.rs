@@ -6,6 +6,7 @@ use zip::CompressionMethod;
 use zip::read::ZipFileEntry;
 
 use super::compressed::Decoder;
+use super::relay::{Inlet, relay};
 use crate::binary::claim::Claim;
 use crate::binary::content::{Content, Listing, ListingKind, in_parallel, split};
 use crate::binary::fault::{Fault, Read};
@@ -27,6 +28,8 @@ pub(super) mod local {
 }
 
 const IS_ENCRYPTED: u64 = 1;
+/// From this size on, a member can be worth a second thread.
+const RELAYED_BYTES: u64 = 4 << 20;
 const LONGEST_LINK: u64 = 4096;
 /// A larger member of no known format is taken at its name.
 const ALWAYS_CHECKED_BYTES: u64 = 1 << 20;
@@ -53,8 +56,21 @@ pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing
         ));
     }
     let name = |entry: &ZipFileEntry<'_>| member_name(entry.name_raw());
+    // Where one member outweighs the rest, the other cores run out of work.
+    let half = entries
+        .iter()
+        .map(ZipFileEntry::size)
+        .fold(0, u64::saturating_add)
+        / 2;
     let contents = in_parallel(&entries, ZipFileEntry::size, |entry| {
-        Content::from(entry_content(&name(entry), entry, span, context))
+        let is_relayed = entry.size() > half.max(RELAYED_BYTES) && rayon::current_num_threads() > 1;
+        Content::from(entry_content(
+            &name(entry),
+            entry,
+            is_relayed,
+            span,
+            context,
+        ))
     });
     let mut listing = Listing::new(ListingKind::Zip);
     for (entry, content) in entries.iter().zip(contents) {
@@ -71,6 +87,7 @@ pub(super) fn member_name(raw: &[u8]) -> String {
 fn entry_content(
     name: &str,
     entry: &ZipFileEntry<'_>,
+    is_relayed: bool,
     span: &Span,
     context: Context<'_>,
 ) -> Read<Content> {
@@ -109,9 +126,18 @@ fn entry_content(
         recorded: Some((entry.size(), entry.crc32())),
         is_link: entry.is_symlink(),
     };
-    Ok(member
-        .read(&mut cursor.take(entry.compressed_size()), context)?
-        .0)
+    let (content, _) = match member.method {
+        Some(method) if is_relayed => {
+            let data = span.part(start + cursor.position(), entry.compressed_size())?;
+            let inflate = |inlet: Inlet| {
+                let mut data = Cursor::on_disk(data);
+                inlet.pour(Decoder::new(method, &mut data, context).map_err(Into::into));
+            };
+            relay(inflate, |outlet| member.read_plain(outlet, context))
+        }
+        _ => member.read(&mut cursor.take(entry.compressed_size()), context),
+    }?;
+    Ok(content)
 }
 
 /// `None` for a member that is stored as it is.
@@ -147,14 +173,17 @@ impl Packed<'_> {
         data: &mut dyn BufRead,
         context: Context<'_>,
     ) -> Read<(Content, Option<u32>)> {
-        let mut decoder;
-        let stream: &mut dyn io::Read = match self.method {
-            None => data,
-            Some(method) => {
-                decoder = Decoder::new(method, data, context)?;
-                &mut decoder
-            }
-        };
+        match self.method {
+            None => self.read_plain(data, context),
+            Some(method) => self.read_plain(&mut Decoder::new(method, data, context)?, context),
+        }
+    }
+
+    fn read_plain(
+        &self,
+        stream: &mut dyn io::Read,
+        context: Context<'_>,
+    ) -> Read<(Content, Option<u32>)> {
         let mut checked = Checked {
             stream,
             recorded: self.recorded,

@@ -4,59 +4,104 @@
 use std::io::{BufRead, Read as _};
 
 use super::payload::undecodable;
-use crate::binary::fault::{Fault, Read};
+use crate::binary::fault::Read;
 
 const LEAST_MATCH: usize = 4;
 const MORE_FOLLOWS: usize = 15;
+const LEAST_READ: usize = 2 << 10;
 
-/// Appends sequences until `output` has `wanted` bytes or the block ends. It never passes `most`.
-pub(super) fn extend(
-    input: &mut dyn BufRead,
-    output: &mut Vec<u8>,
-    wanted: usize,
-    most: usize,
-) -> Read<()> {
-    while output.len() < wanted && !input.fill_buf()?.is_empty() {
-        let token = usize::from(byte(input)?);
-        let literals = length(input, token >> 4)?;
-        if literals > most - output.len() {
-            return Err(undecodable());
+pub(super) struct Decoder<'a> {
+    input: &'a mut dyn BufRead,
+    /// Input that has been read, but does not make a whole sequence yet.
+    pending: Vec<u8>,
+    is_at_end: bool,
+}
+
+/// Bytes to append, then a copy of earlier output. The last sequence has no copy.
+struct Sequence<'a> {
+    literals: &'a [u8],
+    /// How far back it starts, and its length.
+    copy: Option<(usize, usize)>,
+}
+
+impl<'a> Decoder<'a> {
+    pub(super) fn new(input: &'a mut dyn BufRead) -> Self {
+        Self {
+            input,
+            pending: Vec::new(),
+            is_at_end: false,
         }
-        if literals > 0 && input.take(literals as u64).read_to_end(output)? < literals {
-            return Err(undecodable());
+    }
+
+    /// Appends sequences until `output` has `wanted` bytes or the block ends. It never passes `most`.
+    pub(super) fn extend(&mut self, output: &mut Vec<u8>, wanted: usize, most: usize) -> Read<()> {
+        loop {
+            let mut rest = &self.pending[..];
+            while output.len() < wanted
+                && let Some(sequence) = next_sequence(&mut rest, self.is_at_end)
+            {
+                sequence.append(output, most).ok_or_else(undecodable)?;
+            }
+            self.pending.drain(..self.pending.len() - rest.len());
+            if output.len() >= wanted || self.is_at_end {
+                return Ok(());
+            }
+            let more = LEAST_READ.max(self.pending.len());
+            self.is_at_end = self
+                .input
+                .take(more as u64)
+                .read_to_end(&mut self.pending)?
+                < more;
         }
-        if input.fill_buf()?.is_empty() {
-            break;
-        }
-        let distance = usize::from(u16::from_le_bytes([byte(input)?, byte(input)?]));
-        let end = output.len() + length(input, token & 0xf)? + LEAST_MATCH;
-        if distance == 0 || distance > output.len() || end > most {
-            return Err(undecodable());
-        }
-        // A match may overlap its own output, and then repeats.
-        let start = output.len() - distance;
+    }
+}
+
+/// Takes a sequence off `input`, if all of it is there.
+fn next_sequence<'a>(input: &mut &'a [u8], is_at_end: bool) -> Option<Sequence<'a>> {
+    let mut rest = *input;
+    let token = usize::from(*rest.split_off_first()?);
+    let count = length(&mut rest, token >> 4)?;
+    let literals = rest.split_off(..count)?;
+    let mut copy = None;
+    if !(is_at_end && rest.is_empty()) {
+        let distance = u16::from_le_bytes(*rest.split_off(..2)?.first_chunk()?);
+        copy = Some((
+            distance.into(),
+            length(&mut rest, token & 0xf)? + LEAST_MATCH,
+        ));
+    }
+    *input = rest;
+    Some(Sequence { literals, copy })
+}
+
+fn length(input: &mut &[u8], mut length: usize) -> Option<usize> {
+    let mut has_more = length == MORE_FOLLOWS;
+    while has_more {
+        let more = *input.split_off_first()?;
+        length = length.checked_add(more.into())?;
+        has_more = more == u8::MAX;
+    }
+    Some(length)
+}
+
+impl Sequence<'_> {
+    fn append(&self, output: &mut Vec<u8>, most: usize) -> Option<()> {
+        let (distance, length) = self.copy.unwrap_or_default();
+        let end = (output.len() + self.literals.len())
+            .checked_add(length)
+            .filter(|&end| end <= most)?;
+        output.extend_from_slice(self.literals);
+        let start = output
+            .len()
+            .checked_sub(distance)
+            .filter(|_| distance > 0 || length == 0)?;
+        // A copy may overlap its own output, and then repeats.
         while output.len() < end {
             let count = (end - output.len()).min(output.len() - start);
             output.extend_from_within(start..start + count);
         }
+        Some(())
     }
-    Ok(())
-}
-
-fn byte(input: &mut dyn BufRead) -> Read<u8> {
-    let byte = *input.fill_buf()?.first().ok_or_else(Fault::cut_short)?;
-    input.consume(1);
-    Ok(byte)
-}
-
-fn length(input: &mut dyn BufRead, mut length: usize) -> Read<usize> {
-    let mut has_more = length == MORE_FOLLOWS;
-    while has_more {
-        let more = byte(input)?;
-        length = length.saturating_add(more.into());
-        has_more = more == u8::MAX;
-    }
-    Ok(length)
 }
 
 #[cfg(test)]
@@ -72,8 +117,9 @@ mod tests {
             let plain: Vec<u8> = runs.iter().flat_map(run).collect();
             let packed = lz4_flex::block::compress(&plain);
             let (mut input, mut output) = (&packed[..], Vec::new());
+            let mut decoder = super::Decoder::new(&mut input);
             for wanted in (0..plain.len() + step).step_by(step) {
-                super::extend(&mut input, &mut output, wanted, plain.len()).unwrap();
+                decoder.extend(&mut output, wanted, plain.len()).unwrap();
                 prop_assert!(plain.starts_with(&output) && output.len() >= wanted.min(plain.len()));
             }
             Ok(())

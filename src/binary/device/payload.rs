@@ -125,7 +125,7 @@ impl Stored {
             size: self.checked_len()?,
             bytes: Vec::new(),
             decoder: match self.packing {
-                Packing::Lz4 => Decoder::Lz4(input),
+                Packing::Lz4 => Decoder::Lz4(lz4::Decoder::new(input)),
                 Packing::Zstd => {
                     Decoder::Other(Box::new(zstd::Decoder::with_buffer(input)?.single_frame()))
                 }
@@ -154,7 +154,7 @@ pub(super) struct Front<'a> {
 }
 
 enum Decoder<'a> {
-    Lz4(&'a mut dyn BufRead),
+    Lz4(lz4::Decoder<'a>),
     Other(Box<dyn io::Read + 'a>),
 }
 
@@ -165,7 +165,7 @@ impl Front<'_> {
         self.allowance
             .spend(wanted.saturating_sub(self.bytes.len()) as u64)?;
         match &mut self.decoder {
-            Decoder::Lz4(input) => lz4::extend(*input, &mut self.bytes, wanted, self.size)?,
+            Decoder::Lz4(decoder) => decoder.extend(&mut self.bytes, wanted, self.size)?,
             Decoder::Other(stream) => {
                 let missing = wanted.saturating_sub(self.bytes.len());
                 stream.take(missing as u64).read_to_end(&mut self.bytes)?;

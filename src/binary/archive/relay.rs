@@ -1,0 +1,75 @@
+//! Decompressing on one thread while another reads the output.
+//!
+//! One deflate stream cannot be split, so the largest member sets a wheel's time. This leaves its
+//! thread nothing else to do.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+const PIECE_BYTES: usize = 256 << 10;
+const PIECES: usize = 8;
+
+/// The end that the reader holds.
+pub(super) struct Outlet {
+    filled: Receiver<io::Result<Vec<u8>>>,
+    spent: Sender<Vec<u8>>,
+    piece: io::Cursor<Vec<u8>>,
+}
+
+/// The end that the decompressor holds.
+pub(super) struct Inlet {
+    filled: Sender<io::Result<Vec<u8>>>,
+    spent: Receiver<Vec<u8>>,
+}
+
+/// Runs `produce` on a thread of its own, and `consume` on this one.
+pub(super) fn relay<T>(
+    produce: impl FnOnce(Inlet) + Send,
+    consume: impl FnOnce(&mut Outlet) -> T,
+) -> T {
+    let ((filled, from_producer), (to_producer, spent)) = (mpsc::channel(), mpsc::channel());
+    // These few pieces go round, which bounds how far the producer gets ahead.
+    (0..PIECES).for_each(|_| _ = to_producer.send(Vec::new()));
+    std::thread::scope(|scope| {
+        scope.spawn(|| produce(Inlet { filled, spent }));
+        consume(&mut Outlet {
+            filled: from_producer,
+            spent: to_producer,
+            piece: io::Cursor::default(),
+        })
+    })
+}
+
+impl Inlet {
+    /// Passes on all of `stream`, or stops once the reader has had enough.
+    pub(super) fn pour(self, stream: io::Result<impl io::Read>) {
+        let poured = stream.and_then(|mut stream| {
+            for mut piece in &self.spent {
+                piece.resize(PIECE_BYTES, 0);
+                let count = stream.read(&mut piece)?;
+                piece.truncate(count);
+                if count == 0 || self.filled.send(Ok(piece)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        if let Err(error) = poured {
+            // A reader that has gone does not need to know.
+            let _ = self.filled.send(Err(error));
+        }
+    }
+}
+
+impl io::Read for Outlet {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.piece.position() == self.piece.get_ref().len() as u64
+            && let Ok(next) = self.filled.recv()
+        {
+            let spent = std::mem::replace(&mut self.piece, io::Cursor::new(next?));
+            // The producer may have finished.
+            let _ = self.spent.send(spent.into_inner());
+        }
+        self.piece.read(buffer)
+    }
+}
