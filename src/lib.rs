@@ -37,12 +37,12 @@ pub use build::{BuildOptions, BuildReport, build};
 pub use catalog::{Gpu, GpuInfo, gpus};
 pub use config::Ptx;
 pub use detect::{Machine, detect};
-pub use edit::{FileChange, Mode, UndoReport, undo};
+pub use edit::{FileChange, Mode, UndoReport};
 pub use error::{Error, ErrorKind, Result};
 pub use flags::Format;
 pub use host::Progress;
 pub use resolve::{Plan, Request};
-pub use rewrite::{FixReport, fix};
+pub use rewrite::{FixReport, Setting, fix, undo};
 pub use toolkit::{Toolkit, install_toolkit, toolkits};
 pub use verify::{
     Cause, Evidence, FileReport, ModuleReport, PackageReport, Problem, Report, SurveyRow,

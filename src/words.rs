@@ -1,5 +1,6 @@
 //! Small pieces of the sentences and reports that users read.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
 
@@ -49,4 +50,19 @@ pub(crate) fn relative<'a>(path: &'a Path, root: &Path) -> &'a Path {
 /// Serialises a path that need not be valid Unicode.
 pub(crate) fn lossy_path<S: serde::Serializer>(path: &Path, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(&path.display())
+}
+
+/// The start of a piece of a user's file, on one line.
+pub(crate) fn excerpt(text: &str) -> String {
+    const MOST_CHARACTERS: usize = 80;
+    let line = join(text.split_whitespace().take(MOST_CHARACTERS), " ");
+    match line.char_indices().nth(MOST_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line,
+    }
+}
+
+pub(crate) fn keep_first_of_each(texts: &mut Vec<String>) {
+    let mut seen = HashSet::new();
+    texts.retain(|text| seen.insert(text.clone()));
 }

@@ -1,69 +1,53 @@
 //! Driving make.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::driver::{self, Driver};
+use super::driver::{self, Arguments, Driver};
+use super::environment::Environment;
 use crate::error::Result;
-use crate::host::env;
-use crate::resolve::Plan;
-use crate::rewrite::project::Project;
-use crate::rewrite::{Rewrite, makefile_config};
-use crate::toolkit::Toolkit;
-use crate::words;
-
-/// nvcc adds this variable's words to every call.
-const APPENDED_FLAGS: &str = "NVCC_APPEND_FLAGS";
+use crate::rewrite::make::MakeProject;
 
 pub(super) struct Make<'p> {
-    project: &'p Project,
+    project: &'p MakeProject,
     program: PathBuf,
 }
 
 impl<'p> Make<'p> {
-    pub(super) fn new(project: &'p Project) -> Result<Self> {
+    pub(super) fn new(project: &'p MakeProject) -> Result<Self> {
         Ok(Self {
             project,
             program: driver::program("make", "install it with your system's package manager")?,
         })
     }
+
+    fn command(&self, arguments: &Arguments) -> Command {
+        let mut make = Command::new(&self.program);
+        make.current_dir(self.project.folder())
+            .args(&arguments.make_variables);
+        make
+    }
 }
 
 impl Driver for Make<'_> {
     fn source_folder(&self) -> PathBuf {
-        self.project.root.clone()
+        self.project.folder().to_owned()
     }
 
-    fn build_folder(&self) -> PathBuf {
-        self.source_folder()
-    }
-
-    fn rewrite(&self, plan: &Plan, is_detected: bool, rewrite: &mut Rewrite) -> Result<Plan> {
-        rewrite.note_make_overrides(&self.project.root);
-        if let Some(config) = self.project.make_config_in_use() {
-            return config.rewrite(plan, is_detected, rewrite);
-        }
-        rewrite.warnings.push(format!(
-            "there is no CUDA_ARCH in a Makefile.config to edit, so the flags go through {APPENDED_FLAGS} for this build alone; \
-             to keep them, put the output of `archfit flags` into the Makefile"
-        ));
-        Ok(plan.clone())
-    }
-
-    fn configure(&self, _: &Plan, _: &Toolkit, _: bool) -> Result<Option<Command>> {
-        Ok(None)
+    /// The Makefile may leave its nvcc calls to a script.
+    fn needs_default_flags(&self) -> bool {
+        cfg!(unix) && !self.project.uses_cuda()
     }
 
     /// As in `src/Makefile` with a rule for `../bin/app`.
-    fn outside_outputs(&self, environment: &[(&str, OsString)]) -> Vec<PathBuf> {
-        let root = &self.project.root;
+    fn outside_outputs(&self, arguments: &Arguments, environment: &Environment) -> Vec<PathBuf> {
+        let root = self.project.folder();
         // This goal makes nothing, so make only prints its rules.
-        let mut make = Command::new(&self.program);
-        make.current_dir(root)
-            .args(["-npq", ".DEFAULT"])
-            .envs(environment.iter().cloned())
-            .env("LC_ALL", "C");
+        let mut make = self.command(arguments);
+        environment.apply_to(&mut make);
+        make.args(["-npq", ".DEFAULT"])
+            .env("LC_ALL", "C")
+            .stdin(std::process::Stdio::null());
         let rules = make
             .output()
             .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())
@@ -85,23 +69,9 @@ impl Driver for Make<'_> {
         outside.collect()
     }
 
-    fn compile(&self, plan: &Plan, jobs: usize) -> Command {
-        let mut make = Command::new(&self.program);
-        make.current_dir(&self.project.root)
-            .arg(format!("-j{jobs}"));
-        if self.project.make_config_in_use().is_some() {
-            // These would beat a `?=` in the config.
-            make.env_remove(makefile_config::ARCH)
-                .env_remove(makefile_config::DIR);
-        } else {
-            make.env(
-                APPENDED_FLAGS,
-                words::join(
-                    env::text(APPENDED_FLAGS).into_iter().chain(plan.gencode()),
-                    " ",
-                ),
-            );
-        }
-        make
+    fn compile(&self, arguments: &Arguments) -> Vec<Command> {
+        let mut make = self.command(arguments);
+        make.arg(format!("-j{}", arguments.jobs));
+        vec![make]
     }
 }

@@ -1,13 +1,21 @@
 //! The pipeline: resolve, fix, compile, bound, recompile, verify.
 
 mod cmake;
+mod command;
 mod driver;
+mod environment;
 mod make;
 mod pipeline;
 mod products;
 mod proof;
+mod runner;
+mod setup;
+mod torch;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 
@@ -16,6 +24,7 @@ use crate::edit::FileChange;
 use crate::error::Result;
 use crate::host::Progress;
 use crate::resolve::{Plan, Request};
+use crate::rewrite::Setting;
 use crate::verify::TargetReport;
 
 /// How to build.
@@ -30,6 +39,17 @@ pub struct BuildOptions {
     pub at_risk: bool,
     /// How many compilers run at once. Where `None`, one per core.
     pub jobs: Option<std::num::NonZeroUsize>,
+    /// A program and its arguments, to run in place of the project's own build. No setting is edited:
+    /// the plan is in its environment.
+    pub command: Vec<OsString>,
+    /// Replace the architecture flags of each call to nvcc, and edit no setting under version control.
+    pub force_arch: bool,
+    /// A compiler cache to hand the compiles to, such as `sccache` or `ccache`.
+    pub launcher: Option<PathBuf>,
+    /// The file for the build's output, which then is not passed on as progress.
+    pub log: Option<PathBuf>,
+    /// Set this, from a signal handler or another thread, to end the build with its sources in order.
+    pub interrupt: Arc<AtomicBool>,
 }
 
 /// The result of [`build`].
@@ -40,6 +60,8 @@ pub struct BuildReport {
     pub ok: bool,
     /// What was built, and with which toolkit.
     pub plan: Plan,
+    /// The places that decided what was built.
+    pub settings: Vec<Setting>,
     /// The configs and sources that were changed.
     pub edits: Vec<FileChange>,
     /// The kernels that do not simply fit.
@@ -48,11 +70,13 @@ pub struct BuildReport {
     pub targets: Vec<TargetReport>,
     /// Why the build stopped, with the compiler's message.
     pub failure: Option<String>,
+    /// The file with the whole output: the one that was asked for, or else one kept after a `failure`.
+    pub log: Option<String>,
     /// What the user should know.
     pub warnings: Vec<String>,
 }
 
-/// Builds the make or CMake project in `folder` for the request's GPUs, and proves the result from
+/// Builds the make, CMake or PyTorch project in `folder` for the request's GPUs, and proves the result from
 /// its binaries. One [`undo`](crate::undo) takes back all its edits.
 pub fn build(
     folder: impl AsRef<Path>,
@@ -60,5 +84,5 @@ pub fn build(
     options: &BuildOptions,
     mut progress: impl FnMut(Progress<'_>),
 ) -> Result<BuildReport> {
-    pipeline::run(folder.as_ref(), request, options, &mut progress)
+    setup::run(folder.as_ref(), request, options, &mut progress)
 }

@@ -1,146 +1,65 @@
 //! The steps of a build, in order.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use super::driver::{self, Driver};
+use super::driver::{Arguments, Driver};
 use super::products::{Artifacts, Products};
 use super::proof;
+use super::runner::{Runner, Stop};
 use super::{BuildOptions, BuildReport};
 use crate::binary::{self, Inventory, Wanted};
 use crate::bounds::{self, LaunchFinding, LaunchStatus, Survey};
-use crate::edit::{Edit, Run, StateFolder};
-use crate::error::{Error, ErrorKind, Result};
-use crate::host::{OnProgress, Progress, process};
-use crate::resolve::{Goal, Plan, Request};
-use crate::rewrite::Rewrite;
-use crate::rewrite::project::Project;
-use crate::toolkit::layout;
-use crate::verify::{self, VerifyOptions};
+use crate::edit::{Edit, Run};
+use crate::error::Result;
+use crate::resolve::Plan;
+use crate::rewrite::cmake::cache;
 use crate::words;
 
-/// Why a build ends before its verdict.
-enum Stop {
-    /// The project does not build: a finding, not an error.
-    Failure(String),
-    Error(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
-}
-
-pub(super) fn run(
-    folder: &Path,
-    request: &Request,
-    options: &BuildOptions,
-    progress: OnProgress<'_>,
-) -> Result<BuildReport> {
-    // Everything that can be refused is refused before the first edit.
-    let project = Project::open(folder)?;
-    let driver = driver::choose(&project)?;
-    let goal = request.goal(&project.root)?.with_local_driver();
-    refuse_cross_build(&goal)?;
-    let configured = project.toolkits(true);
-    let (plan, toolkit) =
-        goal.plan_to_build(configured.clone(), options.install_toolkit, progress)?;
-    let mut rewrite = Rewrite {
-        warnings: plan.warnings.clone(),
-        ..Rewrite::default()
-    };
-    let plan = driver.rewrite(&plan, goal.detected, &mut rewrite)?;
-    let configure = driver.configure(&plan, &toolkit, !rewrite.edits.is_empty())?;
-
-    let state = StateFolder::lock(&project.root)?;
-    let mut pipeline = Pipeline {
-        root: &project.root,
-        options,
-        environment: layout::environment(&toolkit, &state.path())?,
-        products: Products::open(
-            &state,
-            &*driver,
-            &plan,
-            &toolkit,
-            configured.iter().any(|old| toolkit.is_at(&old.nvcc)),
-        )?,
-        artifacts: Artifacts::default(),
-        run: Run::new(&state),
-        driver: &*driver,
-        progress,
-        report: BuildReport {
-            ok: false,
-            plan,
-            edits: Vec::new(),
-            kernels: Vec::new(),
-            targets: Vec::new(),
-            failure: None,
-            // The binary will show whether an obstacle mattered.
-            warnings: [rewrite.warnings, rewrite.obstacles].concat(),
-        },
-    };
-    match pipeline.steps(&rewrite.edits, configure) {
-        Ok(()) => Ok(pipeline.report),
-        Err(Stop::Failure(why)) => Ok(BuildReport {
-            failure: Some(why),
-            ..pipeline.report
-        }),
-        Err(Stop::Error(error)) => Err(error),
-    }
-}
-
-fn refuse_cross_build(goal: &Goal) -> Result<()> {
-    let Some((gpu, board)) = goal
-        .gpus
-        .iter()
-        .find_map(|gpu| Some((gpu, gpu.foreign_board()?)))
-    else {
-        return Ok(());
-    };
-    // A toolkit that the board cannot run is the more basic fault.
-    goal.plan(None)?;
-    Err(Error::new(
-        ErrorKind::Unsupported,
-        format!(
-            "{} has an {} processor, and archfit builds only for this machine's ({})",
-            gpu.name,
-            board.cpu,
-            std::env::consts::ARCH
-        ),
-        format!(
-            "run archfit on the board; or pass `--gpu sm_{}` to build its GPU code with the project's own host compiler",
-            gpu.cc.number()
-        ),
-    ))
-}
-
-struct Pipeline<'a> {
-    root: &'a Path,
-    options: &'a BuildOptions,
-    driver: &'a dyn Driver,
-    environment: Vec<(&'static str, OsString)>,
-    products: Products,
+pub(super) struct Pipeline<'a> {
+    pub root: &'a Path,
+    pub options: &'a BuildOptions,
+    pub driver: &'a dyn Driver,
+    pub commands: Arguments,
+    pub products: Products,
     /// Of the last compile.
-    artifacts: Artifacts,
-    run: Run,
-    progress: OnProgress<'a>,
-    report: BuildReport,
+    pub artifacts: Artifacts,
+    pub run: Run,
+    pub runner: Runner<'a>,
+    pub report: BuildReport,
 }
 
 impl Pipeline<'_> {
-    fn steps(&mut self, config_edits: &[Edit], configure: Option<Command>) -> Result<(), Stop> {
+    pub(super) fn finish(mut self, config_edits: &[Edit]) -> Result<BuildReport> {
+        let outcome = self.steps(config_edits);
+        // A build may configure again, as OpenPose's does.
+        if !self.report.edits.is_empty() {
+            let mut rewritten = config_edits.to_vec();
+            rewritten.retain(|edit| edit.after.is_none() || edit.path.ends_with(cache::NAME));
+            self.run.accept_rewrites(&rewritten)?;
+        }
+        self.report.failure = match outcome {
+            Ok(()) => None,
+            Err(Stop::Failure(why)) => Some(why),
+            Err(Stop::Error(error)) => return Err(error),
+        };
+        self.report.log = self
+            .runner
+            .keep_log(self.report.failure.is_some())?
+            .map(|path| path.display().to_string());
+        Ok(self.report)
+    }
+
+    fn steps(&mut self, config_edits: &[Edit]) -> Result<(), Stop> {
+        self.runner.check_interrupt()?;
         self.run.apply(config_edits)?;
         self.note(config_edits);
-        if let Some(command) = configure {
-            (self.progress)(Progress::Step("Configuring"));
-            let configured = execute(command, &self.environment, self.progress);
-            self.run.accept_rewrites(config_edits)?;
-            configured?.map_err(Stop::Failure)?;
+        if let Some(command) = self.driver.configure(!config_edits.is_empty()) {
+            self.runner.step("Configuring")?;
+            self.runner.run(command)?;
         }
         self.products.outside = [
-            self.driver.outside_outputs(&self.environment),
+            self.driver
+                .outside_outputs(&self.commands, &self.runner.environment),
             self.named_artifacts(),
         ]
         .concat();
@@ -154,14 +73,11 @@ impl Pipeline<'_> {
         }
 
         let plan = &self.report.plan;
-        let judge = |gpu| {
-            let options = VerifyOptions {
-                require_sass: !plan.relies_on_jit(gpu),
-                ..VerifyOptions::default()
-            };
-            verify::judge(plan.architectures(), &inventory, gpu, options)
-        };
-        self.report.targets = plan.gpus.iter().map(judge).collect();
+        self.report.targets = plan
+            .gpus
+            .iter()
+            .map(|gpu| proof::judge(plan, &inventory, gpu))
+            .collect();
         self.report.ok =
             self.report.targets.iter().all(|target| target.ok) && !survey.has_failures();
         self.report.kernels.extend(survey.findings);
@@ -181,16 +97,13 @@ impl Pipeline<'_> {
 
     /// Builds, and reads what came of it.
     fn compile(&mut self, step: &str) -> Result<Inventory, Stop> {
-        (self.progress)(Progress::Step(step));
-        let jobs = self
-            .options
-            .jobs
-            .or_else(|| std::thread::available_parallelism().ok())
-            .map_or(1, usize::from);
-        let command = self.driver.compile(&self.report.plan, jobs);
-        self.products
-            .refresh(|| execute(command, &self.environment, self.progress))?
-            .map_err(Stop::Failure)?;
+        self.runner.step(step)?;
+        let commands = self.driver.compile(&self.commands);
+        self.products.refresh(|| {
+            commands
+                .into_iter()
+                .try_for_each(|command| self.runner.run(command))
+        })??;
 
         self.artifacts = match self.named_artifacts() {
             files if files.is_empty() => self.products.artifacts(),
@@ -298,23 +211,4 @@ impl Pipeline<'_> {
             .edits
             .extend(edits.iter().map(|edit| edit.change(self.root)));
     }
-}
-
-/// The inner error is the program's own complaint.
-fn execute(
-    mut command: Command,
-    environment: &[(&str, OsString)],
-    progress: OnProgress<'_>,
-) -> Result<Result<(), String>> {
-    let program = crate::host::files::name(Path::new(command.get_program())).to_owned();
-    command.envs(environment.iter().cloned());
-    let finished = process::stream(command, progress)?;
-    Ok(if finished.status.success() {
-        Ok(())
-    } else {
-        Err(format!(
-            "{program} failed ({}):\n{}",
-            finished.status, finished.output
-        ))
-    })
 }

@@ -4,7 +4,6 @@
 //! file back, so that make rebuilds it if it has a rule for it, and a prebuilt file stays whole.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -17,7 +16,8 @@ use crate::edit::StateFolder;
 use crate::error::Result;
 use crate::host::files;
 use crate::resolve::Plan;
-use crate::rewrite::{cmake_cache, makefile};
+use crate::rewrite::cmake::cache;
+use crate::rewrite::{make, stale, torch};
 use crate::toolkit::Toolkit;
 
 /// Not zero, which some tools take for "missing".
@@ -50,6 +50,8 @@ pub(super) struct Products {
     record: Record,
     /// Host objects are compiled against the toolkit's headers too.
     is_new_toolkit: bool,
+    /// CMake then does not see the flags, so its objects are ours to watch.
+    is_forced: bool,
     /// Programs and libraries with device code that the last build left as they were.
     not_rebuilt: Vec<PathBuf>,
 }
@@ -58,7 +60,7 @@ pub(super) struct Products {
 #[derive(Default)]
 pub(super) struct Artifacts {
     pub files: Vec<PathBuf>,
-    /// No program or library with device code was found, so these are objects and loose files.
+    /// No program, library or loose file with device code was found, so these are objects.
     pub are_parts: bool,
     /// Programs and libraries with device code that the build neither made nor links.
     pub unchecked: Vec<PathBuf>,
@@ -72,6 +74,7 @@ impl Products {
         plan: &Plan,
         toolkit: &Toolkit,
         was_configured: bool,
+        is_forced: bool,
     ) -> Result<Self> {
         let (source_folder, build_folder) = (driver.source_folder(), driver.build_folder());
         let record_path = state.build_record();
@@ -88,10 +91,15 @@ impl Products {
         } else {
             old.toolkit != toolkit_id
         };
-        let is_same = old.toolkit == toolkit_id && old.flags == plan.gencode();
+        let flags = [
+            plan.gencode(),
+            Vec::from_iter(is_forced.then(|| "forced".to_owned())),
+        ]
+        .concat();
+        let is_same = old.toolkit == toolkit_id && old.flags == flags;
         let record = Record {
             toolkit: toolkit_id,
-            flags: plan.gencode(),
+            flags,
             inputs: old.inputs,
             files: if is_same { old.files } else { BTreeMap::new() },
         };
@@ -102,12 +110,13 @@ impl Products {
             record_path,
             record,
             is_new_toolkit,
+            is_forced,
             not_rebuilt: Vec::new(),
         })
     }
 
     /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
-    pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> T) -> Result<T> {
         let paths = self.paths();
         if self.record.inputs != stamps(&paths, is_input) {
             self.record.files.clear();
@@ -123,19 +132,26 @@ impl Products {
             let is_object = file.as_ref().is_some_and(|file| file.is_object);
             let is_outdated = file.is_none_or(|file| file.has_device_code())
                 || (is_object && self.is_new_toolkit);
-            if is_outdated && set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO) && !is_object {
+            if is_outdated
+                && files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO)
+                && !is_object
+            {
                 linked.push((path.clone(), stamp));
             }
         }
         self.is_new_toolkit = false;
-        let before = stamps(found.keys(), |_| true);
+        stale::remove_stamps(&self.build_folder);
+        let mut before = stamps(found.keys(), |_| true);
+        before.extend(stamps(&paths, is_wheel));
         let outcome = compile();
         let paths = self.paths();
-        let mut after = stamps(&paths, binary::is_native_file);
+        let mut after = stamps(&paths, |path| {
+            is_wheel(path) || binary::is_native_file(path)
+        });
 
         // Objects stay outdated, for the targets that this build did not make.
         linked.retain(|(path, old)| {
-            after.get(path) == before.get(path) && set_modified(path, old.modified)
+            after.get(path) == before.get(path) && files::set_modified(path, old.modified)
         });
         self.not_rebuilt = linked.into_iter().map(|(path, _)| path).collect();
         after.retain(|path, stamp| {
@@ -144,7 +160,7 @@ impl Products {
         self.record.files = after;
         self.record.inputs = stamps(&paths, is_input);
         self.save()?;
-        outcome
+        Ok(outcome)
     }
 
     /// Outdates the files that hold any of these kernels, whose source archfit has just changed.
@@ -168,13 +184,15 @@ impl Products {
     }
 
     pub(super) fn artifacts(&self) -> Artifacts {
-        let (mut linked, mut parts, mut libraries) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut linked, mut parts, mut loose, mut libraries) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for path in self.record.files.keys() {
-            let file = read(path, Wanted::default());
+            let file = read(path, Wanted::default()).filter(|_| !is_wheel(path));
             libraries.extend(file.iter().flat_map(|file| file.libraries.clone()));
             match file {
                 Some(file) if !file.has_device_code() => {}
-                Some(file) if file.is_object || file.is_loose => parts.push(path.clone()),
+                Some(file) if file.is_object => parts.push(path.clone()),
+                Some(file) if file.is_loose => loose.push(path.clone()),
                 // A damaged output must be reported, not skipped.
                 _ => linked.push(path.clone()),
             }
@@ -187,9 +205,9 @@ impl Products {
         let is_loaded = |path: &PathBuf| libraries.iter().any(|library| is_named(path, library));
         let (loaded, unchecked): (Vec<_>, _) =
             self.not_rebuilt.iter().cloned().partition(is_loaded);
-        let are_parts = linked.is_empty() && !parts.is_empty();
+        let are_parts = linked.is_empty() && loose.is_empty() && !parts.is_empty();
         Artifacts {
-            files: [if are_parts { parts } else { linked }, loaded].concat(),
+            files: [if are_parts { parts } else { linked }, loose, loaded].concat(),
             are_parts,
             unchecked,
         }
@@ -198,7 +216,14 @@ impl Products {
     /// Every file that the build may read or write.
     fn paths(&self) -> Vec<PathBuf> {
         let is_other_build = |folder: &Path| {
-            !folder.starts_with(&self.build_folder) && folder.join(cmake_cache::NAME).exists()
+            !folder.starts_with(&self.build_folder) && folder.join(cache::NAME).exists()
+        };
+        let is_watched = |folder: &Path| match folder.parent().map(files::name) {
+            Some("CMakeFiles") => files::name(folder).ends_with(".dir"),
+            _ => {
+                files::is_project_folder(folder)
+                    || self.is_forced && files::name(folder) == "CMakeFiles"
+            }
         };
         let mut roots = vec![&self.source_folder];
         roots.extend(
@@ -206,10 +231,7 @@ impl Products {
                 .filter(|folder| !folder.starts_with(&self.source_folder) || folder.is_symlink()),
         );
         let paths = roots.into_iter().flat_map(|root| {
-            files::walk(root, |folder| {
-                files::is_project_folder(folder) && !is_other_build(folder)
-            })
-            .files
+            files::walk(root, |folder| is_watched(folder) && !is_other_build(folder)).files
         });
         paths
             .chain(self.outside.iter().map(|path| files::real(path)))
@@ -244,8 +266,12 @@ fn stamps<'p>(
         .collect()
 }
 
+fn is_wheel(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "whl")
+}
+
 fn is_input(path: &Path) -> bool {
-    bounds::is_header(path) || makefile::is_make_file(path)
+    bounds::is_header(path) || make::is_make_file(path) || files::name(path) == torch::SETUP
 }
 
 fn read(path: &Path, wanted: Wanted<'_>) -> Option<BinaryFile> {
@@ -253,19 +279,4 @@ fn read(path: &Path, wanted: Wanted<'_>) -> Option<BinaryFile> {
         .ok()?
         .files
         .pop()
-}
-
-/// False for a file of another owner. If that leaves stale code in the output, the verdict shows it.
-fn set_modified(path: &Path, time: SystemTime) -> bool {
-    let is_set = path
-        .metadata()
-        .and_then(|metadata| metadata.modified())
-        .is_ok_and(|now| now == time);
-    is_set
-        || File::options()
-            .read(true)
-            .write(cfg!(windows))
-            .open(path)
-            .and_then(|file| file.set_modified(time))
-            .is_ok()
 }

@@ -1,9 +1,71 @@
 //! Checking that a binary shows what the build was meant to do.
 
-use crate::binary::{ImageKind, Inventory, symbol};
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::binary::{BinaryFile, ImageKind, Inventory, symbol};
 use crate::bounds::LaunchFinding;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Gpu};
 use crate::resolve::Plan;
+use crate::verify::{self, TargetReport, Verdict, VerifyOptions};
+
+/// The verdict on what a build made. It needs SASS, unless the plan has only PTX for the GPU or the
+/// project ships a loose PTX file.
+pub(super) fn judge(plan: &Plan, inventory: &Inventory, gpu: &Gpu) -> TargetReport {
+    let verdict_on = |files: Vec<BinaryFile>, require_sass| {
+        let inventory = Inventory {
+            files,
+            packages: inventory.packages.clone(),
+            ..Inventory::default()
+        };
+        verify::judge(
+            plan.architectures(),
+            &inventory,
+            gpu,
+            VerifyOptions {
+                require_sass,
+                ..VerifyOptions::default()
+            },
+        )
+    };
+    let (loose, linked): (Vec<_>, Vec<_>) = inventory
+        .files
+        .iter()
+        .cloned()
+        .partition(|file| file.is_loose && file.is_named);
+    // A program picks among `k_75.cubin`, `k_86.cubin` and `k.ptx`.
+    let mut alternatives = BTreeMap::<_, Vec<_>>::new();
+    for file in loose {
+        let name = file
+            .path
+            .rsplit(['/', '\\'])
+            .next()
+            .unwrap_or_default()
+            .split('.')
+            .next()
+            .unwrap_or_default();
+        let stem = name
+            .replace("sm", "")
+            .replace("compute", "")
+            .replace(|c: char| c.is_ascii_digit() || c == '_' || c == '-', "");
+        let key = (Path::new(&file.path).parent().map(Path::to_owned), stem);
+        alternatives
+            .entry(key)
+            .or_default()
+            .push(verdict_on(vec![file], false));
+    }
+    let mut report = verdict_on(linked, !plan.relies_on_jit(gpu));
+    for best in alternatives
+        .into_values()
+        .filter_map(|reports| reports.into_iter().max_by_key(|report| report.verdict))
+    {
+        report.ok = (report.ok || report.verdict == Verdict::NoDeviceCode) && best.ok;
+        report.verdict = report.verdict.min(best.verdict);
+        report.needs_driver = report.needs_driver.max(best.needs_driver);
+        report.files.extend(best.files);
+    }
+    report
+}
 
 /// Finds the bound in the new binary, and notes its price.
 pub(super) fn find_bound(finding: &mut LaunchFinding, inventory: &Inventory) -> Result<(), String> {

@@ -1,9 +1,10 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use archfit::{Format, Mode, Ptx, Request, VerifyOptions};
+use archfit::{BuildOptions, Format, Mode, Ptx, Request, VerifyOptions};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const EXAMPLES: &str = r#"Examples:
@@ -29,26 +30,8 @@ pub(crate) struct Cli {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Fix, compile, bound and verify a make or CMake project
-    Build {
-        /// The project's folder, or a CMake build folder
-        #[arg(default_value = ".")]
-        dir: PathBuf,
-        #[command(flatten)]
-        plan: PlanArgs,
-        /// Install a toolkit into your cache folder if none serves the GPUs
-        #[arg(long)]
-        install_toolkit: bool,
-        /// Verify this file, not all that the build made; repeats
-        #[arg(long, value_name = "PATH")]
-        artifact: Vec<PathBuf>,
-        /// Also bound kernels whose block size is unknown and might not fit
-        #[arg(long)]
-        at_risk: bool,
-        /// How many compilers run at once [default: one per core]
-        #[arg(long, short, value_name = "N")]
-        jobs: Option<NonZeroUsize>,
-    },
+    /// Fix, compile, bound and verify a project
+    Build(BuildArgs),
     /// Check whether binaries, packages or container images run on the GPUs
     Verify {
         /// Programs, libraries, wheels, conda packages, tars, container images or folders
@@ -62,9 +45,9 @@ pub(crate) enum Command {
         #[arg(long, value_enum, default_value_t, conflicts_with = "json")]
         format: ReportFormat,
     },
-    /// Write the GPUs into a project's Makefile.config or CMake cache
+    /// Write the GPUs into the settings of a make, CMake or PyTorch project
     Fix {
-        /// The project's folder, or one config file
+        /// The project's folder, a build folder, or one file with settings
         #[arg(default_value = ".", value_name = "DIR|FILE")]
         path: PathBuf,
         #[command(flatten)]
@@ -135,6 +118,51 @@ pub(crate) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct BuildArgs {
+    /// The project's folder, or a CMake build folder
+    #[arg(default_value = ".")]
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub plan: PlanArgs,
+    /// Install a toolkit into your cache folder if none serves the GPUs
+    #[arg(long)]
+    install_toolkit: bool,
+    /// Verify this file, not all that the build made; repeats
+    #[arg(long, value_name = "PATH")]
+    artifact: Vec<PathBuf>,
+    /// Also bound kernels whose block size is unknown and might not fit
+    #[arg(long)]
+    at_risk: bool,
+    /// How many compilers run at once [default: one per core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Replace the architecture flags of each call to nvcc, for a build that ignores its settings
+    #[arg(long)]
+    force_arch: bool,
+    /// Hand the compiles to this cache, such as sccache or ccache
+    #[arg(long, value_name = "PROGRAM")]
+    launcher: Option<PathBuf>,
+    /// Write the compiler's output to this file, not to the terminal
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Run this in DIR, with the plan in its environment, in place of the project's own build
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+impl BuildArgs {
+    pub(crate) fn options(&self) -> BuildOptions {
+        let mut options = BuildOptions::default();
+        (options.install_toolkit, options.artifacts) =
+            (self.install_toolkit, self.artifact.clone());
+        (options.at_risk, options.jobs) = (self.at_risk, self.jobs);
+        (options.force_arch, options.command) = (self.force_arch, self.command.clone());
+        (options.launcher, options.log) = (self.launcher.clone(), self.log.clone());
+        options
+    }
 }
 
 #[derive(Subcommand)]

@@ -1,27 +1,20 @@
 //! Each command as one call into the library.
 
-use archfit::{BuildOptions, InspectOptions, Result};
+use archfit::{InspectOptions, Result};
 use clap::CommandFactory;
 use serde_json::json;
 
 use crate::args::{Cli, Command, ReportFormat, ToolkitCommand};
 use crate::output::{Console, Outcome};
 use crate::render::{edits, facts, inventory, markdown, sarif, verdicts};
+use crate::signals;
 
 pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
     Ok(match command {
-        Command::Build {
-            dir,
-            plan,
-            install_toolkit,
-            artifact,
-            at_risk,
-            jobs,
-        } => {
-            let mut options = BuildOptions::default();
-            (options.install_toolkit, options.artifacts) = (install_toolkit, artifact);
-            (options.at_risk, options.jobs) = (at_risk, jobs);
-            let report = archfit::build(&dir, &plan.request(), &options, |progress| {
+        Command::Build(arguments) => {
+            let (options, dir) = (arguments.options(), arguments.dir);
+            signals::catch(&options.interrupt);
+            let report = archfit::build(&dir, &arguments.plan.request(), &options, |progress| {
                 console.progress(progress)
             })?;
             console.warn(&report.warnings);

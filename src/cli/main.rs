@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod output;
 mod render;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
         json: cli.json || matches!(format, ReportFormat::Json),
         quiet: cli.quiet,
     };
-    match commands::run(cli.command, console) {
+    let status = match commands::run(cli.command, console) {
         Ok(outcome) => console.finish(outcome),
         Err(error) => {
             // The step of a pipeline that picks up the report must find the failure in it.
@@ -49,5 +50,7 @@ fn main() -> ExitCode {
             }
             console.fail(&error.to_string(), error.help())
         }
-    }
+    };
+    signals::pass_on();
+    status
 }

@@ -1,10 +1,11 @@
 //! The undo journal on disk: a numbered folder per run, with an index and a copy of each content.
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::StateFolder;
+use super::{Edit, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
 
@@ -19,6 +20,9 @@ struct Index {
     version: u32,
     #[serde(default)]
     files: Vec<IndexEntry>,
+    /// The files that are being written, each from its last state but one to its last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pending: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +41,7 @@ pub(super) struct Journal {
 impl Journal {
     /// An empty journal after the last one. It reaches the disk with its first entry.
     pub(super) fn next(state: &StateFolder) -> Self {
-        let number = runs(state)
+        let number = runs(&state.root)
             .last()
             .map_or(1, |(number, _)| number.saturating_add(1));
         let folder = state.path().join("undo").join(number.to_string());
@@ -47,13 +51,14 @@ impl Journal {
             index: Index {
                 version: FORMAT_VERSION,
                 files: Vec::new(),
+                pending: Vec::new(),
             },
         }
     }
 
-    pub(super) fn last(state: &StateFolder) -> Result<Option<Self>> {
+    pub(super) fn last(root: &Path) -> Result<Option<Self>> {
         // A run killed before it wrote its index has changed nothing.
-        for (_, folder) in runs(state).into_iter().rev() {
+        for (_, folder) in runs(root).into_iter().rev() {
             let path = folder.join(INDEX);
             let Some(bytes) = files::read_if_present(&path)? else {
                 continue;
@@ -69,7 +74,7 @@ impl Journal {
                 ));
             }
             return Ok(Some(Self {
-                root: state.root.clone(),
+                root: root.to_owned(),
                 folder,
                 index,
             }));
@@ -99,6 +104,52 @@ impl Journal {
                 path,
                 states: vec![state],
             }),
+        }
+        Ok(())
+    }
+
+    /// Saves the journal with the note that these files are about to be written, or that none is.
+    pub(super) fn save_pending(&mut self, edits: &[Edit]) -> Result<()> {
+        self.index.pending = edits
+            .iter()
+            .map(|edit| from_root(&edit.path, &self.root))
+            .collect();
+        self.save()
+    }
+
+    /// The edits that a run had begun when it was cut off.
+    pub(super) fn pending(&self) -> Result<Vec<Edit>> {
+        if self.index.pending.is_empty() {
+            return Ok(Vec::new());
+        }
+        let pending: HashSet<_> = self
+            .index
+            .pending
+            .iter()
+            .map(|path| self.resolve(path))
+            .collect();
+        let begun = self
+            .files()?
+            .into_iter()
+            .filter(|(path, _)| pending.contains(path));
+        let edit = |(path, mut states): (PathBuf, Vec<Content>)| {
+            let (after, before) = (states.pop()?, states.pop()?);
+            Some(Edit {
+                path,
+                before,
+                after,
+            })
+        };
+        Ok(begun.filter_map(edit).collect())
+    }
+
+    /// A run that ends where it began must not use up an `undo`.
+    pub(super) fn discard_if_void(&mut self) -> Result<()> {
+        let is_original = |(path, states): &(PathBuf, Vec<Content>)| {
+            files::read_if_present(path).ok().as_ref() == states.first()
+        };
+        if self.files()?.iter().all(is_original) {
+            self.discard()?;
         }
         Ok(())
     }
@@ -142,6 +193,7 @@ impl Journal {
 
     pub(super) fn discard(&mut self) -> Result<()> {
         self.index.files.clear();
+        self.index.pending.clear();
         // The index goes first, so that no half of a journal is ever read.
         files::remove(&self.folder.join(INDEX))?;
         files::remove(&self.folder)
@@ -163,8 +215,8 @@ fn from_root(path: &Path, root: &Path) -> PathBuf {
         .unwrap_or(path.to_owned())
 }
 
-fn runs(state: &StateFolder) -> Vec<(u32, PathBuf)> {
-    let folders = files::children(&state.path().join("undo")).into_iter();
+fn runs(root: &Path) -> Vec<(u32, PathBuf)> {
+    let folders = files::children(&StateFolder::path_in(root).join("undo")).into_iter();
     let mut runs: Vec<_> = folders
         .filter_map(|folder| Some((files::name(&folder).parse().ok()?, folder)))
         .collect();

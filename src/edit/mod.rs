@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-pub(crate) use run::Run;
+pub(crate) use run::{Run, recover};
 pub(crate) use state::StateFolder;
-pub use undo::{UndoReport, undo};
+pub use undo::UndoReport;
+pub(crate) use undo::undo;
 
 use crate::error::Result;
 use crate::host::{files, text::Text};
@@ -82,25 +83,39 @@ impl Edit {
         }
     }
 
-    fn write(&self) -> Result<()> {
-        match &self.after {
-            Some(bytes) => {
-                files::create_dir(self.path.parent().unwrap_or(&self.path))?;
-                files::write_atomically(&self.path, bytes)
-            }
-            None => files::remove(&self.path),
+    fn draft(&self) -> Result<Option<files::Draft>> {
+        let draft = |bytes: &Vec<u8>| {
+            files::create_dir(self.folder())?;
+            files::Draft::new(&self.path, bytes)
+        };
+        self.after.as_ref().map(draft).transpose()
+    }
+
+    fn land(&self, draft: Option<files::Draft>) -> Result<()> {
+        if let Some(draft) = draft {
+            return draft.put_in_place();
         }
+        files::remove(&self.path)?;
+        // A folder that was made for the file goes with it. One that holds more stays.
+        let _ = std::fs::remove_dir(self.folder());
+        Ok(())
+    }
+
+    fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 }
 
-/// Writes all of `edits`, or takes back those written before one failed.
+/// Writes all of `edits` or none. Every draft is on the disk before the first is renamed, so a full
+/// disk changes nothing.
 fn write_all(edits: &[Edit]) -> Result<()> {
-    for (done, edit) in edits.iter().enumerate() {
-        if let Err(error) = edit.write() {
-            // If this fails too, the journal still has the old bytes.
-            edits[..done]
-                .iter()
-                .for_each(|edit| drop(edit.reversed().write()));
+    let drafts = edits.iter().map(Edit::draft).collect::<Result<Vec<_>>>()?;
+    for (done, draft) in drafts.into_iter().enumerate() {
+        if let Err(error) = edits[done].land(draft) {
+            for back in edits[..done].iter().map(Edit::reversed) {
+                // If this fails too, the journal still has the old bytes.
+                let _ = back.draft().and_then(|draft| back.land(draft));
+            }
             return Err(error);
         }
     }

@@ -1,5 +1,7 @@
 //! The edits of one command, which one `undo` takes back.
 
+use std::path::Path;
+
 use super::journal::Journal;
 use super::{Edit, StateFolder, write_all};
 use crate::error::{Error, ErrorKind, Result};
@@ -34,22 +36,23 @@ impl Run {
                 ));
             }
         }
+        let written = self.write(edits);
+        if written.is_err() {
+            // What this cannot take back, the next run will.
+            let _ = take_back(&mut self.journal);
+            return written;
+        }
+        self.journal.discard_if_void()
+    }
+
+    fn write(&mut self, edits: &[Edit]) -> Result<()> {
         for edit in edits {
             self.journal.note(&edit.path, &edit.before)?;
             self.journal.note(&edit.path, &edit.after)?;
         }
-        self.journal.save()?;
-        let written = write_all(edits);
-        // A run that ends where it began must not use up an `undo`.
-        if self
-            .journal
-            .files()?
-            .iter()
-            .all(|(path, states)| files::read_if_present(path).ok().as_ref() == states.first())
-        {
-            self.journal.discard()?;
-        }
-        written
+        self.journal.save_pending(edits)?;
+        write_all(edits)?;
+        self.journal.save_pending(&[])
     }
 
     /// Accepts what a tool of ours has since made of the edited files, so that `undo` does not take
@@ -63,5 +66,45 @@ impl Run {
             }
         }
         Ok(())
+    }
+}
+
+/// Takes back the half of a set of edits that a killed run left, and says so.
+pub(crate) fn recover(root: &Path) -> Result<Option<String>> {
+    // A damaged journal is for `undo` to report.
+    let cut_off = || {
+        Journal::last(root)
+            .ok()
+            .flatten()
+            .filter(|journal| journal.pending().is_ok_and(|edits| !edits.is_empty()))
+    };
+    if cut_off().is_none() {
+        return Ok(None);
+    }
+    let _lock = StateFolder::lock(root)?;
+    let Some(mut journal) = cut_off() else {
+        return Ok(None);
+    };
+    take_back(&mut journal)?;
+    Ok(Some(
+        "the last run was cut off while it wrote, so its edits were taken back first".to_owned(),
+    ))
+}
+
+fn take_back(journal: &mut Journal) -> Result<()> {
+    let mut landed = Vec::new();
+    for edit in journal.pending()? {
+        let real = files::real(&edit.path);
+        files::Draft::sweep(real.parent().unwrap_or(&real));
+        if files::read_if_present(&edit.path)? == edit.after {
+            landed.push(edit.reversed());
+        }
+    }
+    write_all(&landed)?;
+    journal.discard_if_void()?;
+    if journal.pending()?.is_empty() {
+        Ok(())
+    } else {
+        journal.save_pending(&[])
     }
 }

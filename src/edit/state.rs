@@ -42,12 +42,12 @@ impl StateFolder {
         })
     }
 
-    pub(super) fn exists_in(root: &Path) -> bool {
-        root.join(NAME).is_dir()
+    pub(crate) fn path_in(root: &Path) -> PathBuf {
+        root.join(NAME)
     }
 
     pub(crate) fn path(&self) -> PathBuf {
-        self.root.join(NAME)
+        Self::path_in(&self.root)
     }
 
     /// What `build` remembers of its outputs. An undo outdates it.

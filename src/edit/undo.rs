@@ -9,7 +9,7 @@ use super::{Edit, FileChange, StateFolder, project_root, write_all};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
 
-/// What [`undo`] restored.
+/// What [`undo`](crate::undo) restored.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct UndoReport {
@@ -17,16 +17,13 @@ pub struct UndoReport {
     pub edits: Vec<FileChange>,
 }
 
-/// Restores, byte for byte, what the last `fix`, `patch` or `build` in `folder` changed.
-///
-/// Refuses where a file was edited since, unless `force` is set.
-pub fn undo(folder: impl AsRef<Path>, force: bool) -> Result<UndoReport> {
-    let root = project_root(folder.as_ref())?;
-    if !StateFolder::exists_in(&root) {
+pub(crate) fn undo(folder: &Path, force: bool) -> Result<UndoReport> {
+    let root = project_root(folder)?;
+    if !StateFolder::path_in(&root).is_dir() {
         return Ok(UndoReport::default());
     }
     let state = StateFolder::lock(&root)?;
-    let Some(mut journal) = Journal::last(&state)? else {
+    let Some(mut journal) = Journal::last(&root)? else {
         return Ok(UndoReport::default());
     };
     let mut edits = Vec::new();
@@ -55,6 +52,10 @@ pub fn undo(folder: impl AsRef<Path>, force: bool) -> Result<UndoReport> {
         }
     }
     files::remove(&state.build_record())?;
+    for edit in journal.pending()? {
+        files::Draft::sweep(edit.folder());
+    }
+    // If this is cut off, the journal is still whole, and another `undo` finishes it.
     write_all(&edits)?;
     journal.discard()?;
     Ok(UndoReport {

@@ -1,13 +1,12 @@
 //! A [`Plan`] in each consumer's spelling.
 
+mod list;
 pub(crate) mod read;
 
-use std::collections::BTreeSet;
-
-use crate::arch::{Arch, Code, Suffix};
-use crate::error::{Error, ErrorKind, Result};
+pub(crate) use self::list::{List, Numbers};
+use crate::arch::Code;
+use crate::error::Result;
 use crate::resolve::Plan;
-use crate::words;
 
 /// Who the flags are for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,83 +24,65 @@ pub enum Format {
     Caffe,
 }
 
+/// What nvcc is asked to make. It takes only one architecture for PTX or a cubin.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Output {
+    Any,
+    Ptx,
+    /// Also for flags that serve both PTX and objects.
+    Cubin,
+}
+
+impl Output {
+    pub(crate) fn of<'w>(words: impl IntoIterator<Item = &'w str>) -> Self {
+        let of_word = |word| match word {
+            "-ptx" | "--ptx" | "-optix-ir" | "--optix-ir" => Self::Ptx,
+            "-cubin" | "--cubin" => Self::Cubin,
+            _ => Self::Any,
+        };
+        words.into_iter().map(of_word).max().unwrap_or(Self::Any)
+    }
+}
+
 impl Plan {
     /// The plan as `format` spells it. Fails where that consumer cannot express it.
     pub fn flags(&self, format: Format) -> Result<String> {
         match format {
             Format::Nvcc => Ok(self.gencode().join(" ")),
             Format::Caffe => Ok(format!("CUDA_ARCH := {}", self.gencode().join(" "))),
-            Format::Cmake => self.each_arch(";", Self::cmake_entry),
-            Format::Torch => self.each_arch(";", Self::torch_entry),
+            Format::Cmake => List::Cmake.spell(self),
+            Format::Torch => List::Torch.spell(self),
         }
     }
 
     /// One `-gencode` pair per image. `-arch` would add images that were not planned.
     pub(crate) fn gencode(&self) -> Vec<String> {
-        let pair = |code: Code| {
-            format!(
-                "-gencode arch=compute_{},code={code}",
-                self.architectures().virtual_of(code.arch)
-            )
+        self.codes().map(|code| self.pair(code)).collect()
+    }
+
+    /// As [`Plan::gencode`], with each flag as one word.
+    pub(crate) fn gencode_words(&self) -> Vec<String> {
+        let word = |code| self.pair(code).replacen(' ', "=", 1);
+        self.codes().map(word).collect()
+    }
+
+    /// The one flag for a call that takes one architecture, and what it builds. `None` where no one
+    /// architecture serves the plan.
+    pub(crate) fn single_flag(&self, output: Output) -> Option<(String, Vec<Code>)> {
+        let lowest = self
+            .codes()
+            .map(|code| self.architectures().virtual_of(code.arch))
+            .min()?;
+        let codes = match (output, &self.sass[..]) {
+            (_, &[only]) => vec![only, Code::ptx(only.arch)],
+            (Output::Ptx, _) => vec![Code::ptx(lowest)],
+            (Output::Any | Output::Cubin, _) => return None,
         };
-        self.codes().map(pair).collect()
+        Some((format!("-arch={}", codes[0]), codes))
     }
 
-    fn each_arch(
-        &self,
-        separator: &str,
-        spell: fn(&Self, Arch) -> Result<String>,
-    ) -> Result<String> {
-        let archs: BTreeSet<_> = self.codes().map(|code| code.arch).collect();
-        Ok(words::join(
-            archs
-                .into_iter()
-                .map(|arch| spell(self, arch))
-                .collect::<Result<Vec<_>>>()?,
-            separator,
-        ))
+    pub(crate) fn pair(&self, code: Code) -> String {
+        let source = self.architectures().virtual_of(code.arch);
+        format!("-gencode arch=compute_{source},code={code}")
     }
-
-    fn cmake_entry(&self, arch: Arch) -> Result<String> {
-        if self.architectures().virtual_of(arch) != arch {
-            return Err(inexpressible(
-                "CMAKE_CUDA_ARCHITECTURES",
-                arch,
-                self.architectures().virtual_of(arch),
-            ));
-        }
-        Ok(
-            match (
-                self.sass.contains(&Code::sass(arch)),
-                self.ptx.contains(&Code::ptx(arch)),
-            ) {
-                (true, true) => arch.to_string(),
-                (true, false) => format!("{arch}-real"),
-                (false, _) => format!("{arch}-virtual"),
-            },
-        )
-    }
-
-    /// PyTorch cannot ask for PTX alone, so such an entry gets SASS too.
-    fn torch_entry(&self, arch: Arch) -> Result<String> {
-        let plain = self.architectures().virtual_of(arch.sm.into());
-        if arch.suffix == Suffix::Family || plain.sm != arch.sm {
-            return Err(inexpressible("TORCH_CUDA_ARCH_LIST", arch, plain));
-        }
-        let ptx = if self.ptx.contains(&Code::ptx(arch)) {
-            "+PTX"
-        } else {
-            ""
-        };
-        Ok(format!("{}{}{ptx}", arch.sm, arch.suffix.letter()))
-    }
-}
-
-fn inexpressible(consumer: &str, arch: Arch, instead: Arch) -> Error {
-    let help = format!("pass `--gpu sm_{instead}`, which serves the same GPUs");
-    Error::new(
-        ErrorKind::NoPlan,
-        format!("{consumer} cannot express sm_{arch}"),
-        help,
-    )
 }

@@ -1,6 +1,8 @@
 //! Reading the flags that a project already has.
 
-use crate::arch::{Arch, Code};
+use std::ops::Range;
+
+use crate::arch::Code;
 
 const OPTIONS: [&str; 6] = [
     "-gencode",
@@ -11,70 +13,95 @@ const OPTIONS: [&str; 6] = [
     "--gpu-code",
 ];
 
-/// An nvcc command line, split into its architecture flags and the rest.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct NvccFlags<'a> {
-    /// What the architecture flags build, as far as they say it outright.
+/// One architecture flag in a list of words.
+#[derive(Debug, Clone)]
+pub(crate) struct Flag {
+    /// The option, and its value where that is a word of its own.
+    pub words: Range<usize>,
+    /// What it builds, as far as it says so outright.
     pub codes: Vec<Code>,
-    /// Whether one says something else, such as `native` or a make variable.
+    /// Whether it says something else, such as `native` or a variable.
     pub is_vague: bool,
-    pub others: Vec<&'a str>,
 }
 
-impl<'a> NvccFlags<'a> {
-    pub(crate) fn read(words: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut flags = Self::default();
-        let mut words = words.into_iter().peekable();
-        while let Some(word) = words.next() {
-            let (option, attached) = word
-                .split_once('=')
-                .map_or((word, None), |(option, value)| (option, Some(value)));
-            if !OPTIONS.contains(&option) {
-                flags.others.push(word);
-                // The next word belongs to the host compiler or ptxas, even if it is `-arch`.
-                flags
-                    .others
-                    .extend(words.next_if(|_| word.starts_with("-X") && attached.is_none()));
+/// The architecture flags of an nvcc command line.
+pub(crate) fn flags(words: &[&str]) -> Vec<Flag> {
+    let is_code = |word: &&str| matches!(option_of(word), "-code" | "--gpu-code");
+    let has_code = words.iter().any(is_code);
+    let (mut found, mut next) = (Vec::new(), 0);
+    while let Some(&word) = words.get(next) {
+        let (start, option) = (next, option_of(word));
+        let attached = word.get(option.len() + 1..);
+        next += 1;
+        if !OPTIONS.contains(&option) {
+            // The next word belongs to the host compiler or ptxas, even if it is `-arch`.
+            next += usize::from(word.starts_with("-X") && attached.is_none());
+            continue;
+        }
+        let following = words
+            .get(next)
+            .filter(|value| attached.is_none() && !value.starts_with('-'));
+        next += usize::from(following.is_some());
+        let value = attached.or(following.copied()).unwrap_or_default();
+        let built = value.split_once("code=").map_or(value, |(_, codes)| codes);
+        let mut codes: Vec<_> = built
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter_map(Code::parse)
+            .collect();
+        let is_vague = codes.is_empty() || value.contains('$');
+        if matches!(option, "-arch" | "--gpu-architecture") {
+            // Apple's compilers have `-arch x86_64`.
+            if following.is_some() && is_vague && !may_name_a_gpu(value) {
                 continue;
             }
-            let value = attached
-                .or_else(|| words.next_if(|next| !next.starts_with('-')))
-                .unwrap_or_default();
-            let built = value.split_once("code=").map_or(value, |(_, codes)| codes);
-            let codes: Vec<_> = built
-                .split(|c: char| !c.is_alphanumeric() && c != '_')
-                .filter_map(Code::parse)
-                .collect();
-            flags.is_vague |= codes.is_empty() || value.contains('$');
-            if matches!(option, "-arch" | "--gpu-architecture") {
-                flags
-                    .codes
-                    .extend(codes.iter().map(|code| Code::ptx(code.arch)));
-            }
-            flags.codes.extend(codes);
+            let ptx: Vec<_> = codes.iter().map(|code| Code::ptx(code.arch)).collect();
+            codes = if has_code {
+                Vec::new()
+            } else {
+                [ptx, codes].concat()
+            };
         }
-        flags
-    }
-
-    pub(crate) fn has_architectures(&self) -> bool {
-        self.is_vague || !self.codes.is_empty()
-    }
-}
-
-/// Reads a `CMAKE_CUDA_ARCHITECTURES` value. `None` for `native`, `all`, `OFF` and the like.
-pub(crate) fn cmake(value: &str) -> Option<Vec<Code>> {
-    let mut codes = Vec::new();
-    for entry in value.split(';').filter(|entry| !entry.is_empty()) {
-        let (arch, kind) = entry.split_once('-').unwrap_or((entry, ""));
-        let arch = Arch::parse(arch).filter(|_| !entry.contains('.'))?;
-        codes.extend(match kind {
-            "" => vec![Code::sass(arch), Code::ptx(arch)],
-            "real" => vec![Code::sass(arch)],
-            "virtual" => vec![Code::ptx(arch)],
-            _ => return None,
+        found.push(Flag {
+            words: start..next,
+            codes,
+            is_vague,
         });
     }
-    Some(codes)
+    found
+}
+
+fn option_of(word: &str) -> &str {
+    word.split_once('=').map_or(word, |(option, _)| option)
+}
+
+fn may_name_a_gpu(value: &str) -> bool {
+    let value = value.trim_start_matches(['"', '\'']);
+    [
+        "sm_", "compute_", "lto_", "native", "all", "$", "`", "{", "%",
+    ]
+    .iter()
+    .any(|start| value.starts_with(start))
+}
+
+/// All that the flags build.
+pub(crate) fn codes<'f>(flags: impl IntoIterator<Item = &'f Flag>) -> Vec<Code> {
+    let codes = flags.into_iter().flat_map(|flag| &flag.codes);
+    codes.copied().collect()
+}
+
+/// Whether `text` holds an architecture flag, or a piece of one, in any surroundings.
+pub(crate) fn mentions_flags(text: &str) -> bool {
+    [
+        "-gencode",
+        "--generate-code",
+        "--gpu-architecture",
+        "-arch=sm_",
+        "-arch sm_",
+        "arch=compute_",
+        "-arch compute_",
+    ]
+    .iter()
+    .any(|sign| text.contains(sign))
 }
 
 #[cfg(test)]
@@ -85,24 +112,23 @@ mod tests {
     #[test]
     fn every_spelling_of_an_architecture_flag_is_read() {
         let line = r#"-O3 -gencode arch=compute_20,code=sm_21 -gencode=arch=compute_52,code=\"sm_52,compute_52\" -arch sm_90a -Xcompiler -arch -G"#;
-        let flags = NvccFlags::read(line.split(' '));
+        let found = flags(&line.split(' ').collect::<Vec<_>>());
         assert_eq!(
-            words::list(&flags.codes),
+            words::list(codes(&found)),
             "sm_21, sm_52, compute_52, compute_90a, sm_90a"
         );
-        assert_eq!(flags.others, ["-O3", "-Xcompiler", "-arch", "-G"]);
-        assert!(!flags.is_vague);
-        assert!(NvccFlags::read(["-arch=native"]).is_vague);
+        let places: Vec<_> = found.iter().map(|flag| flag.words.clone()).collect();
+        assert_eq!(places, [1..3, 3..4, 4..6]);
+        assert!(found.iter().all(|flag| !flag.is_vague));
+        assert!(flags(&["-arch=native"])[0].is_vague);
     }
 
     #[test]
-    fn a_cmake_list_is_read_only_where_cmake_reads_it_so() {
+    fn code_says_what_arch_builds_and_apples_arch_is_no_flag() {
         assert_eq!(
-            words::list(cmake("61-real;75;90-virtual").unwrap()),
-            "sm_61, sm_75, compute_75, compute_90"
+            words::list(codes(&flags(&["-arch=compute_86", "-code=sm_86"]))),
+            "sm_86"
         );
-        for other in ["native", "all-major", "OFF", "8.6", "75 86"] {
-            assert_eq!(cmake(other), None, "{other}");
-        }
+        assert!(flags(&["-arch", "x86_64"]).is_empty());
     }
 }

@@ -24,11 +24,6 @@ pub(crate) fn paths(name: &str) -> Vec<PathBuf> {
         .unwrap_or_default()
 }
 
-/// The value of a variable like `PATH` with `folder` in front, if it can hold that name.
-pub(crate) fn with_first(name: &str, folder: PathBuf) -> Option<OsString> {
-    std::env::join_paths(std::iter::once(folder).chain(paths(name))).ok()
-}
-
 pub(crate) fn home() -> Option<PathBuf> {
     std::env::home_dir()
 }

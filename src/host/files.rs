@@ -2,7 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use walkdir::WalkDir;
 
@@ -33,31 +34,68 @@ pub(crate) fn read_if_present(path: &Path) -> Result<Option<Vec<u8>>> {
 
 /// Replaces a file in one step, through any symlink, keeping its mode and owner.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    replace(&real(path), bytes).map_err(|cause| Error::io("write", path, cause))
+    Draft::new(path, bytes)?.put_in_place()
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
+/// Writes a new file that can be run.
+pub(crate) fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_atomically(path, bytes)?;
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let mut draft = builder
-        .prefix(".archfit-")
-        .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-    if let Ok(old) = fs::metadata(path) {
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::{MetadataExt, fchown};
-            // Only root may give a file away, and only root needs to.
-            let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        }
-        draft.as_file().set_permissions(old.permissions())?;
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .map_err(|cause| Error::io("write", path, cause))?;
+    Ok(())
+}
+
+/// A file's next content, whole on the disk beside it. Dropping it leaves the file as it was.
+pub(crate) struct Draft {
+    path: PathBuf,
+    content: tempfile::TempPath,
+}
+
+impl Draft {
+    const PREFIX: &str = ".archfit-";
+
+    pub(crate) fn new(path: &Path, bytes: &[u8]) -> Result<Self> {
+        let path = real(path);
+        let content =
+            Self::write(&path, bytes).map_err(|cause| Error::io("write", &path, cause))?;
+        Ok(Self { path, content })
     }
-    draft.as_file_mut().write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft
-        .persist(path)
-        .map(drop)
-        .map_err(|failure| failure.error)
+
+    fn write(path: &Path, bytes: &[u8]) -> io::Result<tempfile::TempPath> {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut draft = builder
+            .prefix(Self::PREFIX)
+            .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
+        if let Ok(old) = fs::metadata(path) {
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                // Only root may give a file away, and only root needs to.
+                let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+            }
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        draft.as_file_mut().write_all(bytes)?;
+        draft.as_file().sync_all()?;
+        Ok(draft.into_temp_path())
+    }
+
+    pub(crate) fn put_in_place(self) -> Result<()> {
+        let moved = self.content.persist(&self.path);
+        moved.map_err(|failure| Error::io("write", &self.path, failure.error))
+    }
+
+    /// Removes what a killed run left in a folder.
+    pub(crate) fn sweep(folder: &Path) {
+        const RANDOM_LETTERS: usize = 6;
+        let is_draft = |path: &&PathBuf| name(path).len() == Self::PREFIX.len() + RANDOM_LETTERS;
+        for draft in starting_with(folder, Self::PREFIX).iter().filter(is_draft) {
+            let _ = fs::remove_file(draft);
+        }
+    }
 }
 
 pub(crate) fn create_dir(path: &Path) -> Result<()> {
@@ -117,6 +155,43 @@ pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
     paths
+}
+
+pub(crate) fn starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let mut paths = children(folder);
+    paths.retain(|path| name(path).starts_with(prefix));
+    paths
+}
+
+/// The file of this name, or else of this name in another letter case.
+pub(crate) fn named(folder: &Path, wanted: &str) -> Option<PathBuf> {
+    let any_case = || {
+        children(folder)
+            .into_iter()
+            .find(|path| name(path).eq_ignore_ascii_case(wanted))
+    };
+    Some(folder.join(wanted))
+        .filter(|path| path.exists())
+        .or_else(any_case)
+}
+
+/// `path` without its `.` and `..`, which are resolved as text.
+pub(crate) fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(tidy.pop()),
+            part => tidy.push(part),
+        }
+    }
+    tidy
+}
+
+/// False for a file of another owner.
+pub(crate) fn set_modified(path: &Path, time: SystemTime) -> bool {
+    let now = path.metadata().and_then(|metadata| metadata.modified());
+    let open = || File::options().read(true).write(cfg!(windows)).open(path);
+    now.is_ok_and(|now| now == time) || open().and_then(|file| file.set_modified(time)).is_ok()
 }
 
 /// What lies below a folder, in name order.

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ const QUERY_TIME: Duration = Duration::from_secs(10);
 const QUERY_BYTES: u64 = 1 << 20;
 const LINE_BYTES: u64 = 8 << 10;
 const EXCERPT_LINES: usize = 12;
+const LINES_IN_FLIGHT: usize = 256;
+const POLL_EVERY: Duration = Duration::from_millis(100);
+const TIME_TO_STOP: Duration = Duration::from_secs(5);
 
 /// How a program ended, with its standard output and error as one text.
 pub(crate) struct Finished {
@@ -62,44 +66,128 @@ fn query_within(program: &Path, args: &[&str], limit: Duration) -> io::Result<Fi
 
 /// Runs a long job and passes on each line. `output` keeps the lines that best explain a failure.
 pub(crate) fn stream(command: Command, progress: OnProgress<'_>) -> Result<Finished> {
-    let program = command.get_program().to_owned();
-    follow(command, progress).map_err(|cause| Error::io("run", Path::new(&program), cause))
+    stream_until(command, &AtomicBool::new(false), progress)
 }
 
-fn follow(command: Command, progress: OnProgress<'_>) -> io::Result<Finished> {
+/// As [`stream`], and ends the job with all that it started once `stop` is set.
+pub(crate) fn stream_until(
+    command: Command,
+    stop: &AtomicBool,
+    progress: OnProgress<'_>,
+) -> Result<Finished> {
+    let program = command.get_program().to_owned();
+    follow(command, stop, progress).map_err(|cause| Error::io("run", Path::new(&program), cause))
+}
+
+fn follow(command: Command, stop: &AtomicBool, progress: OnProgress<'_>) -> io::Result<Finished> {
     let (mut child, pipe) = spawn(command)?;
-    let mut pipe = BufReader::new(pipe);
-    let (mut errors, mut tail) = (Vec::new(), VecDeque::new());
-    let mut bytes = Vec::new();
-    while pipe
-        .by_ref()
-        .take(LINE_BYTES)
-        .read_until(b'\n', &mut bytes)?
-        > 0
-    {
-        let line = String::from_utf8_lossy(&bytes).trim_end().to_owned();
-        bytes.clear();
-        progress(Progress::Output(&line));
-        // CMake's message is on the lines after its heading.
-        let is_cmakes =
-            errors.first().unwrap_or(&line).starts_with("CMake Error") && !line.is_empty();
-        if errors.len() < EXCERPT_LINES && (is_cmakes || is_compiler_error(&line)) {
-            errors.push(line.clone());
+    let (sender, lines) = mpsc::sync_channel(LINES_IN_FLIGHT);
+    std::thread::spawn(move || {
+        let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
+        while pipe
+            .by_ref()
+            .take(LINE_BYTES)
+            .read_until(b'\n', &mut bytes)
+            .is_ok_and(|length| length > 0)
+        {
+            // With no one listening the pipe is still emptied, so that no writer is killed.
+            let _ = sender.send(String::from_utf8_lossy(&bytes).trim_end().to_owned());
+            bytes.clear();
         }
-        if tail.len() == EXCERPT_LINES {
-            tail.pop_front();
+    });
+    let (mut excerpt, mut stopped_at, mut has_ended) = (Excerpt::default(), None, false);
+    loop {
+        if stop.load(Relaxed) {
+            let is_overdue = stopped_at.is_some_and(|time: Instant| time.elapsed() > TIME_TO_STOP);
+            if stopped_at.is_none() || is_overdue {
+                terminate(&mut child, is_overdue);
+                stopped_at = Some(Instant::now());
+            }
         }
-        tail.push_back(line);
+        match lines.recv_timeout(POLL_EVERY) {
+            Ok(line) => {
+                progress(Progress::Output(&line));
+                excerpt.add(line);
+            }
+            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            // A server that the job started, such as sccache's, may keep the pipe open for ever.
+            Err(mpsc::RecvTimeoutError::Timeout) if has_ended => break,
+            Err(mpsc::RecvTimeoutError::Timeout) => has_ended = child.try_wait()?.is_some(),
+        }
     }
-    let output = if errors.is_empty() {
-        words::join(tail, "\n")
-    } else {
-        errors.join("\n")
-    };
     Ok(Finished {
         status: child.wait()?,
-        output,
+        output: excerpt.into_text(),
     })
+}
+
+/// Ctrl-C reaches the whole job by itself, but a signal to archfit alone does not. make removes its
+/// half-written files when it is asked to end.
+#[cfg(unix)]
+fn terminate(child: &mut Child, by_force: bool) {
+    use rustix::process::{Pid, Signal, kill_process};
+    let mut family = Vec::from_iter(
+        child
+            .try_wait()
+            .is_ok_and(|status| status.is_none())
+            .then(|| child.id().cast_signed()),
+    );
+    let mut next = 0;
+    while let Some(parent) = family.get(next) {
+        let threads = super::files::children(Path::new(&format!("/proc/{parent}/task")));
+        let lists: String = threads
+            .iter()
+            .filter_map(|thread| std::fs::read_to_string(thread.join("children")).ok())
+            .collect();
+        family.extend(
+            lists
+                .split_whitespace()
+                .filter_map(|id| id.parse::<i32>().ok()),
+        );
+        next += 1;
+    }
+    for id in family.into_iter().filter_map(Pid::from_raw) {
+        let _ = kill_process(id, if by_force { Signal::KILL } else { Signal::TERM });
+    }
+}
+
+#[cfg(not(unix))]
+fn terminate(child: &mut Child, _: bool) {
+    let _ = child.kill();
+}
+
+/// The first errors of a job, or else its last lines.
+#[derive(Default)]
+struct Excerpt {
+    errors: Vec<String>,
+    tail: VecDeque<String>,
+}
+
+impl Excerpt {
+    fn add(&mut self, line: String) {
+        // CMake's message is on the lines after its heading.
+        let is_cmakes = self
+            .errors
+            .first()
+            .unwrap_or(&line)
+            .starts_with("CMake Error")
+            && !line.is_empty();
+        if self.errors.len() < EXCERPT_LINES && (is_cmakes || is_compiler_error(&line)) {
+            self.errors.push(line.clone());
+        }
+        if self.tail.len() == EXCERPT_LINES {
+            self.tail.pop_front();
+        }
+        self.tail.push_back(line);
+    }
+
+    fn into_text(self) -> String {
+        if self.errors.is_empty() {
+            words::join(self.tail, "\n")
+        } else {
+            self.errors.join("\n")
+        }
+    }
 }
 
 fn is_compiler_error(line: &str) -> bool {
@@ -110,13 +198,14 @@ fn is_compiler_error(line: &str) -> bool {
         "error   :",
         "undefined reference",
         "cannot find -l",
+        "Error: ",
     ]
     .iter()
     .any(|sign| line.contains(sign))
 }
 
 /// Takes the command by value: it holds the pipe's writing ends, which must close.
-fn spawn(mut command: Command) -> io::Result<(std::process::Child, io::PipeReader)> {
+fn spawn(mut command: Command) -> io::Result<(Child, io::PipeReader)> {
     let (reader, writer) = io::pipe()?;
     let child = command
         .stdin(Stdio::null())

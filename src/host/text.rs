@@ -31,6 +31,15 @@ pub(crate) struct Text {
 }
 
 impl Text {
+    /// The content of a new file.
+    pub(crate) fn new(content: String) -> Self {
+        Self {
+            content,
+            encoding: Encoding::Utf8,
+            has_bom: false,
+        }
+    }
+
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let refuse = |why: &str, help: &str| {
             Error::new(
@@ -107,11 +116,31 @@ impl Text {
     /// The same file with changes that do not overlap. Insertions at one place keep their order.
     pub(crate) fn spliced(&self, mut splices: Vec<Splice>) -> Self {
         splices.sort_by_key(|(range, _)| (range.start, range.end));
-        let mut changed = self.clone();
-        for (range, replacement) in splices.into_iter().rev() {
-            changed.content.replace_range(range, &replacement);
+        let (mut content, mut done) = (String::with_capacity(self.content.len()), 0);
+        for (range, replacement) in splices {
+            content += &self.content[done..range.start.max(done)];
+            content += &replacement;
+            done = done.max(range.end);
         }
-        changed
+        content += &self.content[done..];
+        Self { content, ..*self }
+    }
+
+    /// The whole lines of `range`, if they hold nothing else.
+    pub(crate) fn own_lines(&self, range: &Range<usize>) -> Option<Range<usize>> {
+        let before = self.content[..range.start].trim_end_matches([' ', '\t']);
+        let after = self.content[range.end..].trim_start_matches([' ', '\t', '\r']);
+        let after = after
+            .strip_prefix('\n')
+            .or(after.is_empty().then_some(""))?;
+        (before.is_empty() || before.ends_with('\n'))
+            .then(|| before.len()..self.content.len() - after.len())
+    }
+
+    /// Where a slice of the content lies.
+    pub(crate) fn place_of(&self, part: &str) -> Range<usize> {
+        let start = part.as_ptr().addr() - self.content.as_ptr().addr();
+        start..start + part.len()
     }
 
     /// A splice that adds `line` at the end of the file.
@@ -133,6 +162,10 @@ impl Text {
             Some((first, _)) if first.ends_with('\r') => "\r\n",
             _ => "\n",
         }
+    }
+
+    pub(crate) fn has_bom(&self) -> bool {
+        self.has_bom
     }
 
     pub(crate) fn is_utf16(&self) -> bool {

@@ -11,6 +11,7 @@ use crate::catalog::Gpu;
 use crate::config::Ptx;
 use crate::error::Result;
 use crate::toolkit::Toolkit;
+use crate::words;
 
 /// The SASS and PTX to build. [`Plan::flags`] spells it for a build system.
 #[derive(Debug, Clone, Serialize)]
@@ -64,8 +65,7 @@ impl Plan {
             }
             warnings.extend(platform_warning(&compiler, gpu));
         }
-        let mut seen = BTreeSet::new();
-        warnings.retain(|warning| seen.insert(warning.clone()));
+        words::keep_first_of_each(&mut warnings);
 
         let targets = codes
             .iter()
@@ -102,15 +102,39 @@ impl Plan {
                 .any(|compiler| compiler.builds(code.arch))
         };
         let (kept, dropped): (Vec<_>, _) = listed.iter().copied().partition(is_buildable);
-        let (sass, ptx) = split(self.codes().chain(kept).collect());
-        (
-            Self {
-                sass,
-                ptx,
-                ..self.clone()
-            },
-            dropped,
-        )
+        (self.with_codes(self.codes().chain(kept)), dropped)
+    }
+
+    /// Keeps the `a` or `f` form in which a project lists a named GPU's architecture: its code may
+    /// not compile without.
+    pub(crate) fn with_suffixes_of(&self, listed: &[Code]) -> Self {
+        let is_named = |sm| self.gpus.iter().any(|gpu| gpu.cc == sm && !gpu.is_bare());
+        let special = |sm| {
+            let mut same = listed
+                .iter()
+                .filter(|code| code.arch.sm == sm && !code.is_ptx());
+            let first = same.clone().next().filter(|_| is_named(sm))?;
+            let is_special = |code: &Code| code.arch.suffix != Suffix::Plain;
+            (same.all(is_special) && self.compilers[0].builds(first.arch)).then_some(*first)
+        };
+        let kept = self.codes().filter_map(|code| match special(code.arch.sm) {
+            Some(_) if code.is_ptx() => listed
+                .iter()
+                .copied()
+                .find(|own| own.is_ptx() && own.arch.sm == code.arch.sm),
+            special => special.or(Some(code)),
+        });
+        self.with_codes(kept)
+    }
+
+    /// The same GPUs and toolkit with other code.
+    pub(crate) fn with_codes(&self, codes: impl IntoIterator<Item = Code>) -> Self {
+        let (sass, ptx) = split(codes.into_iter().collect());
+        Self {
+            sass,
+            ptx,
+            ..self.clone()
+        }
     }
 
     /// SASS, then PTX.
@@ -126,6 +150,17 @@ impl Plan {
             .collect::<BTreeSet<_>>()
             .into_iter()
             .eq(self.codes())
+    }
+
+    /// Whether `listed` has SASS for every GPU that this plan has it for, and PTX for the others.
+    pub(crate) fn is_served_by(&self, listed: &[Code]) -> bool {
+        self.gpus.iter().all(|gpu| {
+            match self.architectures().best(listed.iter().copied(), gpu.cc) {
+                Some(Support::Native(_)) => true,
+                Some(Support::Jit(_)) => self.relies_on_jit(gpu),
+                _ => false,
+            }
+        })
     }
 
     pub(crate) fn relies_on_jit(&self, gpu: &Gpu) -> bool {

@@ -8,7 +8,7 @@ use crate::config::{Config, Ptx};
 use crate::detect::{Machine, detect};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::env;
-use crate::toolkit::ToolkitSpec;
+use crate::toolkit::{ToolkitSpec, VersionSpec};
 
 /// The GPUs to serve and the toolkit to use. What is left unsaid comes from `ARCHFIT_GPUS`, then
 /// `archfit.toml`, then this machine.
@@ -150,6 +150,7 @@ fn no_gpu(machine: &Machine, message: &str) -> Error {
 }
 
 /// A [`Request`] with nothing left open but the choice of toolkit.
+#[derive(Clone)]
 pub(crate) struct Goal {
     pub catalog: &'static Catalog,
     /// Never empty.
@@ -163,6 +164,17 @@ pub(crate) struct Goal {
 }
 
 impl Goal {
+    /// The same goal with a release (`12.4`) or a major (`12`). `None` where the user named a toolkit.
+    pub(crate) fn narrowed_to(&self, release: &str) -> Option<Self> {
+        let spec = VersionSpec::parse(self.catalog, release)
+            .ok()
+            .filter(|_| self.toolkit.is_none())?;
+        Some(Self {
+            toolkit: Some(ToolkitSpec::Version(spec)),
+            ..self.clone()
+        })
+    }
+
     /// A named GPU that this machine has is most likely this machine's, and runs under its driver.
     pub(crate) fn with_local_driver(mut self) -> Self {
         let local = if self.detected {

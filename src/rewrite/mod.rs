@@ -1,23 +1,31 @@
-//! Writing a plan into a project's configs: one module per format.
+//! Writing a plan into a project: a folder per build system finds the setting that wins, and plans
+//! its edit.
 
-pub(crate) mod cmake_cache;
-mod cmake_lists;
-mod make_syntax;
-pub(crate) mod makefile;
-pub(crate) mod makefile_config;
-pub(crate) mod project;
+mod changes;
+pub(crate) mod cmake;
+mod environment;
+pub(crate) mod make;
+mod prebuilt;
+mod project;
+mod spelled;
+pub(crate) mod stale;
+pub(crate) mod torch;
+mod tree;
 
 use std::path::Path;
 
 use serde::Serialize;
 
-use self::project::Project;
-use crate::arch::Code;
-use crate::edit::{self, Edit, FileChange, Mode};
+pub use self::changes::Setting;
+pub(crate) use self::changes::{Changes, Notes, Tools};
+pub(crate) use self::project::{Part, Project, Release};
+use self::tree::Tree;
+use crate::edit::{self, FileChange, Mode, StateFolder, UndoReport};
 use crate::error::Result;
-use crate::resolve::{Plan, Request};
-use crate::toolkit::layout;
-use crate::words;
+use crate::resolve::{Goal, Plan, Request};
+use crate::toolkit::{Toolkit, layout};
+
+const CAFFE_SIGN: &str = "src/caffe/proto/caffe.proto";
 
 /// The result of [`fix`].
 #[derive(Debug, Clone, Serialize)]
@@ -25,111 +33,131 @@ use crate::words;
 pub struct FixReport {
     /// False where there are `obstacles`.
     pub ok: bool,
+    /// The kinds of build that were found, such as `Caffe with make`.
+    pub kinds: Vec<String>,
     /// What the GPUs need.
     pub plan: Plan,
+    /// The places that decide what is built.
+    pub settings: Vec<Setting>,
     /// The files that were, or would be, changed.
     pub edits: Vec<FileChange>,
-    /// Settings that override those edits and must be changed by hand, each with its place.
+    /// What keeps the fix from working and must be changed by hand, each with its place.
     pub obstacles: Vec<String>,
-    /// The commands that make the edits take effect.
+    /// What could override the settings later.
+    pub overrides: Vec<String>,
+    /// The commands that make the edits take effect, for the project's folder.
     pub rebuild: Vec<String>,
     /// What the user should know.
     pub warnings: Vec<String>,
 }
 
-/// The planned changes to a project's configs.
-#[derive(Default)]
-pub(crate) struct Rewrite {
-    pub edits: Vec<Edit>,
-    pub obstacles: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
-impl Rewrite {
-    pub(crate) fn note_make_overrides(&mut self, folder: &Path) {
-        self.obstacles.extend(makefile::own_architectures(folder));
-    }
-
-    pub(crate) fn note_cmake_overrides(&mut self, sources: &Path, plan: &Plan) {
-        for obstacle in cmake_lists::overrides(sources, plan) {
-            // Several build folders can share their sources.
-            if !self.obstacles.contains(&obstacle) {
-                self.obstacles.push(obstacle);
-            }
-        }
-    }
-
-    /// What a config that lists `listed` should ask for. Detected GPUs join the list, since other
-    /// machines may depend on it.
-    fn wanted(&mut self, plan: &Plan, is_detected: bool, listed: &[Code], file: &Path) -> Plan {
-        if !is_detected {
-            return plan.clone();
-        }
-        let (wanted, dropped) = plan.keeping(listed);
-        if !dropped.is_empty() {
-            let dropped = words::list(dropped.iter().collect::<std::collections::BTreeSet<_>>());
-            self.warnings.push(format!(
-                "`{}` loses {dropped}, which the toolkit cannot build",
-                file.display()
-            ));
-        }
-        wanted
-    }
-}
-
-/// Writes the request's GPUs into the Makefile.config and CMake caches of a folder, or into one such
-/// file. Runs none of the project's code.
+/// Writes the request's GPUs into the settings of a make, CMake or PyTorch project. `path` is its
+/// folder, a build folder, or one of its files. Runs none of the project's code.
 pub fn fix(path: impl AsRef<Path>, request: &Request, mode: Mode) -> Result<FixReport> {
-    let project = Project::open(path.as_ref())?;
-    project.require_config()?;
+    let path = path.as_ref();
+    let recovery = match mode {
+        Mode::Write => edit::recover(&edit::project_root(path)?)?,
+        Mode::DryRun => None,
+    };
+    let project = Project::open(path)?;
+    project.require_parts(path)?;
     let goal = request.goal(&project.root)?;
     let configured = project.toolkits(false);
-    let plan = goal.plan(Some(configured.clone()))?;
-    let mut rewrite = Rewrite {
-        warnings: plan.warnings.clone(),
-        ..Rewrite::default()
-    };
-    let mut rebuild = Vec::new();
-    if let (None, Some(named)) = (&plan.toolkit, plan.cuda) {
-        for other in configured.iter().filter(|toolkit| toolkit.version != named) {
-            rewrite.warnings.push(format!(
-                "{} points at CUDA {}, and no {named} was found to put there",
-                other.source, other.version
-            ));
-        }
-    }
-
-    if let Some(config) = project.make_config_in_use() {
-        config.rewrite(&plan, goal.detected, &mut rewrite)?;
-        if path.as_ref().is_dir() {
-            rewrite.note_make_overrides(&project.root);
-        }
-        // Its objects do not depend on the config.
-        rebuild.push("make clean && make".to_owned());
-        if let Some(toolkit) = plan
-            .toolkit
-            .as_ref()
-            .filter(|toolkit| layout::needs_bridge(toolkit))
-        {
-            let path = toolkit.path.display();
-            rewrite.warnings.push(format!("plain `make` may miss the headers or libcudart.so of `{path}`; `archfit build` finds them"));
-        }
-    }
-    for cache in &project.caches {
-        cache.rewrite(&plan, goal.detected, false, &mut rewrite)?;
-        let folder = Path::new(".").join(words::relative(cache.folder(), &project.root));
-        rebuild.push(format!(
-            "cmake --build {}",
-            words::shell_word(&folder.to_string_lossy())
-        ));
-    }
-    let edits = edit::carry_out(&project.root, &rewrite.edits, mode)?;
-    Ok(FixReport {
-        ok: rewrite.obstacles.is_empty(),
-        plan,
+    let plan = plan_for(&project, &goal, &configured)?;
+    let Changes {
         edits,
-        obstacles: rewrite.obstacles,
-        rebuild,
-        warnings: rewrite.warnings,
+        settings,
+        obstacles,
+        mut notes,
+        ..
+    } = project.rewrite(&plan, goal.detected, Tools::default(), mode)?;
+    notes.warnings.extend(
+        recovery
+            .into_iter()
+            .chain(toolkit_warnings(&plan, &configured)),
+    );
+
+    let is_writing = mode == Mode::Write && !edits.is_empty();
+    let _sources = is_writing.then(|| project.lock_sources()).transpose()?;
+    let edits = edit::carry_out(&project.root, &edits, mode)?;
+    if is_writing {
+        stale::outdate(&project.tree, &edits);
+    }
+    Ok(FixReport {
+        ok: obstacles.is_empty(),
+        kinds: project.kinds(),
+        plan,
+        settings,
+        edits,
+        obstacles,
+        overrides: notes.overrides,
+        rebuild: notes.rebuild,
+        warnings: notes.warnings,
     })
+}
+
+/// Restores, byte for byte, what the last `fix`, `patch` or `build` in `folder` changed.
+///
+/// Refuses where a file was edited since, unless `force` is set.
+pub fn undo(folder: impl AsRef<Path>, force: bool) -> Result<UndoReport> {
+    let report = edit::undo(folder.as_ref(), force)?;
+    if !report.edits.is_empty() {
+        stale::outdate(
+            &Tree::of(&edit::project_root(folder.as_ref())?),
+            &report.edits,
+        );
+    }
+    Ok(report)
+}
+
+impl Project {
+    /// A run in a build folder edits its sources too, and must not mix with one there.
+    pub(crate) fn lock_sources(&self) -> Result<Vec<StateFolder>> {
+        let mut others = self.territory();
+        others
+            .retain(|folder| !folder.starts_with(&self.root) && folder.join(cmake::LISTS).exists());
+        others
+            .iter()
+            .map(|folder| StateFolder::lock(folder))
+            .collect()
+    }
+}
+
+fn plan_for(project: &Project, goal: &Goal, configured: &[Toolkit]) -> Result<Plan> {
+    let plan = |goal: &Goal| goal.plan(Some(configured.to_vec()));
+    match project.release() {
+        Some(Release::Foreign(release)) => goal
+            .narrowed_to(&release.to_string())
+            .map_or_else(|| plan(goal), |there| there.plan(None)),
+        Some(Release::OfTorch(release)) => {
+            let matching = goal
+                .narrowed_to(&release.major.to_string())
+                .and_then(|matching| plan(&matching).ok());
+            matching
+                .filter(|plan| plan.toolkit.is_some())
+                .map_or_else(|| plan(goal), Ok)
+        }
+        None => plan(goal),
+    }
+}
+
+fn toolkit_warnings(plan: &Plan, configured: &[Toolkit]) -> Vec<String> {
+    match (&plan.toolkit, plan.cuda) {
+        (Some(toolkit), _) if layout::needs_bridge(toolkit) => vec![format!(
+            "a plain build may miss the headers or libcudart.so of `{}`; `archfit build` finds them",
+            toolkit.path.display()
+        )],
+        (None, Some(named)) => {
+            let others = configured.iter().filter(|toolkit| toolkit.version != named);
+            others
+                .map(|other| {
+                    format!(
+                        "{} points at CUDA {}, and no {named} was found to put there",
+                        other.source, other.version
+                    )
+                })
+                .collect()
+        }
+        _ => Vec::new(),
+    }
 }

@@ -1,170 +1,371 @@
-//! Which configs and build files a folder has.
+//! What kind of project a folder holds.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::cmake_cache::{self, CmakeCache};
-use super::makefile;
-use super::makefile_config::{self, MakefileConfig};
-use crate::edit;
+use super::changes::{Changes, Rewrite, Tools};
+use super::cmake::{self, CmakeProject};
+use super::environment;
+use super::make::MakeProject;
+use super::torch::{self, TorchKind, TorchProject};
+use super::tree::Tree;
+use crate::arch::CudaVersion;
+use crate::edit::{self, Mode};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::files;
-use crate::toolkit::Toolkit;
+use crate::flags::read;
+use crate::host::{env, files};
+use crate::resolve::Plan;
+use crate::toolkit::{Toolkit, front};
 
-/// As in `out/build/release`.
-const DEEPEST_BUILD_FOLDER: usize = 3;
+/// One way in which a project is built.
+pub(crate) enum Part {
+    Make(MakeProject),
+    Cmake(CmakeProject),
+    Torch(TorchProject),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Release {
+    Foreign(CudaVersion),
+    /// Any toolkit of its major serves.
+    OfTorch(CudaVersion),
+}
 
 pub(crate) struct Project {
     pub root: PathBuf,
-    make_config: Option<MakefileConfig>,
-    /// Those of configured build folders that use CUDA.
-    pub caches: Vec<CmakeCache>,
+    pub tree: Tree,
+    /// Those that are in use.
+    pub parts: Vec<Part>,
+    /// Other ways to build it, which are left as they are.
+    spares: Vec<String>,
 }
 
 impl Project {
-    /// `path` is a project's folder, a build folder, or one config file.
+    /// `path` is a project's folder, a build folder, or one file that holds settings.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let root = edit::project_root(path)?;
+        let mut project = Self::without_parts(root);
         if path.is_dir() {
-            let make_config = match (
-                named(&root, makefile_config::NAME),
-                named(&root, makefile_config::EXAMPLE),
-            ) {
-                (Some(config), _) => Some(MakefileConfig::read(&config)?),
-                (None, Some(example)) => Some(MakefileConfig::from_example(&example)?),
-                (None, None) => None,
-            };
-            let make_config =
-                make_config.filter(|_| makefile::may_use(&root, makefile_config::ARCH));
-            let caches = cache_files(&root, 0)
-                .iter()
-                .map(|cache| CmakeCache::read(cache))
-                .collect::<Result<Vec<_>>>()?;
-            return Ok(Self {
-                root,
-                make_config,
-                caches: caches.into_iter().filter(CmakeCache::uses_cuda).collect(),
-            });
+            project.find_parts()?;
+        } else {
+            project.parts =
+                project.parts_of_file(&project.root.join(path.file_name().unwrap_or_default()))?;
         }
-        let file = root.join(path.file_name().unwrap_or_default());
-        if files::name(&file).eq_ignore_ascii_case(cmake_cache::NAME) {
-            let caches = Some(CmakeCache::read(&file)?)
-                .into_iter()
-                .filter(CmakeCache::uses_cuda)
-                .collect();
-            return Ok(Self {
-                root,
-                make_config: None,
-                caches,
-            });
-        }
-        let config = MakefileConfig::read(&file)?;
-        if !config.is_recognised() {
-            let message = format!(
-                "`{}` is no CMakeCache.txt and does not set CUDA_ARCH",
-                path.display()
-            );
-            return Err(Error::new(
-                ErrorKind::NoProject,
-                message,
-                "name the project's folder, or its Makefile.config",
-            ));
-        }
-        Ok(Self {
+        Ok(project)
+    }
+
+    pub(crate) fn without_parts(root: PathBuf) -> Self {
+        Self {
+            tree: Tree::of(&root),
             root,
-            make_config: Some(config),
-            caches: Vec::new(),
-        })
+            parts: Vec::new(),
+            spares: Vec::new(),
+        }
     }
 
-    /// Caffe ships an example config even to those who build it with CMake.
-    pub(crate) fn make_config_in_use(&self) -> Option<&MakefileConfig> {
-        self.make_config
-            .as_ref()
-            .filter(|config| config.exists() || self.caches.is_empty())
+    fn scripts_below(&self, folder: &Path) -> Vec<PathBuf> {
+        let is_walked = folder.starts_with(&self.root);
+        if is_walked {
+            self.tree.cmake_scripts.clone()
+        } else {
+            Tree::of(folder).cmake_scripts
+        }
     }
 
-    pub(crate) fn has_cmake_lists(&self) -> bool {
-        self.root.join("CMakeLists.txt").is_file()
+    fn configured(&self) -> Result<Vec<CmakeProject>> {
+        let open = |cache: &PathBuf| {
+            CmakeProject::of_cache(cache, &self.root, &|folder| self.scripts_below(folder))
+                .transpose()
+        };
+        let mut builds = self
+            .tree
+            .caches
+            .iter()
+            .filter_map(open)
+            .collect::<Result<Vec<_>>>()?;
+        // Beside a CUDA build, one without is meant to be so.
+        if builds.iter().any(CmakeProject::has_found_cuda) {
+            builds.retain(CmakeProject::has_found_cuda);
+        }
+        Ok(builds)
     }
 
-    pub(crate) fn has_makefile(&self) -> bool {
-        makefile::find(&self.root).is_some()
+    fn find_parts(&mut self) -> Result<()> {
+        let configured = self.configured()?;
+        let root = self.root.clone();
+        let (mut parts, spares) = self.parts_in(&root, &configured)?;
+        if parts.is_empty()
+            && configured.iter().all(|build| {
+                build
+                    .source_folder()
+                    .is_some_and(|sources| sources != root && sources.starts_with(&root))
+            })
+        {
+            let is_top = |path: &&PathBuf| {
+                matches!(files::name(path), cmake::LISTS | torch::SETUP)
+                    || super::make::is_make_file(path)
+            };
+            let files = [
+                &self.tree.make_files,
+                &self.tree.cmake_scripts,
+                &self.tree.python,
+            ]
+            .into_iter()
+            .flatten()
+            .filter(is_top);
+            let folders: BTreeSet<_> = files
+                .filter_map(|path| path.parent())
+                .filter(|folder| *folder != root)
+                .collect();
+            let mut taken: Vec<_> = configured
+                .iter()
+                .filter_map(CmakeProject::source_folder)
+                .collect();
+            for folder in folders {
+                if !taken.iter().any(|outer| folder.starts_with(outer)) {
+                    let (found, _) = self.parts_in(folder, &configured)?;
+                    taken.extend((!found.is_empty()).then_some(folder));
+                    parts.extend(found);
+                }
+            }
+        }
+        parts.extend(configured.into_iter().map(Part::Cmake));
+        if parts.is_empty() {
+            parts.extend(TorchProject::at_import(&root, &self.tree.python).map(Part::Torch));
+        }
+        (self.parts, self.spares) = (parts, spares);
+        Ok(())
     }
 
-    pub(super) fn require_config(&self) -> Result<()> {
-        if self.make_config.is_some() || !self.caches.is_empty() {
+    /// What builds `folder`, apart from configured CMake builds; and what else could. A config that
+    /// the user has made shows which way is in use.
+    fn parts_in(
+        &self,
+        folder: &Path,
+        configured: &[CmakeProject],
+    ) -> Result<(Vec<Part>, Vec<String>)> {
+        if let Some(checkout) = TorchProject::checkout(folder) {
+            return Ok((vec![Part::Torch(checkout)], Vec::new()));
+        }
+        let is_configured = configured.iter().any(|build| {
+            build
+                .source_folder()
+                .is_none_or(|sources| sources == folder)
+        });
+        let extension = TorchProject::extension(folder, &self.tree.python)?;
+        let make =
+            MakeProject::in_folder(folder, &self.tree.make_files)?.filter(MakeProject::uses_cuda);
+        let (mut parts, mut spares) = (Vec::from_iter(extension.map(Part::Torch)), Vec::new());
+        match make {
+            Some(make) if make.is_configured() || !is_configured => parts.push(Part::Make(make)),
+            Some(_) => spares.push(
+                "building with the Makefile, which was left: `archfit fix Makefile` edits it"
+                    .to_owned(),
+            ),
+            None => {}
+        }
+        if !is_configured && parts.is_empty() {
+            parts.extend(
+                CmakeProject::unconfigured(folder, &|folder| self.scripts_below(folder))?
+                    .map(Part::Cmake),
+            );
+        } else if !is_configured && folder.join(cmake::LISTS).exists() {
+            spares.push(
+                "building with CMake, which was left: `archfit fix CMakeLists.txt` sets it up"
+                    .to_owned(),
+            );
+        }
+        Ok((parts, spares))
+    }
+
+    fn parts_of_file(&self, file: &Path) -> Result<Vec<Part>> {
+        let known = |folder: &Path| self.scripts_below(folder);
+        let builds = match files::name(file).to_lowercase().as_str() {
+            "cmakecache.txt" => Vec::from_iter(CmakeProject::of_cache(file, &self.root, &known)?),
+            "cmakelists.txt" | "cmakepresets.json" | "cmakeuserpresets.json" => {
+                match self.configured()? {
+                    builds if builds.is_empty() => {
+                        Vec::from_iter(CmakeProject::unconfigured(&self.root, &known)?)
+                    }
+                    builds => builds,
+                }
+            }
+            name if name.ends_with(".py") || name == "pyproject.toml" => {
+                let extension = TorchProject::extension(&self.root, &self.tree.python)?;
+                let found = TorchProject::checkout(&self.root)
+                    .or(extension)
+                    .or_else(|| TorchProject::at_import(&self.root, &self.tree.python));
+                return Ok(Vec::from_iter(found.map(Part::Torch)));
+            }
+            _ => {
+                let make = Some(MakeProject::of_file(file, &self.tree.make_files)?)
+                    .filter(MakeProject::uses_cuda);
+                return Ok(Vec::from_iter(make.map(Part::Make)));
+            }
+        };
+        Ok(builds.into_iter().map(Part::Cmake).collect())
+    }
+
+    /// For a project in which no CUDA shows: its scripts may hide it, and the build will tell.
+    pub(crate) fn assume_cuda(&mut self) -> Result<()> {
+        let cmake = CmakeProject::assumed(&self.root)?.map(Part::Cmake);
+        let make = MakeProject::in_folder(&self.root, &self.tree.make_files)?.map(Part::Make);
+        self.parts.extend(cmake.or(make));
+        Ok(())
+    }
+
+    /// `path` is what the user named.
+    pub(crate) fn require_parts(&self, path: &Path) -> Result<()> {
+        if !self.parts.is_empty() {
             return Ok(());
         }
-        let help = if self.has_cmake_lists() {
-            "`archfit build` configures it; or run cmake with -DCMAKE_CUDA_ARCHITECTURES=\"$(archfit flags --format cmake)\""
-        } else if self.has_makefile() {
-            &makefile::own_architectures(&self.root).unwrap_or(
-                "put the output of `archfit flags` where the project has its -gencode flags"
-                    .to_owned(),
+        let message = if path.is_dir() {
+            format!(
+                "`{}` has no Makefile, CMakeLists.txt, CMakeCache.txt or setup.py that builds CUDA code",
+                self.root.display()
             )
         } else {
-            "name the project's folder, or its build folder"
+            format!(
+                "`{}` builds no CUDA code, and sets no GPU architecture",
+                path.display()
+            )
         };
-        let message = format!(
-            "`{}` has no Makefile.config that uses CUDA_ARCH, and no CMakeCache.txt that uses CUDA",
-            self.root.display()
-        );
+        let help = "name the project's folder; for a build of another kind, `archfit build --force-arch -- COMMAND` sets the flags";
         Err(Error::new(ErrorKind::NoProject, message, help))
     }
 
-    /// The toolkits that the configs point at. One inside the project is run only if `may_run`.
+    /// The project and its build folders. A build folder that is named stands for its sources too.
+    pub(crate) fn territory(&self) -> Vec<PathBuf> {
+        let mut folders = vec![self.root.clone()];
+        for part in &self.parts {
+            if let Part::Cmake(build) = part {
+                folders.push(files::real(build.build_folder()));
+                folders.extend(
+                    build
+                        .source_folder()
+                        .filter(|_| build.build_folder() == self.root)
+                        .map(Path::to_owned),
+                );
+            }
+        }
+        folders
+    }
+
+    /// The toolkits that the project points at. One inside the project is run only if `may_run`.
     pub(crate) fn toolkits(&self, may_run: bool) -> Vec<Toolkit> {
-        let from_make = self
-            .make_config_in_use()
-            .and_then(MakefileConfig::toolkit_folder)
-            .map(|place| (place, makefile_config::NAME));
-        let from_cmake = self
-            .caches
-            .iter()
-            .filter_map(CmakeCache::compiler)
-            .map(|place| (place, cmake_cache::NAME));
-        let open = |(place, source): (PathBuf, &str)| {
-            let is_inside = files::real(&place).starts_with(&self.root);
+        let places = self.parts.iter().flat_map(|part| match part {
+            Part::Make(make) => make.toolkits(),
+            Part::Cmake(cmake) => cmake.toolkits(),
+            Part::Torch(_) => Vec::new(),
+        });
+        let (mut seen, territory) = (BTreeSet::new(), self.territory());
+        let open = |(place, source): (PathBuf, String)| {
+            let place = front::behind(&place).unwrap_or(place);
+            let is_inside = territory
+                .iter()
+                .any(|folder| files::real(&place).starts_with(folder));
             if is_inside && !may_run {
-                Toolkit::from_headers(&place, source)
+                Toolkit::from_headers(&place, &source)
             } else {
-                Toolkit::at(&place, source).ok()
+                Toolkit::at(&place, &source).ok()
             }
         };
-        from_make
-            .into_iter()
-            .chain(from_cmake)
+        places
+            .filter(|(place, _)| seen.insert(place.clone()))
             .filter_map(open)
             .collect()
     }
-}
 
-/// The file of this name, or else of this name in another letter case.
-fn named(folder: &Path, name: &str) -> Option<PathBuf> {
-    let any_case = || {
-        files::children(folder)
-            .into_iter()
-            .find(|path| files::name(path).eq_ignore_ascii_case(name))
-    };
-    Some(folder.join(name))
-        .filter(|path| path.exists())
-        .or_else(any_case)
-}
-
-/// The outermost caches: those of nested builds take their settings from them.
-fn cache_files(folder: &Path, depth: usize) -> Vec<PathBuf> {
-    if folder.join(cmake_cache::NAME).is_file() {
-        return vec![folder.join(cmake_cache::NAME)];
+    /// The release or major that the project calls for: that of another machine that configured it,
+    /// or that of its PyTorch.
+    pub(crate) fn release(&self) -> Option<Release> {
+        self.parts.iter().find_map(|part| match part {
+            Part::Cmake(cmake) => cmake
+                .foreign_release()
+                .map(Release::Foreign)
+                .or_else(|| cmake.torch()?.cuda.map(Release::OfTorch)),
+            Part::Torch(project) => project.torch.as_ref()?.cuda.map(Release::OfTorch),
+            Part::Make(_) => None,
+        })
     }
-    let enter = |child: &PathBuf| {
-        depth < DEEPEST_BUILD_FOLDER
-            && child.is_dir()
-            && !child.is_symlink()
-            && files::is_project_folder(child)
-    };
-    files::children(folder)
-        .into_iter()
-        .filter(enter)
-        .flat_map(|child| cache_files(&child, depth + 1))
-        .collect()
+
+    /// The host compiler that the project names for nvcc.
+    pub(crate) fn host_compiler(&self) -> Option<String> {
+        self.parts.iter().find_map(|part| match part {
+            Part::Make(make) => make.host_compiler(),
+            Part::Cmake(cmake) => cmake.host_compiler().or_else(|| env::text("CUDAHOSTCXX")),
+            Part::Torch(_) => env::text("CC"),
+        })
+    }
+
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        self.parts.iter().any(|part| match part {
+            Part::Make(make) => make.mentions(text),
+            Part::Cmake(cmake) => cmake.mentions(text),
+            Part::Torch(torch) => torch.mentions(text),
+        })
+    }
+
+    pub(crate) fn kinds(&self) -> Vec<String> {
+        let name = |part: &Part| match part {
+            Part::Make(make) => make.kind(),
+            Part::Cmake(cmake) => cmake.kind(),
+            Part::Torch(torch) => torch.name(),
+        };
+        let mut kinds = self.parts.iter().map(name).map(str::to_owned).collect();
+        crate::words::keep_first_of_each(&mut kinds);
+        kinds
+    }
+
+    /// Plans the edits that make every part build `plan`.
+    pub(crate) fn rewrite(
+        &self,
+        plan: &Plan,
+        is_detected: bool,
+        tools: Tools,
+        mode: Mode,
+    ) -> Result<Changes> {
+        let mut rewrite = Rewrite::new(self.territory(), plan, is_detected, tools);
+        let is_checkout = matches!(self.parts.first(), Some(Part::Torch(torch)) if torch.kind == TorchKind::Checkout);
+        for part in &self.parts {
+            let variables = rewrite.notes.environment.len();
+            let command = match part {
+                Part::Make(make) => make.rewrite(&mut rewrite).map(|()| make.rebuild(&rewrite)),
+                Part::Cmake(cmake) => cmake
+                    .rewrite(&mut rewrite)
+                    .map(|()| cmake.rebuild(&rewrite)),
+                Part::Torch(torch) => torch
+                    .rewrite(&mut rewrite)
+                    .map(|()| torch.rebuild(&rewrite)),
+            }?;
+            let lead = if rewrite.notes.environment.len() > variables {
+                environment::READ
+            } else {
+                ""
+            };
+            if !is_checkout || rewrite.notes.rebuild.is_empty() {
+                rewrite.notes.rebuild.push(format!("{lead}{command}"));
+            }
+        }
+        if !rewrite.notes.environment.is_empty() {
+            environment::write(&mut rewrite)?;
+        }
+        self.spares
+            .iter()
+            .for_each(|spare| rewrite.may_override(spare.clone()));
+        for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
+            let value = env::text(name).unwrap_or_default();
+            let added = read::codes(&read::flags(&value.split_whitespace().collect::<Vec<_>>()));
+            if added
+                .iter()
+                .any(|code| plan.codes().all(|own| own != *code))
+            {
+                rewrite.warn(format!(
+                    "{name} in your environment adds {} to every build",
+                    crate::words::list(added)
+                ));
+            }
+        }
+        Ok(rewrite.finish(mode))
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{NVCC, Toolkit, install};
-use crate::host::{env, files, process};
+use crate::host::{env, files, python};
 
 const VARIABLES: [&str; 7] = [
     "CUDACXX",
@@ -57,17 +57,10 @@ fn add(found: &mut Vec<Toolkit>, source: &str, places: impl IntoIterator<Item = 
     }
 }
 
-fn starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    files::children(folder)
-        .into_iter()
-        .filter(|path| files::name(path).starts_with(prefix))
-        .collect()
-}
-
 fn system_folders() -> Vec<PathBuf> {
     let mut folders = vec![PathBuf::from("/usr/lib/cuda")];
     for parent in ["/usr/local", "/opt"] {
-        folders.extend(starting_with(Path::new(parent), "cuda"));
+        folders.extend(files::starting_with(Path::new(parent), "cuda"));
     }
     if let Some(programs) = env::path("ProgramFiles") {
         folders.extend(files::children(
@@ -91,22 +84,8 @@ fn conda_environments() -> Vec<PathBuf> {
 
 /// pip's packages put a toolkit in `nvidia/cu13`, beside the other packages.
 fn pip_folders() -> Vec<PathBuf> {
-    let mut package_folders = env::paths("PYTHONPATH");
-    if let Some(venv) = env::path("VIRTUAL_ENV") {
-        package_folders.extend(
-            starting_with(&venv.join("lib"), "python")
-                .iter()
-                .map(|lib| lib.join("site-packages")),
-        );
-    }
-    let ask = |python: PathBuf| {
-        process::query(&python, &["-c", "import sys; print(*sys.path, sep='\\n')"]).ok()
-    };
-    if let Some(answer) = install::python().and_then(ask) {
-        package_folders.extend(answer.output.lines().map(PathBuf::from));
-    }
-    let absolute = package_folders.iter().filter(|folder| folder.is_absolute());
-    absolute
-        .flat_map(|folder| starting_with(&folder.join("nvidia"), "cu"))
+    python::package_folders()
+        .iter()
+        .flat_map(|folder| files::starting_with(&folder.join("nvidia"), "cu"))
         .collect()
 }

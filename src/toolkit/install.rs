@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Toolkit, VersionSpec, layout};
+use super::{Toolkit, VersionSpec, host_compiler, layout};
 use crate::arch::CudaVersion;
 use crate::catalog::{Catalog, Client, Recipe};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{OnProgress, Progress, env, files, process};
+use crate::host::{OnProgress, Progress, env, files, process, python};
 use crate::words;
 
 /// Written last. A conda prefix cannot be moved, so an install cannot be made elsewhere and renamed.
@@ -67,7 +67,7 @@ pub(crate) fn install(
         "Installing CUDA {version} into {}",
         prefix.display()
     )));
-    let installed = fill(catalog, command, version, &prefix, progress);
+    let installed = fill(command, version, &prefix, progress);
     if installed.is_err() {
         files::remove(&prefix)?;
     }
@@ -75,7 +75,6 @@ pub(crate) fn install(
 }
 
 fn fill(
-    catalog: &Catalog,
     client: Command,
     version: CudaVersion,
     prefix: &Path,
@@ -116,21 +115,18 @@ fn fill(
         "-o",
         "probe",
     ]);
+    if let Some(replacement) = host_compiler::replacement(&toolkit, None)? {
+        nvcc.arg("-ccbin").arg(replacement.compiler);
+    }
     let compiled = process::stream(nvcc, &mut |_| {})?;
     if !compiled.status.success() {
-        let gcc = catalog
-            .release(version)
-            .and_then(|release| release.gcc.as_deref())
-            .unwrap_or_default();
-        let help = format!(
-            "it needs a C++ compiler on PATH, g++ {gcc} at the newest; NVCC_PREPEND_FLAGS='-ccbin g++-{gcc}' picks one"
+        let why = format!(
+            "its nvcc does not compile a kernel here:\n{}",
+            compiled.output
         );
         return Err(failed(
-            format!(
-                "its nvcc does not compile a kernel here:\n{}",
-                compiled.output
-            ),
-            help,
+            why,
+            "it needs a C++ compiler on PATH, such as g++".to_owned(),
         ));
     }
     files::write_atomically(&prefix.join(FINISHED_MARK), b"")?;
@@ -149,7 +145,7 @@ fn client_command(recipe: &Recipe, version: CudaVersion, prefix: &Path) -> Resul
     let mut command;
     match recipe.client {
         Client::Pip => {
-            command = Command::new(python().ok_or_else(|| missing("Python with pip"))?);
+            command = Command::new(python::program().ok_or_else(|| missing("Python with pip"))?);
             command
                 .args([
                     "-m",
@@ -199,12 +195,6 @@ fn client_command(recipe: &Recipe, version: CudaVersion, prefix: &Path) -> Resul
     // `python -m` imports from the working folder, which must not be a user's project.
     command.current_dir(prefix.parent().unwrap_or(prefix));
     Ok(command)
-}
-
-pub(super) fn python() -> Option<PathBuf> {
-    which::which("python3")
-        .or_else(|_| which::which("python"))
-        .ok()
 }
 
 fn home() -> Option<PathBuf> {

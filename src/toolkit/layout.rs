@@ -3,12 +3,11 @@
 //! Builds look for `include/cuda_runtime.h` and `lib64/libcudart.so` beside `bin/nvcc`. conda keeps
 //! the headers under `targets/`, and pip ships only `libcudart.so.13`.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::Toolkit;
 use crate::error::Result;
-use crate::host::{env, files};
+use crate::host::files;
 
 const RUNTIME: &str = "libcudart.so";
 
@@ -33,17 +32,17 @@ fn unlinkable_runtime(toolkit: &Toolkit) -> Option<PathBuf> {
     (versioned.exists() && !lib.join(RUNTIME).exists()).then_some(versioned)
 }
 
+/// Gives `root` the toolkit's `include` and `lib64`, where it has none.
+pub(super) fn link_runtime(toolkit: &Toolkit, root: &Path) -> Result<()> {
+    let runtime = runtime_folder(&toolkit.path);
+    files::link_if_absent(&runtime.join("include"), &root.join("include"))?;
+    files::link_if_absent(&runtime.join("lib"), &root.join("lib64"))
+}
+
 /// Adds the missing links to a toolkit of archfit's own.
 pub(super) fn complete(toolkit: &Toolkit) -> Result<()> {
     if cfg!(unix) {
-        files::link_if_absent(
-            &runtime_folder(&toolkit.path).join("include"),
-            &toolkit.path.join("include"),
-        )?;
-        files::link_if_absent(
-            &runtime_folder(&toolkit.path).join("lib"),
-            &toolkit.path.join("lib64"),
-        )?;
+        link_runtime(toolkit, &toolkit.path)?;
     }
     // nvlink loads this for `-dlto`, and pip's wheel has it elsewhere.
     let (optimiser, expected) = (
@@ -60,24 +59,29 @@ pub(super) fn complete(toolkit: &Toolkit) -> Result<()> {
     }
 }
 
-/// Whether a build needs [`environment`] to find this toolkit's headers and runtime.
+/// Whether a build needs [`search_paths`] to find this toolkit's headers and runtime.
 pub(crate) fn needs_bridge(toolkit: &Toolkit) -> bool {
     runtime_folder(&toolkit.path) != toolkit.path || unlinkable_runtime(toolkit).is_some()
 }
 
-/// The variables under which a build finds `toolkit`, which is not ours to change. A link that it
-/// lacks is made below `scratch`.
-pub(crate) fn environment(
+/// The folders to put first in search variables, so that a build finds the headers and runtime of
+/// `toolkit`, which is not ours to change. A link that it lacks is made below `scratch`.
+pub(crate) fn search_paths(
     toolkit: &Toolkit,
     scratch: &Path,
-) -> Result<Vec<(&'static str, OsString)>> {
-    let mut folders = vec![(
-        "PATH",
-        toolkit.nvcc.parent().unwrap_or(&toolkit.path).to_owned(),
-    )];
+) -> Result<Vec<(&'static str, PathBuf)>> {
     let runtime = runtime_folder(&toolkit.path);
-    if runtime != toolkit.path {
-        folders.push(("CPATH", runtime.join("include")));
+    let mut folders = Vec::new();
+    // Makefiles such as darknet's look in /usr/local/cuda alone. The system's own folders need no help.
+    if runtime != Path::new("/usr") {
+        let lib = Some(runtime.join("lib64"))
+            .filter(|lib| lib.exists())
+            .unwrap_or(runtime.join("lib"));
+        folders.extend([
+            ("CPATH", runtime.join("include")),
+            ("LIBRARY_PATH", lib.join("stubs")),
+            ("LIBRARY_PATH", lib),
+        ]);
     }
     if let Some(library) = unlinkable_runtime(toolkit) {
         let lib = scratch.join("lib");
@@ -88,10 +92,5 @@ pub(crate) fn environment(
         }
         folders.extend([("LIBRARY_PATH", lib.clone()), ("CMAKE_LIBRARY_PATH", lib)]);
     }
-    let searched = folders
-        .into_iter()
-        .filter_map(|(name, folder)| Some((name, env::with_first(name, folder)?)));
-    Ok(searched
-        .chain([("CUDA_HOME", toolkit.path.clone().into())])
-        .collect())
+    Ok(folders)
 }

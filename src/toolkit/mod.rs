@@ -1,6 +1,8 @@
 //! Finding, asking and installing CUDA toolkits.
 
 mod find;
+pub(crate) mod front;
+pub(crate) mod host_compiler;
 mod install;
 pub(crate) mod layout;
 mod spec;

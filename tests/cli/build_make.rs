@@ -129,10 +129,11 @@ fn objects_built_with_other_flags_are_rebuilt_and_prebuilt_files_kept() {
 #[test]
 fn a_compiler_that_exits_0_is_no_proof() {
     let (sandbox, toolkit) = (small_project(), tools::cuda_13());
+    sandbox.write("flags", "-gencode arch=compute_75,code=sm_75");
     sandbox.replace(
         "Makefile",
         "$(CUDA_ARCH)",
-        "-gencode arch=compute_75,code=sm_75",
+        "$(firstword -O2 $(CUDA_ARCH)) `cat flags`",
     );
     assert_eq!(
         each(
@@ -141,11 +142,7 @@ fn a_compiler_that_exits_0_is_no_proof() {
         ),
         ["fails"]
     );
-    sandbox.replace(
-        "Makefile",
-        "-gencode arch=compute_75,code=sm_75",
-        "$(CUDA_ARCH)",
-    );
+    sandbox.replace("Makefile", "`cat flags`", "$(CUDA_ARCH)");
     sandbox.run(0, &build("3070", toolkit));
     // The library of that run is still there, and proves nothing about this one.
     sandbox.replace("Makefile", "all: $(LIBRARY)", "all: $(CXX_OBJS)");
@@ -255,7 +252,7 @@ fn a_toolkit_as_conda_or_pip_lays_it_out_builds_without_being_changed() {
 }
 
 #[test]
-fn a_plain_makefile_gets_the_flags_through_nvcc() {
+fn a_makefile_with_no_architecture_gets_the_flags() {
     let sandbox = Sandbox::with("tests/fixtures");
     sandbox.write(
         "Makefile",

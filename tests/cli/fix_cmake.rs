@@ -33,8 +33,8 @@ fn real_cmake_builds_what_the_fixed_cache_says() {
         "set(CMAKE_CUDA_ARCHITECTURES 75)\nadd_library",
     );
     assert_has(
-        &sandbox.run(1, "fix --gpu a100,4090").stderr,
-        &["CMakeLists.txt:6", "`80-real;89`"],
+        &sandbox.run(0, "fix --gpu a100,4090").stderr,
+        &["CMakeLists.txt:6  CMAKE_CUDA_ARCHITECTURES = 80-real;89"],
     );
 }
 
@@ -90,18 +90,4 @@ fn detected_gpus_join_the_list() {
         sandbox.read("CMakeCache.txt"),
         "CMAKE_CUDA_ARCHITECTURES:STRING=35-real;61;70\n"
     );
-}
-
-#[test]
-fn a_project_with_its_own_list_is_left_alone_and_is_no_success() {
-    for entry in ["CUDA_ARCH_NAME:STRING=Auto\n", "CUDA_NVCC_FLAGS:STRING=\n"] {
-        let sandbox = Sandbox::new();
-        sandbox.write("build/CMakeCache.txt", entry);
-        assert_has(
-            &sandbox.run(1, FIX).stderr,
-            &["ignores CMAKE_CUDA_ARCHITECTURES"],
-        );
-        assert_eq!(sandbox.read("build/CMakeCache.txt"), entry);
-    }
-    Sandbox::with("examples/cmake").refuses(FIX, &["no CMakeCache.txt", "archfit build"]);
 }

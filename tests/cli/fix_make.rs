@@ -55,8 +55,19 @@ fn make_sees_the_new_flags_and_the_other_flags_whatever_the_shape() {
             "",
         ),
         (
-            "X := -lineinfo\nCUDA_ARCH := --use_fast_math OLD ${X}\n",
+            "X := -lineinfo\nCUDA_ARCH := OLD --use_fast_math OLD ${X}\n",
             " --use_fast_math -lineinfo",
+        ),
+        ("A := OLD -G\nCUDA_ARCH := $(A)\n", " -G"),
+        ("define CUDA_ARCH\nOLD\nendef\n", ""),
+        (
+            "A := OLD\nB = $(A) OLD\nCUDA_ARCH = $(B)\nifdef BEFORE\nCUDA_ARCH += $(A)\nendif\n",
+            "",
+        ),
+        ("override CUDA_ARCH := OLD\nCUDA_ARCH := OLD\n", ""),
+        (
+            "SMS := 20 30\nCUDA_ARCH := $(foreach n,$(SMS),-gencode arch=compute_$(n),code=sm_$(n))\n",
+            "",
         ),
         ("CUDA_ARCH := OLD\nCUDA_ARCH += -G OLD\n", " -G"),
     ] {
@@ -214,13 +225,19 @@ fn an_nvcc_inside_the_project_is_not_run() {
 
 #[test]
 fn what_cannot_be_fixed_for_sure_is_no_success() {
+    let is_left = |config: &str, phrases: &[&str]| {
+        let sandbox = project(config);
+        let before = sandbox.snapshot();
+        assert_has(&sandbox.run(1, FIX).stderr, phrases);
+        assert!(before == sandbox.snapshot(), "{config}");
+    };
     for config in [
         "\nCUDA_ARCH := $(shell ./gpus.sh)\n",
-        "A := -G OLD\nCUDA_ARCH := $(A)\n",
-        "A = $(A)\nCUDA_ARCH = $(A)\n",
-        "\ndefine CUDA_ARCH\nOLD\nendef\n",
+        "\nCUDA_ARCH != ./gpus.sh\n",
+        "A = $(B)\nCUDA_ARCH = $(A)\nB = $(A)\n",
+        "\nCUDA_ARCH := $(if $(A),OLD,-arch=sm_30)\n",
     ] {
-        project(config).refuses(FIX, &["Makefile.config:2", NEW]);
+        is_left(config, &["Makefile.config:2", NEW, "Not fixed"]);
     }
     project("CUDA_ARCH := OLD\n\0").refuses(FIX, &["Makefile.config", "not text"]);
     project("# old Mac\rCUDA_ARCH := OLD\r").refuses(FIX, &["Makefile.config", "CR alone"]);
@@ -230,11 +247,16 @@ fn what_cannot_be_fixed_for_sure_is_no_success() {
         "CUDA_ARCH ?= 35 52",
         "SM := 3.5\nCUDA_ARCH := $(SM)",
     ] {
-        project(config).refuses(FIX, &["bare architecture", "sm_61"]);
+        is_left(config, &["bare architecture", "sm_61"]);
     }
-    project("").refuses(&format!("{FIX} Makefile"), &["does not set CUDA_ARCH"]);
+    let sandbox = project("");
+    sandbox.write("notes.txt", "none");
+    sandbox.refuses(
+        &format!("{FIX} notes.txt"),
+        &["notes.txt", "builds no CUDA code"],
+    );
     project("").refuses(&format!("{FIX} nowhere"), &["nowhere"]);
-    Sandbox::new().refuses(FIX, &["no Makefile.config"]);
+    Sandbox::new().refuses(FIX, &["no Makefile", "--force-arch"]);
     assert_has(
         &project("CPU_ONLY := 1\n").run(1, FIX).stderr,
         &["CPU_ONLY"],
@@ -242,20 +264,42 @@ fn what_cannot_be_fixed_for_sure_is_no_success() {
 }
 
 #[test]
-fn a_config_that_the_makefile_overrides_or_ignores_is_no_success() {
-    let sandbox = project("CUDA_ARCH := OLD\n");
-    sandbox.replace(
-        "Makefile",
-        "NVCC =",
-        "CUDA_ARCH ?= -arch=sm_30\n# -arch=sm_30\nNVCC =",
-    );
-    sandbox.run(0, FIX);
-    sandbox.replace("Makefile", "?=", ":=");
-    assert_has(&sandbox.run(1, FIX).stderr, &["Makefile:2 asks for sm_30"]);
-
+fn of_the_config_and_the_makefile_only_the_one_that_wins_is_edited() {
+    for (operator, winner) in [("?=", "Makefile.config"), (":=", "Makefile")] {
+        let sandbox = project("CUDA_ARCH := OLD\n");
+        sandbox.replace(
+            "Makefile",
+            "NVCC =",
+            &format!("CUDA_ARCH {operator} -arch=sm_30\n# -arch=sm_30\nNVCC ="),
+        );
+        assert_eq!(each(&sandbox.json(0, FIX)["edits"], "path"), [winner]);
+        assert_eq!(value(&sandbox, "CUDA_ARCH"), NEW);
+    }
     let sandbox = project("GENCODE := OLD\n");
     sandbox.replace("Makefile", "CUDA_ARCH", "GENCODE");
-    sandbox.refuses(FIX, &["no Makefile.config that uses CUDA_ARCH"]);
+    sandbox.run(0, FIX);
+    assert_eq!(
+        sandbox.read("Makefile.config"),
+        format!("GENCODE := {NEW}\n")
+    );
+}
+
+#[test]
+fn the_report_gives_the_file_the_line_and_the_value() {
+    let mut sandbox = project("A := 1\nCUDA_ARCH ?= OLD\n");
+    let json = sandbox.json(0, FIX);
+    let setting = serde_json::json!([{"path": "Makefile.config", "line": 2, "name": "CUDA_ARCH", "value": NEW}]);
+    assert_eq!(json["settings"], setting);
+    assert_has(
+        &json["overrides"].to_string(),
+        &["CUDA_ARCH in the environment"],
+    );
+
+    sandbox.set("CUDA_ARCH", "-arch=sm_30");
+    assert_has(
+        &sandbox.run(1, FIX).stderr,
+        &["Makefile.config:2", "unset CUDA_ARCH"],
+    );
 }
 
 #[test]

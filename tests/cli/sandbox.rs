@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use archfit::Toolkit;
 use serde_json::Value;
 
-use crate::tools;
+use crate::{oracle, tools};
 
 pub(crate) struct Sandbox {
     folder: tempfile::TempDir,
@@ -32,13 +32,42 @@ impl Sandbox {
         sandbox
     }
 
+    /// With a small kernel in `k.cu`, and CUDA 13 and CMake on PATH.
+    pub(crate) fn with_kernel() -> Self {
+        let mut sandbox = Self::new();
+        sandbox.write("k.cu", "__global__ void k(int *p) { *p = 1; }\n");
+        sandbox.add_to_path(&tools::cuda_13().path.join("bin"));
+        sandbox.add_to_path(tools::cmake());
+        sandbox
+    }
+
+    /// Runs `fix`, checks that another would change nothing, and runs the commands that it gives.
+    #[track_caller]
+    pub(crate) fn fix_and_rebuild(&self, arguments: &str) -> Value {
+        let json = self.json(0, &format!("fix {arguments}"));
+        self.run(0, &format!("fix {arguments} --check"));
+        for command in json["rebuild"].as_array().unwrap() {
+            self.shell(command.as_str().unwrap());
+        }
+        json
+    }
+
+    /// What cuobjdump finds in a file.
+    pub(crate) fn codes(&self, name: &str) -> String {
+        oracle::codes(&self.path(name))
+    }
+
     /// With a copy of a folder of the repository as the project.
     pub(crate) fn with(folder: &str) -> Self {
-        let sandbox = Self::new();
+        Self::new().and(folder)
+    }
+
+    /// Adds a copy of a folder of the repository to the project.
+    pub(crate) fn and(self, folder: &str) -> Self {
         for (path, (bytes, _)) in snapshot(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)) {
-            sandbox.write(path, bytes);
+            self.write(path, bytes);
         }
-        sandbox
+        self
     }
 
     pub(crate) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
@@ -143,7 +172,7 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn json(&self, status: i32, arguments: &str) -> Value {
         let json: Value =
-            serde_json::from_str(&self.run(status, &format!("{arguments} --json")).stdout).unwrap();
+            serde_json::from_str(&self.run(status, &format!("--json {arguments}")).stdout).unwrap();
         assert_eq!(json["schema"], 1);
         json
     }

@@ -8,6 +8,8 @@ use std::sync::LazyLock;
 
 use archfit::Toolkit;
 
+const CONDA_CLIENTS: [&str; 3] = ["micromamba", "mamba", "conda"];
+
 #[expect(clippy::disallowed_methods, reason = "the tests' own accessor")]
 pub(crate) fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
@@ -26,7 +28,7 @@ pub(crate) fn cuda_13() -> &'static Toolkit {
 /// `None`, with a notice, where no conda client can install it. CI may not skip.
 pub(crate) fn cuda_12() -> Option<&'static Toolkit> {
     static TOOLKIT: LazyLock<Option<Toolkit>> = LazyLock::new(|| {
-        let has_client = ["micromamba", "mamba", "conda"]
+        let has_client = CONDA_CLIENTS
             .iter()
             .any(|client| which::which(client).is_ok());
         (has_client || is_ci()).then(|| install("12.9"))
@@ -68,6 +70,45 @@ pub(crate) fn cmake() -> &'static Path {
         from_pip("cmake-4.5.1", "install --no-deps cmake==4.5.1 --target").join("cmake/data/bin")
     });
     &FOLDER
+}
+
+/// The folder that holds an older `cmake`.
+pub(crate) fn old_cmake(version: &str) -> PathBuf {
+    let install = format!("install --no-deps cmake=={version} --target");
+    from_pip(&format!("cmake-{version}"), &install).join("cmake/data/bin")
+}
+
+/// The folder that holds `ninja`.
+pub(crate) fn ninja() -> PathBuf {
+    from_pip("ninja-1.13.2", "install --no-deps ninja==1.13.2 --target").join("bin")
+}
+
+/// For `PYTHONPATH`: what builds wheels.
+pub(crate) fn python_backends() -> PathBuf {
+    from_pip(
+        "python-backends-1",
+        "install setuptools==80.9.0 scikit-build-core==0.11.6 --target",
+    )
+}
+
+/// The `bin` folder of a package from conda-forge. Only for tests that have CUDA 12, and so a client.
+pub(crate) fn from_conda(requirement: &str) -> PathBuf {
+    let create = |folder: &Path| {
+        let client = CONDA_CLIENTS
+            .iter()
+            .find_map(|client| which::which(client).ok());
+        let mut conda = Command::new(client.unwrap());
+        conda.args([
+            "create",
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            requirement,
+        ]);
+        stdout(conda.arg("--prefix").arg(folder.join("env")));
+    };
+    cached(&requirement.replace('=', "-"), create).join("env/bin")
 }
 
 /// The folder that holds the compiler of Tile IR.

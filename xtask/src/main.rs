@@ -1,6 +1,8 @@
 //! The repository's chores: `cargo xtask TASK`.
 
 mod bench;
+mod field;
+mod inputs;
 
 use std::path::Path;
 
@@ -10,8 +12,8 @@ use xshell::{Shell, cmd};
 const USAGE: &str = "usage: cargo xtask TASK
   demo            get a toolkit, then fix, build, bound and verify a copy of an example
   test [FILTER]   get what the tests need, then run them
-  field           check the verdicts on all published wheels of the tests (7 GB)
-  bench           time archfit beside cuobjdump and cudabom
+  field           build an extension against real torch, and check all published wheels (12 GB)
+  bench [fix]     time archfit beside cuobjdump, cudabom and grep
   lint            rustfmt, clippy and rustdoc, with warnings denied";
 const DEMO_GPUS: &str = "Tesla T4,RTX 3070";
 
@@ -29,14 +31,15 @@ fn main() -> Result<()> {
     {
         Some(("demo", [])) => demo(&shell),
         Some(("test", filters)) => test(&shell, filters),
-        Some(("field", [])) => field(&shell),
+        Some(("field", [])) => field::field(&shell),
         // The floor is timed in this program, which must be optimised for that.
-        Some(("bench", [])) if cfg!(debug_assertions) => Ok(cmd!(
+        Some(("bench", only @ ([] | [_]))) if cfg!(debug_assertions) => Ok(cmd!(
             shell,
-            "cargo run --locked --release --package xtask -- bench"
+            "cargo run --locked --release --package xtask -- bench {only...}"
         )
         .run()?),
         Some(("bench", [])) => bench::bench(&shell),
+        Some(("bench", [only])) if only == "fix" => bench::fix(&shell),
         Some(("lint", [])) => lint(&shell),
         _ => bail!(USAGE),
     }
@@ -44,18 +47,7 @@ fn main() -> Result<()> {
 
 fn demo(shell: &Shell) -> Result<()> {
     let copy = "target/demo";
-    shell.remove_path(copy)?;
-    for entry in
-        walkdir::WalkDir::new(shell.current_dir().join("examples/caffe-style")).min_depth(1)
-    {
-        let entry = entry?;
-        let destination = Path::new(copy).join(entry.relative_path());
-        if entry.file_type().is_dir() {
-            shell.create_dir(destination)?;
-        } else {
-            shell.write_file(destination, shell.read_binary_file(entry.path())?)?;
-        }
-    }
+    copy_example(shell, "caffe-style", Path::new(copy))?;
     cmd!(shell, "cargo build --locked").run()?;
     cmd!(
         shell,
@@ -71,19 +63,24 @@ fn demo(shell: &Shell) -> Result<()> {
     Ok(())
 }
 
+fn copy_example(shell: &Shell, name: &str, copy: &Path) -> Result<()> {
+    shell.remove_path(copy)?;
+    for entry in walkdir::WalkDir::new(shell.current_dir().join("examples").join(name)) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            shell.write_file(
+                copy.join(entry.relative_path()),
+                shell.read_binary_file(entry.path())?,
+            )?;
+        }
+    }
+    Ok(())
+}
+
 /// The tests fetch their own tools on first use (see `tests/cli/tools.rs`), so one that is run
 /// alone from an editor works too.
 fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast -- {filters...}").run()?)
-}
-
-/// The test of published wheels, without its limit on their size.
-fn field(shell: &Shell) -> Result<()> {
-    let test = cmd!(
-        shell,
-        "cargo test --locked --release --test cli published::"
-    );
-    Ok(test.env("ARCHFIT_FIELD", "1").run()?)
 }
 
 fn lint(shell: &Shell) -> Result<()> {

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use archfit::{
     BuildReport, FileChange, FixReport, LaunchFinding, LaunchStatus, Mode, PatchReport, Plan,
-    UndoReport, Verdict,
+    Setting, UndoReport, Verdict,
 };
 
 use super::{list, one_line, table, verdicts};
 
 const MOST_KERNELS: usize = 20;
+const MOST_LINES: usize = 12;
 
 pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
     let mut rows = plan(&report.plan);
@@ -19,6 +20,7 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
     )]);
     rows.extend(kernels(&report.kernels));
     rows.extend(undo_row(&report.edits, folder));
+    rows.extend(report.log.iter().map(|log| row("Log", one_line(log))));
     let mut text = table(None, rows) + "\n";
     text.extend(report.targets.iter().map(verdicts::target));
     if report
@@ -28,7 +30,7 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
     {
         text += "The build made no GPU code: it may have fallen back to the CPU.\nIf its output lies elsewhere, name it with --artifact.\n";
     } else if report.targets.iter().any(|target| !target.ok) {
-        text += "The project overrides the flags, or links code that was built without them.\n";
+        text += "The project overrides the flags, which --force-arch cures, or links code that was built without them.\n";
     }
     text + if report.ok {
         "Verified.\n"
@@ -38,12 +40,54 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
 }
 
 pub(crate) fn fix(report: &FixReport, mode: Mode, folder: &Path) -> String {
-    let mut rows = plan(&report.plan);
+    let mut rows = vec![row("Project", report.kinds.join(", "))];
+    rows.extend(plan(&report.plan));
+    rows.extend(lines("Settings", settings(&report.settings)));
+    rows.extend(lines("Yields to", report.overrides.clone()));
     rows.extend(changes(&report.edits, mode, folder));
-    if mode == Mode::Write && !report.edits.is_empty() {
-        rows.push(row("Rebuild", report.rebuild.join("\n")));
+    if mode == Mode::Write {
+        let enter = argument(folder)
+            .map(|folder| format!("cd {folder} && "))
+            .unwrap_or_default();
+        let commands = report
+            .rebuild
+            .iter()
+            .map(|command| format!("{enter}{command}"));
+        rows.extend(lines("Rebuild", commands.collect()));
     }
     table(None, rows)
+        + if report.ok {
+            ""
+        } else {
+            "Not fixed: the errors above need a change by hand.\n"
+        }
+}
+
+fn settings(settings: &[Setting]) -> Vec<String> {
+    let line = |setting: &Setting| {
+        let value = if setting.value.is_empty() {
+            "(empty)"
+        } else {
+            &setting.value
+        };
+        format!(
+            "{}:{}  {} = {value}",
+            setting.path.display(),
+            setting.line,
+            setting.name
+        )
+    };
+    settings.iter().map(line).collect()
+}
+
+/// A row of several lines, which stays short.
+fn lines(label: &str, mut lines: Vec<String>) -> Option<[String; 2]> {
+    lines.iter_mut().for_each(|line| *line = one_line(line));
+    if lines.len() > MOST_LINES {
+        let more = lines.split_off(MOST_LINES).len();
+        lines.push(format!("and {more} more; --json lists them all"));
+    }
+    (!lines.is_empty()).then(|| row(label, lines.join("\n")))
 }
 
 pub(crate) fn patch(report: &PatchReport, mode: Mode, folder: &Path) -> String {
@@ -81,11 +125,16 @@ fn plan(plan: &Plan) -> Vec<[String; 2]> {
 }
 
 fn paths(edits: &[FileChange]) -> Option<String> {
-    list(
+    let shown = list(
         edits
             .iter()
+            .take(MOST_LINES)
             .map(|edit| one_line(&edit.path.to_string_lossy())),
-    )
+    )?;
+    Some(match edits.len().saturating_sub(MOST_LINES) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    })
 }
 
 fn changes(edits: &[FileChange], mode: Mode, folder: &Path) -> Vec<[String; 2]> {
@@ -100,13 +149,19 @@ fn changes(edits: &[FileChange], mode: Mode, folder: &Path) -> Vec<[String; 2]> 
 }
 
 fn undo_row(edits: &[FileChange], folder: &Path) -> Option<[String; 2]> {
+    (!edits.is_empty()).then(|| {
+        row(
+            "Undo",
+            format!("archfit undo {}", argument(folder).unwrap_or_default()),
+        )
+    })
+}
+
+/// A folder as a word of a command; `None` for the working folder.
+fn argument(folder: &Path) -> Option<String> {
     let folder = folder.to_string_lossy();
-    let argument = if matches!(&*folder, "" | ".") {
-        "".into()
-    } else {
-        shlex::try_quote(&folder).unwrap_or_default()
-    };
-    (!edits.is_empty()).then(|| row("Undo", format!("archfit undo {argument}")))
+    (!matches!(&*folder, "" | "."))
+        .then(|| shlex::try_quote(&folder).unwrap_or_default().into_owned())
 }
 
 fn kernels(findings: &[LaunchFinding]) -> Vec<[String; 2]> {

@@ -1,15 +1,15 @@
-//! archfit beside cuobjdump and cudabom, in one run.
+//! archfit beside cuobjdump, cudabom and grep, in one run.
 
-mod inputs;
 mod measure;
 
+use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::Result;
 use xshell::Shell;
 
-use self::inputs::Inputs;
 use self::measure::{Cost, compare, floor, run};
+use crate::inputs::Inputs;
 
 const VERIFY: &[&str] = &["verify", "--gpu", "sm_86"];
 const LINUX: &str = "manylinux_2_28_x86_64";
@@ -46,10 +46,7 @@ pub(crate) fn bench(shell: &Shell) -> Result<()> {
         ),
     ];
     let scratch = tempfile::tempdir()?;
-    println!(
-        "{:<30}{:>9}{:>9}{:>9}   ratios to archfit",
-        "", "CPU s", "wall s", "peak MB"
-    );
+    heading();
 
     let list = &["-lelf", "-lptx"];
     let by_name = &["verify", "--gpu", "RTX 3090", "--driver", "550"];
@@ -123,7 +120,52 @@ pub(crate) fn bench(shell: &Shell) -> Result<()> {
         job(&format!("Verdict on 2,000 {name}"), few);
         beside("archfit on 20,000", many, few);
     }
+    fix(shell)
+}
+
+/// Each run writes, as it names another GPU than the run before.
+pub(crate) fn fix(shell: &Shell) -> Result<()> {
+    let inputs = Inputs::new(shell)?;
+    let every_folder =
+        "project(p CUDA)\nset(CMAKE_CUDA_ARCHITECTURES 35)\nadd_subdirectory(${EACH})\n";
+    heading();
+    for top in [
+        ("Makefile", "all:\n\tnvcc -arch=sm_35 -c k.cu\n"),
+        ("CMakeLists.txt", every_folder),
+        (
+            "setup.py",
+            "CUDAExtension('e', extra_compile_args={'nvcc': ['-arch=sm_35']})\n",
+        ),
+    ] {
+        let tree = tempfile::tempdir()?;
+        inputs.tree(50_000, tree.path(), top)?;
+        let (turn, gpus) = (
+            Cell::new(0),
+            [["fix", "--gpu", "RTX 3070"], ["fix", "--gpu", "A100"]],
+        );
+        let fix = || {
+            run(
+                &inputs.archfit,
+                &gpus[turn.replace(1 - turn.get())],
+                tree.path(),
+                0,
+            )()
+        };
+        let [ours, peer] = compare([
+            Box::new(fix),
+            run(Path::new("grep"), &["-r", "sm_20"], tree.path(), 1),
+        ])?;
+        job(&format!("Fix of 50,000 files with a {}", top.0), ours);
+        beside("grep -r", peer, ours);
+    }
     Ok(())
+}
+
+fn heading() {
+    println!(
+        "{:<30}{:>9}{:>9}{:>9}   ratios to archfit",
+        "", "CPU s", "wall s", "peak MB"
+    );
 }
 
 fn row(name: &str, cost: Cost) -> String {

@@ -1,4 +1,4 @@
-//! The programs and files of the benchmark, fetched on first use into the tests' cache.
+//! The programs and files of the benchmark and the field checks, fetched on first use into the tests' cache.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-pub(super) struct Inputs<'a> {
+pub(crate) struct Inputs<'a> {
     shell: &'a Shell,
     cache: PathBuf,
     pub archfit: PathBuf,
@@ -16,7 +16,7 @@ pub(super) struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub(super) fn new(shell: &'a Shell) -> Result<Self> {
+    pub(crate) fn new(shell: &'a Shell) -> Result<Self> {
         let text = |json: &serde_json::Value| {
             json.as_str()
                 .map(PathBuf::from)
@@ -54,7 +54,7 @@ impl<'a> Inputs<'a> {
         Ok(folder)
     }
 
-    pub(super) fn wheel(
+    pub(crate) fn wheel(
         &self,
         name: &str,
         version: &str,
@@ -77,7 +77,7 @@ impl<'a> Inputs<'a> {
             .context("pip got no wheel")
     }
 
-    pub(super) fn member(&self, wheel: &Path, member: &str) -> Result<PathBuf> {
+    pub(crate) fn member(&self, wheel: &Path, member: &str) -> Result<PathBuf> {
         let name = format!(
             "{}.unpacked",
             wheel.file_name().unwrap_or_default().display()
@@ -87,7 +87,7 @@ impl<'a> Inputs<'a> {
         Ok(self.cached(&name, unzip)?.join(member))
     }
 
-    pub(super) fn cudabom(&self) -> Result<PathBuf> {
+    pub(crate) fn cudabom(&self) -> Result<PathBuf> {
         let install = |folder: &Path| {
             Ok(cmd!(
                 self.shell,
@@ -98,8 +98,38 @@ impl<'a> Inputs<'a> {
         Ok(self.cached("cudabom-0.1.0", install)?.join("bin/cudabom"))
     }
 
+    /// For `PYTHONPATH`: torch with its CUDA libraries, and what builds extensions.
+    pub(crate) fn torch(&self) -> Result<PathBuf> {
+        let packages = ["torch==2.16.0", "setuptools", "ninja", "numpy"];
+        let install = |folder: &Path| {
+            Ok(cmd!(
+                self.shell,
+                "python3 -m pip install {packages...} --target {folder}"
+            )
+            .run()?)
+        };
+        self.cached("torch-2.16.0-installed", install)
+    }
+
+    /// A source tree of `count` files in folders of 25, a few of them CUDA, Python and build files.
+    pub(crate) fn tree(&self, count: usize, root: &Path, top: (&str, &str)) -> Result<()> {
+        let filler =
+            "int value_of(int index) { return table[index] * scale + offset; }\n".repeat(60);
+        for index in 0..count - 1 {
+            let folder = root.join(format!("src/m{}/d{}", index / 1000, index / 25));
+            let (name, content) = match index % 25 {
+                0 => ("CMakeLists.txt".to_owned(), "add_library(part f1.cu)\n"),
+                1 => (format!("f{index}.cu"), &*filler),
+                2..=6 => (format!("f{index}.py"), &*filler),
+                _ => (format!("f{index}.cpp"), &*filler),
+            };
+            self.shell.write_file(folder.join(name), content)?;
+        }
+        Ok(self.shell.write_file(root.join(top.0), top.1)?)
+    }
+
     /// A wheel of `count` members, a fat binary of as many modules, and a folder of as many packages.
-    pub(super) fn multiples(&self, count: usize, scratch: &Path) -> Result<[PathBuf; 3]> {
+    pub(crate) fn multiples(&self, count: usize, scratch: &Path) -> Result<[PathBuf; 3]> {
         let scratch = self.shell.create_dir(scratch.join(count.to_string()))?;
         let compile = |mode: &str| -> Result<Vec<u8>> {
             let (nvcc, output) = (self.cuda.join("nvcc"), scratch.join("probe"));

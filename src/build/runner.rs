@@ -1,0 +1,108 @@
+//! Running a build's programs: their output, its log, and the user's wish to stop.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::BuildOptions;
+use super::environment::Environment;
+use crate::error::{Error, Result};
+use crate::host::{OnProgress, Progress, files, process};
+
+/// Why a build ends before its verdict.
+pub(super) enum Stop {
+    /// The project does not build: a finding, not an error.
+    Failure(String),
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(super) struct Runner<'a> {
+    pub environment: Environment,
+    options: &'a BuildOptions,
+    progress: OnProgress<'a>,
+    /// The named log, or else a file with no name that is kept only after a failure.
+    output: File,
+    log: PathBuf,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(
+        environment: Environment,
+        options: &'a BuildOptions,
+        scratch: &Path,
+        progress: OnProgress<'a>,
+    ) -> Result<Self> {
+        let log = options.log.clone().unwrap_or(scratch.join("build.log"));
+        let output = if options.log.is_some() {
+            File::create(&log)
+        } else {
+            tempfile::tempfile_in(scratch)
+        };
+        let output = output.map_err(|cause| Error::io("create", &log, cause))?;
+        Ok(Self {
+            environment,
+            options,
+            progress,
+            output,
+            log,
+        })
+    }
+
+    pub(super) fn check_interrupt(&self) -> Result<(), Stop> {
+        match self.options.interrupt.load(Relaxed) {
+            true => Err(Stop::Failure("the build was interrupted".to_owned())),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn step(&mut self, step: &str) -> Result<(), Stop> {
+        self.check_interrupt()?;
+        (self.progress)(Progress::Step(step));
+        Ok(())
+    }
+
+    pub(super) fn run(&mut self, mut command: Command) -> Result<(), Stop> {
+        let program = files::name(Path::new(command.get_program())).to_owned();
+        self.environment.apply_to(&mut command);
+        let mut logged = Ok(());
+        let finished = process::stream_until(command, &self.options.interrupt, &mut |progress| {
+            if let (Progress::Output(line), true) = (progress, logged.is_ok()) {
+                logged = self.output.write_all(format!("{line}\n").as_bytes());
+            }
+            if self.options.log.is_none() {
+                (self.progress)(progress);
+            }
+        })?;
+        self.check_interrupt()?;
+        if !finished.status.success() {
+            return Err(Stop::Failure(format!(
+                "{program} failed ({}):\n{}",
+                finished.status, finished.output
+            )));
+        }
+        Ok(logged.map_err(|cause| Error::io("write", &self.log, cause))?)
+    }
+
+    pub(super) fn keep_log(&mut self, has_failed: bool) -> Result<Option<&Path>> {
+        if self.options.log.is_some() {
+            return Ok(Some(&self.log));
+        }
+        files::remove(&self.log)?;
+        // On a full disk the failure itself matters more than its log.
+        let mut keep = || {
+            io::Result::and(
+                self.output.rewind(),
+                io::copy(&mut self.output, &mut File::create(&self.log)?),
+            )
+        };
+        Ok((has_failed && keep().is_ok()).then_some(&self.log))
+    }
+}

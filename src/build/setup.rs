@@ -1,0 +1,225 @@
+//! All that comes before the first edit, so that whatever is refused is refused with nothing changed.
+
+use std::path::{Path, PathBuf};
+
+use super::driver::{self, Driver};
+use super::environment::Environment;
+use super::pipeline::Pipeline;
+use super::products::Products;
+use super::runner::Runner;
+use super::{BuildOptions, BuildReport};
+use crate::edit::{self, Mode, Run, StateFolder};
+use crate::error::{Error, ErrorKind, Result};
+use crate::flags::Output;
+use crate::host::OnProgress;
+use crate::resolve::{Goal, Plan, Request};
+use crate::rewrite::{Changes, Project, Release, Tools};
+use crate::toolkit::front::{self, Front};
+use crate::toolkit::{Toolkit, host_compiler};
+
+pub(super) fn run(
+    folder: &Path,
+    request: &Request,
+    options: &BuildOptions,
+    progress: OnProgress<'_>,
+) -> Result<BuildReport> {
+    let root = edit::project_root(folder)?;
+    let recovery = edit::recover(&root)?;
+    let mut project = if options.command.is_empty() {
+        Project::open(folder)?
+    } else {
+        Project::without_parts(root)
+    };
+    driver::keep_one_part(&mut project, options)?;
+    let driver = driver::of(&project, options)?;
+    let launcher = options.launcher.as_deref().map(find_launcher).transpose()?;
+    let goal = request.goal(&project.root)?.with_local_driver();
+    refuse_cross_build(&goal)?;
+    let configured = project.toolkits(true);
+    let (plan, toolkit) = plan_for(&project, &goal, &configured, options, progress)?;
+    let named_compiler = project.host_compiler();
+    let replacement = match project.mentions("allow-unsupported-compiler") {
+        true => None,
+        false => host_compiler::replacement(&toolkit, named_compiler.as_deref())?,
+    };
+
+    let scratch = StateFolder::path_in(&project.root);
+    let is_behind_front = options.force_arch || driver.needs_front(&toolkit, launcher.is_some());
+    let view = (is_behind_front || driver.needs_default_flags())
+        .then(|| front::view(&toolkit, &scratch))
+        .transpose()?;
+    let tools = Tools {
+        is_building: true,
+        host_compiler: replacement.as_ref().map(|found| found.compiler.clone()),
+        launcher: launcher.clone(),
+        front: view.clone().filter(|_| is_behind_front),
+        is_forced: options.force_arch,
+    };
+    let Changes {
+        plan,
+        edits,
+        settings,
+        obstacles,
+        mut notes,
+    } = project.rewrite(&plan, goal.detected, tools, Mode::Write)?;
+    notes.warnings.extend(recovery);
+
+    let (state, _sources) = (StateFolder::lock(&project.root)?, project.lock_sources()?);
+    let jobs = options
+        .jobs
+        .or_else(|| std::thread::available_parallelism().ok())
+        .map_or(1, usize::from);
+    let mut environment = Environment::new(&notes, &toolkit, &scratch, jobs)?;
+    if let Some(view) = &view {
+        front_for(&plan, options, &*driver, launcher.as_deref()).write(&toolkit, view)?;
+        environment.put_front(view, is_behind_front);
+    }
+    if let Some(found) = &replacement {
+        environment.put_host_compiler(found, named_compiler.is_some(), &scratch)?;
+        notes.warnings.push(format!(
+            "building with `{}`, as nvcc refuses the usual compiler: {}",
+            found.compiler.display(),
+            found.refusal
+        ));
+    }
+    if options.force_arch {
+        environment.append_everywhere(&plan);
+    }
+    launcher
+        .iter()
+        .for_each(|launcher| environment.put_launcher(launcher, is_behind_front));
+    driver.prepare(&plan, &mut environment);
+
+    let was_configured = configured.iter().any(|old| toolkit.is_at(&old.nvcc));
+    let pipeline = Pipeline {
+        root: &project.root,
+        options,
+        driver: &*driver,
+        commands: driver::Arguments {
+            jobs,
+            make_variables: notes.make_variables,
+        },
+        products: Products::open(
+            &state,
+            &*driver,
+            &plan,
+            &toolkit,
+            was_configured,
+            options.force_arch,
+        )?,
+        artifacts: Default::default(),
+        run: Run::new(&state),
+        runner: Runner::new(environment, options, &scratch, progress)?,
+        report: BuildReport {
+            ok: false,
+            plan,
+            settings,
+            edits: Vec::new(),
+            kernels: Vec::new(),
+            targets: Vec::new(),
+            failure: None,
+            log: None,
+            // The binary will show whether an obstacle mattered.
+            warnings: [notes.warnings, obstacles].concat(),
+        },
+    };
+    pipeline.finish(&edits)
+}
+
+fn plan_for(
+    project: &Project,
+    goal: &Goal,
+    configured: &[Toolkit],
+    options: &BuildOptions,
+    progress: OnProgress<'_>,
+) -> Result<(Plan, Toolkit)> {
+    let of_torch = match project.release() {
+        Some(Release::OfTorch(release)) => goal
+            .narrowed_to(&release.major.to_string())
+            .map(|goal| (goal, release)),
+        _ => None,
+    };
+    let Some((matching, release)) = of_torch else {
+        return goal.plan_to_build(configured.to_vec(), options.install_toolkit, progress);
+    };
+    // Any installed release of torch's major serves; to install, its very release is the safest.
+    let exact = goal
+        .narrowed_to(&release.to_string())
+        .filter(|exact| exact.plan(None).is_ok())
+        .unwrap_or(matching.clone());
+    let found = matching.plan_to_build(configured.to_vec(), false, progress);
+    found
+        .or_else(|_| exact.plan_to_build(Vec::new(), options.install_toolkit, progress))
+        .map_err(|error| {
+            Error::new(
+                error.kind(),
+                format!(
+                    "torch was built with CUDA {release} and needs a toolkit of that major: {error}"
+                ),
+                error.help(),
+            )
+        })
+}
+
+fn front_for(
+    plan: &Plan,
+    options: &BuildOptions,
+    driver: &dyn Driver,
+    launcher: Option<&Path>,
+) -> Front {
+    let launcher = launcher.map(Path::to_owned);
+    if !options.force_arch && !driver.needs_default_flags() {
+        return Front {
+            launcher,
+            ..Front::default()
+        };
+    }
+    let for_one = |output| {
+        plan.single_flag(output)
+            .map(|(flag, _)| flag)
+            .unwrap_or_default()
+    };
+    Front {
+        flags: plan.gencode().join(" "),
+        ptx_flags: for_one(Output::Ptx),
+        cubin_flags: for_one(Output::Cubin),
+        replaces: options.force_arch,
+        launcher,
+    }
+}
+
+fn find_launcher(name: &Path) -> Result<PathBuf> {
+    which::which(name).map_err(|_| {
+        let message = format!("the launcher `{}` was not found", name.display());
+        Error::new(
+            ErrorKind::MissingTool,
+            message,
+            "install it, or give its path",
+        )
+    })
+}
+
+fn refuse_cross_build(goal: &Goal) -> Result<()> {
+    let Some((gpu, board)) = goal
+        .gpus
+        .iter()
+        .find_map(|gpu| Some((gpu, gpu.foreign_board()?)))
+    else {
+        return Ok(());
+    };
+    // A toolkit that the board cannot run is the more basic fault.
+    goal.plan(None)?;
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        format!(
+            "{} has an {} processor, and archfit builds only for this machine's ({})",
+            gpu.name,
+            board.cpu,
+            std::env::consts::ARCH
+        ),
+        format!(
+            "run archfit on the board; or pass `--gpu sm_{}` to build its GPU code with the project's own host compiler",
+            gpu.cc.number()
+        ),
+    ))
+}

@@ -1,0 +1,106 @@
+//! Building PyTorch, or an extension of it, into a wheel in `dist/`. Nothing is installed.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::driver::{Arguments, Driver};
+use super::environment::Environment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{files, python};
+use crate::resolve::Plan;
+use crate::rewrite::torch::{SETUP, TorchKind, TorchProject};
+use crate::toolkit::Toolkit;
+
+pub(super) struct Torch<'p> {
+    project: &'p TorchProject,
+    python: PathBuf,
+}
+
+impl<'p> Torch<'p> {
+    pub(super) fn new(project: &'p TorchProject) -> Result<Self> {
+        let missing = |message: &str, help| Error::new(ErrorKind::MissingTool, message, help);
+        if project.kind == TorchKind::AtImport {
+            let message = format!(
+                "`{}` compiles its CUDA code when it is imported",
+                project.folder.display()
+            );
+            let help = "run `archfit fix`; or have it imported: `TORCH_EXTENSIONS_DIR=build archfit build -- python YOUR_SCRIPT`";
+            return Err(Error::new(ErrorKind::NoProject, message, help));
+        }
+        let python = python::program().ok_or_else(|| {
+            missing(
+                "this project needs Python, which is not on PATH",
+                "activate the environment that has torch",
+            )
+        })?;
+        Ok(Self { project, python })
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut python = Command::new(&self.python);
+        python.current_dir(&self.project.folder).args(arguments);
+        python
+    }
+
+    /// After `pip install -e`, Python imports the extension from beside its sources.
+    fn is_built_in_place(&self) -> bool {
+        let is_source =
+            |folder: &Path| files::is_project_folder(folder) && files::name(folder) != "build";
+        let is_extension = |path: &PathBuf| {
+            files::name(path).contains(".cpython-") && files::name(path).ends_with(".so")
+                || files::name(path).ends_with(".abi3.so")
+                || files::name(path).ends_with(".pyd")
+        };
+        self.project.kind == TorchKind::Extension
+            && files::walk(&self.project.folder, is_source)
+                .files
+                .iter()
+                .any(is_extension)
+    }
+}
+
+impl Driver for Torch<'_> {
+    fn source_folder(&self) -> PathBuf {
+        self.project.folder.clone()
+    }
+
+    /// PyTorch's own build takes CMake's launchers.
+    fn needs_front(&self, _: &Toolkit, has_launcher: bool) -> bool {
+        has_launcher && self.project.kind != TorchKind::Checkout
+    }
+
+    fn prepare(&self, _: &Plan, environment: &mut Environment) {
+        for folder in self
+            .project
+            .torch
+            .iter()
+            .flat_map(|torch| torch.library_headers())
+        {
+            environment.search_last("CPATH", folder);
+        }
+    }
+
+    fn compile(&self, _: &Arguments) -> Vec<Command> {
+        let pip = [
+            "-m",
+            "pip",
+            "wheel",
+            "--verbose",
+            "--no-build-isolation",
+            "--no-cache-dir",
+            "--no-deps",
+            "--wheel-dir",
+            "dist",
+            ".",
+        ];
+        let wheel = if self.project.is_built_by_setup() {
+            self.command(&[SETUP, "bdist_wheel"])
+        } else {
+            self.command(&pip)
+        };
+        let in_place = self
+            .is_built_in_place()
+            .then(|| self.command(&[SETUP, "build_ext", "--inplace"]));
+        [wheel].into_iter().chain(in_place).collect()
+    }
+}

@@ -1,0 +1,438 @@
+//! What a rewrite plans: changes to files, and what the user must be told.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::arch::{Code, Suffix};
+use crate::edit::{Edit, Mode};
+use crate::error::Result;
+use crate::host::files;
+use crate::host::text::{Splice, Text};
+use crate::resolve::Plan;
+use crate::toolkit::Toolkit;
+use crate::words;
+
+/// A setting that decides what is built, with the value that it has after the fix.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Setting {
+    /// From the project's folder.
+    #[serde(serialize_with = "words::lossy_path")]
+    pub path: PathBuf,
+    /// Counted from 1. In a dry run, in the file as it is now.
+    pub line: usize,
+    /// The variable, or the command that holds the flags.
+    pub name: String,
+    /// The architectures, or whatever else was set.
+    pub value: String,
+}
+
+/// A file that a rewrite reads and may change.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub text: Text,
+    /// False where the text is that of a file yet to be made.
+    pub exists: bool,
+    /// It belongs to this machine, and is not under version control.
+    pub is_site_file: bool,
+}
+
+impl Source {
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        Ok(Self {
+            path: path.to_owned(),
+            text: Text::read(path)?,
+            exists: true,
+            is_site_file: false,
+        })
+    }
+
+    /// A site file that may not exist yet.
+    pub(super) fn site_file(path: &Path) -> Result<Self> {
+        let exists = path.exists();
+        let text = if exists {
+            Text::read(path)?
+        } else {
+            Text::new(String::new())
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            text,
+            exists,
+            is_site_file: true,
+        })
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    pub(super) fn at(&self, offset: usize) -> Place<'_> {
+        Place {
+            source: self,
+            offset,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'s> {
+    pub source: &'s Source,
+    pub offset: usize,
+}
+
+/// The programs that `build` puts between a project and its toolkit.
+#[derive(Default)]
+pub(crate) struct Tools {
+    /// archfit runs the build, and so sets its environment.
+    pub is_building: bool,
+    pub host_compiler: Option<PathBuf>,
+    pub launcher: Option<PathBuf>,
+    /// A view of the toolkit whose nvcc is archfit's.
+    pub front: Option<Toolkit>,
+    /// That nvcc replaces the flags, so only site files need to change.
+    pub is_forced: bool,
+}
+
+struct Draft {
+    source: Source,
+    splices: Vec<Splice>,
+}
+
+/// A place that moves with the splices before it.
+#[derive(Clone, Copy)]
+struct Mark {
+    draft: usize,
+    offset: usize,
+    earlier_splices: usize,
+}
+
+pub(crate) struct Rewrite {
+    /// What the GPUs need.
+    pub(super) plan: Plan,
+    pub(super) is_detected: bool,
+    pub(super) tools: Tools,
+    /// The project and its build folders, the project first.
+    territory: Vec<PathBuf>,
+    drafts: Vec<Draft>,
+    draft_of: HashMap<PathBuf, usize>,
+    removals: Vec<Edit>,
+    settings: Vec<(Mark, String, String)>,
+    obstacles: Vec<(Option<Mark>, String)>,
+    /// The first list that differs from the plan.
+    widened: Option<Plan>,
+    pub(super) notes: Notes,
+}
+
+#[derive(Default)]
+pub(crate) struct Notes {
+    /// Those in files that archfit writes whole.
+    pub settings: Vec<Setting>,
+    pub warnings: Vec<String>,
+    pub overrides: Vec<String>,
+    pub rebuild: Vec<String>,
+    /// What the build's environment must hold.
+    pub environment: Vec<(String, String)>,
+    /// What it must not hold, as that would beat an edit.
+    pub unset: Vec<String>,
+    /// The `NAME=value` words that make's command line needs.
+    pub make_variables: Vec<String>,
+}
+
+/// A finished [`Rewrite`].
+pub(crate) struct Changes {
+    /// What the project will then build.
+    pub plan: Plan,
+    pub edits: Vec<Edit>,
+    pub settings: Vec<Setting>,
+    pub obstacles: Vec<String>,
+    pub notes: Notes,
+}
+
+impl Rewrite {
+    pub(super) fn new(
+        territory: Vec<PathBuf>,
+        plan: &Plan,
+        is_detected: bool,
+        tools: Tools,
+    ) -> Self {
+        Self {
+            plan: plan.clone(),
+            is_detected,
+            tools,
+            territory,
+            drafts: Vec::new(),
+            draft_of: HashMap::new(),
+            removals: Vec::new(),
+            settings: Vec::new(),
+            obstacles: Vec::new(),
+            widened: None,
+            notes: Notes {
+                warnings: plan.warnings.clone(),
+                ..Notes::default()
+            },
+        }
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.territory[0]
+    }
+
+    pub(super) fn shown(&self, path: &Path) -> String {
+        words::relative(path, self.root()).display().to_string()
+    }
+
+    /// A folder as one word of a command that is run in the project's folder.
+    pub(super) fn argument(&self, folder: &Path) -> String {
+        match self.shown(folder) {
+            shown if shown.is_empty() => ".".to_owned(),
+            shown if shown.starts_with('-') => words::shell_word(&format!("./{shown}")),
+            shown => words::shell_word(&shown),
+        }
+    }
+
+    /// What a setting that lists `listed` should ask for. Detected GPUs join the list, since other
+    /// machines may depend on it.
+    pub(super) fn wanted(&mut self, listed: &[Code], source: &Source) -> Plan {
+        let plan = self.plan.with_suffixes_of(listed);
+        if !self.is_detected {
+            return plan;
+        }
+        let (wanted, dropped) = plan.keeping(listed);
+        if !dropped.is_empty() {
+            let (file, dropped) = (
+                self.shown(&source.path),
+                words::list(BTreeSet::from_iter(dropped)),
+            );
+            self.warn(format!(
+                "`{file}` loses {dropped}, which the toolkit cannot build"
+            ));
+        }
+        self.widened.get_or_insert_with(|| wanted.clone());
+        wanted
+    }
+
+    /// Whether a list of the project's must stay as it is: one with only `a` and `f` targets is for
+    /// code that compiles for nothing else. Where it lacks a GPU, that is an obstacle.
+    pub(super) fn keeps_special(
+        &mut self,
+        place: Place<'_>,
+        listed: &[Code],
+        instead: &str,
+    ) -> bool {
+        let is_special = |code: &Code| code.arch.suffix != Suffix::Plain;
+        let keeps =
+            !place.source.is_site_file && !listed.is_empty() && listed.iter().all(is_special);
+        if keeps && !self.plan.is_served_by(listed) {
+            let only = words::list(BTreeSet::from_iter(listed));
+            self.obstruct_at(place, format!("this code is built for {only} alone, and may compile for nothing else; if it does, write there: {instead}"));
+        }
+        keeps
+    }
+
+    /// Notes that `name` decides the build, and plans the splices that give it `value`.
+    pub(super) fn set(&mut self, place: Place<'_>, name: &str, value: &str, splices: Vec<Splice>) {
+        if !self.may_change(place, name, value, &splices) {
+            return;
+        }
+        let mark = self.mark(place);
+        let is_noted = |(own, noted, _): &(Mark, String, String)| {
+            (own.draft, own.offset) == (mark.draft, mark.offset) && noted == name
+        };
+        // Several Makefiles or build folders can share a file.
+        if !self.settings.iter().any(is_noted) {
+            self.settings
+                .push((mark, name.to_owned(), value.to_owned()));
+            self.splice(place.source, splices);
+        }
+    }
+
+    /// Plans splices that take the architectures out of `name`.
+    pub(super) fn clear(&mut self, place: Place<'_>, name: &str, splices: Vec<Splice>) {
+        if self.may_change(place, name, "no architecture", &splices) {
+            self.splice(place.source, splices);
+        }
+    }
+
+    fn may_change(
+        &mut self,
+        place: Place<'_>,
+        name: &str,
+        value: &str,
+        splices: &[Splice],
+    ) -> bool {
+        if self.tools.is_forced && !place.source.is_site_file {
+            return false;
+        }
+        let real = files::real(&place.source.path);
+        let is_allowed =
+            splices.is_empty() || self.territory.iter().any(|folder| real.starts_with(folder));
+        if !is_allowed {
+            let why = format!(
+                "`{}` lies outside the project, so it was left; {name} needs {value}",
+                real.display()
+            );
+            self.obstruct_at(place, why);
+        }
+        is_allowed
+    }
+
+    /// As [`Rewrite::set`], with a new line at the end of the file.
+    pub(super) fn append(&mut self, source: &Source, name: &str, value: &str, line: &str) {
+        let (range, mut text) = source.text.append_line(line);
+        let draft = self.mark(source.at(range.start)).draft;
+        let is_ended = |(own, added): &Splice| *own == range && added.ends_with('\n');
+        if self.drafts[draft].splices.iter().any(is_ended) {
+            text = format!("{line}{}", source.text.newline());
+        }
+        self.set(source.at(range.start), name, value, vec![(range, text)]);
+    }
+
+    /// Plans splices that are no setting. With none, a file that does not exist is still made.
+    pub(super) fn splice(&mut self, source: &Source, splices: Vec<Splice>) {
+        let draft = self.mark(source.at(0)).draft;
+        let planned = &mut self.drafts[draft].splices;
+        for (range, text) in splices {
+            let overlaps = |(own, _): &Splice| own.start < range.end && range.start < own.end;
+            if !planned.iter().any(overlaps) {
+                planned.push((range, text));
+            }
+        }
+    }
+
+    /// A file's text with the splices so far; `None` where there are none.
+    pub(super) fn edited(&self, source: &Source) -> Option<Text> {
+        let splices = &self.drafts[*self.draft_of.get(&files::real(&source.path))?].splices;
+        (!splices.is_empty()).then(|| source.text.spliced(splices.clone()))
+    }
+
+    pub(super) fn remove(&mut self, path: PathBuf) -> Result<()> {
+        let before = files::read_if_present(&path)?;
+        self.removals.push(Edit {
+            path,
+            before,
+            after: None,
+        });
+        Ok(())
+    }
+
+    fn mark(&mut self, Place { source, offset }: Place<'_>) -> Mark {
+        let draft = *self
+            .draft_of
+            .entry(files::real(&source.path))
+            .or_insert_with(|| {
+                self.drafts.push(Draft {
+                    source: source.clone(),
+                    splices: Vec::new(),
+                });
+                self.drafts.len() - 1
+            });
+        Mark {
+            draft,
+            offset,
+            earlier_splices: self.drafts[draft].splices.len(),
+        }
+    }
+
+    /// Notes something that keeps the fix from working, and that the user must change.
+    pub(super) fn obstruct(&mut self, why: String) {
+        self.obstacles.push((None, why));
+    }
+
+    pub(super) fn obstruct_at(&mut self, place: Place<'_>, why: String) {
+        let mark = self.mark(place);
+        self.obstacles.push((Some(mark), why));
+    }
+
+    /// `what` is worked out when the project's code runs.
+    pub(super) fn unsure(&mut self, place: Place<'_>, what: &str, value: &str) {
+        let what = words::excerpt(what);
+        self.obstruct_at(
+            place,
+            format!("cannot tell which GPUs `{what}` stands for, so it was left; make it: {value}"),
+        );
+    }
+
+    pub(super) fn warn(&mut self, warning: String) {
+        self.notes.warnings.push(warning);
+    }
+
+    pub(super) fn may_override(&mut self, what: String) {
+        self.notes.overrides.push(what);
+    }
+
+    pub(super) fn finish(mut self, mode: Mode) -> Changes {
+        let edited: Vec<_> = self
+            .drafts
+            .iter()
+            .map(|draft| draft.source.text.spliced(draft.splices.clone()))
+            .collect();
+        let place = |mark: Mark| {
+            let Draft { source, splices } = &self.drafts[mark.draft];
+            let line = match mode {
+                Mode::DryRun if source.exists => source.text.line_at(mark.offset),
+                _ => edited[mark.draft].line_at(mark.moved_by(splices)),
+            };
+            (words::relative(&source.path, self.root()).to_owned(), line)
+        };
+        let setting = |(mark, name, value): &(Mark, String, String)| {
+            let (path, line) = place(*mark);
+            Setting {
+                path,
+                line,
+                name: name.clone(),
+                value: value.clone(),
+            }
+        };
+        let obstacle = |(mark, why): &(Option<Mark>, String)| match mark.map(place) {
+            Some((path, line)) => format!("{}:{line}: {why}", path.display()),
+            None => why.clone(),
+        };
+        let edit = |(Draft { source, .. }, after): (&Draft, &Text)| {
+            Edit::of_text(&source.path, source.exists.then_some(&source.text), after)
+        };
+        let settings = self
+            .settings
+            .iter()
+            .map(setting)
+            .chain(self.notes.settings.clone())
+            .collect();
+        let mut obstacles = self.obstacles.iter().map(obstacle).collect();
+        let edits = self
+            .drafts
+            .iter()
+            .zip(&edited)
+            .filter_map(edit)
+            .chain(self.removals)
+            .collect();
+        for said in [
+            &mut obstacles,
+            &mut self.notes.warnings,
+            &mut self.notes.overrides,
+        ] {
+            words::keep_first_of_each(said);
+        }
+        Changes {
+            plan: self.widened.unwrap_or(self.plan),
+            edits,
+            settings,
+            obstacles,
+            notes: self.notes,
+        }
+    }
+}
+
+impl Mark {
+    fn moved_by(self, splices: &[Splice]) -> usize {
+        let is_before = |(index, (range, _)): &(usize, &Splice)| {
+            range.end <= self.offset && (range.start < self.offset || *index < self.earlier_splices)
+        };
+        let before = splices.iter().enumerate().filter(is_before);
+        before.fold(self.offset, |offset, (_, (range, text))| {
+            (offset + text.len()).saturating_sub(range.len())
+        })
+    }
+}

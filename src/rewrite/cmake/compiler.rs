@@ -1,0 +1,184 @@
+//! The toolkit and the compilers in a CMake cache.
+
+use std::path::{Path, PathBuf};
+
+use super::cache::{self, Cache};
+use super::dialect::{COMPILER, Dialect, Family, LEGACY_TOOLKIT};
+use super::scripts::Scripts;
+use crate::arch::CudaVersion;
+use crate::error::Result;
+use crate::host::{files, text::Text};
+use crate::rewrite::changes::Rewrite;
+
+const HOST_COMPILER: &str = "CMAKE_CUDA_HOST_COMPILER";
+const LEGACY_HOST_COMPILER: &str = "CUDA_HOST_COMPILER";
+
+pub(super) fn configured(cache: &Cache, scripts: &Scripts) -> Vec<(PathBuf, String)> {
+    let in_scripts = scripts
+        .assignments(COMPILER)
+        .into_iter()
+        .filter(|(call, set)| !set.is_cached && call.blocks().next().is_none());
+    let in_scripts =
+        in_scripts.map(|(call, set)| (call.list(set.values), files::name(&call.source().path)));
+    let in_cache = [COMPILER, LEGACY_TOOLKIT]
+        .into_iter()
+        .filter_map(|name| Some((cache.get(name)?.to_owned(), cache::NAME)));
+    let places = in_scripts
+        .chain(in_cache)
+        .map(|(place, file)| (PathBuf::from(place), file.to_owned()));
+    places.filter(|(place, _)| place.is_absolute()).collect()
+}
+
+pub(super) fn host_compiler(cache: &Cache) -> Option<String> {
+    let named = [HOST_COMPILER, LEGACY_HOST_COMPILER]
+        .into_iter()
+        .filter_map(|name| cache.get(name));
+    named
+        .into_iter()
+        .find(|program| !program.is_empty())
+        .map(str::to_owned)
+}
+
+/// The release that a cache was configured with, from what CMake noted.
+pub(super) fn noted_release(cache: &Cache) -> Option<CudaVersion> {
+    let first_two =
+        |text: &str| CudaVersion::parse(&crate::words::join(text.split('.').take(2), "."));
+    let from_notes = notes(cache).into_iter().find_map(|path| {
+        first_two(
+            Text::read(&path)
+                .ok()?
+                .content
+                .split_once("CMAKE_CUDA_COMPILER_VERSION \"")?
+                .1,
+        )
+    });
+    // As in `C:/…/CUDA/v11.1/bin/nvcc.exe`.
+    let in_path = |name| {
+        cache
+            .get(name)?
+            .split('/')
+            .find_map(|part| first_two(part.strip_prefix('v').or(part.strip_prefix("cuda-"))?))
+    };
+    from_notes
+        .or_else(|| first_two(cache.get("CUDA_VERSION")?))
+        .or_else(|| in_path(COMPILER))
+        .or_else(|| in_path(LEGACY_TOOLKIT))
+}
+
+/// What CMake found out about the CUDA compiler.
+fn notes(cache: &Cache) -> Vec<PathBuf> {
+    let per_version = files::children(&cache.folder().join("CMakeFiles")).into_iter();
+    per_version
+        .map(|folder| folder.join("CMakeCUDACompiler.cmake"))
+        .filter(|path| path.is_file())
+        .collect()
+}
+
+/// Passing a new compiler to CMake would wipe the cache, with the user's options. So it is set
+/// here, and only what CMake found out about the old one is dropped.
+pub(super) fn rewrite(
+    cache: &Cache,
+    scripts: &Scripts,
+    dialect: &Dialect,
+    rewrite: &mut Rewrite,
+) -> Result<()> {
+    let Some(chosen) = rewrite.plan.toolkit.clone() else {
+        return Ok(());
+    };
+    if cache
+        .get(COMPILER)
+        .is_some_and(|compiler| compiler.contains("clang"))
+    {
+        rewrite.warn(format!(
+            "`{}` compiles CUDA with clang, which was left; the plan was checked against nvcc",
+            rewrite.shown(&cache.source.path)
+        ));
+        return Ok(());
+    }
+    // CMake can put a launcher before its own compiles, so only FindCUDA needs ours for that.
+    let front = rewrite
+        .tools
+        .front
+        .clone()
+        .filter(|_| rewrite.tools.is_forced || dialect.is_legacy);
+    let toolkit = front.unwrap_or(chosen);
+    let differs = |name, place: &Path| {
+        cache
+            .get(name)
+            .is_none_or(|old| Path::new(old) != place && !toolkit.is_at(Path::new(old)))
+    };
+    let is_new_compiler = dialect.has_language && differs(COMPILER, &toolkit.nvcc);
+    if is_new_compiler {
+        cache.set_path(COMPILER, "FILEPATH", &toolkit.nvcc, rewrite)?;
+        let found = cache
+            .entries()
+            .into_iter()
+            .filter(|entry| was_found_in_toolkit(entry.name));
+        rewrite.splice(
+            &cache.source,
+            found.map(|entry| (entry.lines, String::new())).collect(),
+        );
+    }
+    // FindCUDA looks for the rest anew when this one changes.
+    if (dialect.is_legacy || dialect.family == Family::Torch || cache.has(LEGACY_TOOLKIT))
+        && differs(LEGACY_TOOLKIT, &toolkit.path)
+    {
+        cache.set_path(LEGACY_TOOLKIT, "PATH", &toolkit.path, rewrite)?;
+    }
+    let host = rewrite.tools.host_compiler.clone();
+    for (name, is_used) in [
+        (HOST_COMPILER, dialect.has_language),
+        (LEGACY_HOST_COMPILER, dialect.is_legacy),
+    ] {
+        if let Some(host) = host.as_ref().filter(|_| is_used) {
+            cache.set_path(name, "FILEPATH", host, rewrite)?;
+        }
+    }
+    if is_new_compiler
+        || host.is_some_and(|host| cache.get(HOST_COMPILER).map(Path::new) != Some(&host))
+    {
+        // Without these CMake examines the compiler anew, and sees no change to wipe the cache for.
+        notes(cache)
+            .into_iter()
+            .try_for_each(|path| rewrite.remove(path))?;
+    }
+    if let Some(launcher) = rewrite.tools.launcher.clone() {
+        let has_own = dialect.has_language && !rewrite.tools.is_forced;
+        for language in ["C", "CXX"].into_iter().chain(has_own.then_some("CUDA")) {
+            cache.set_path(
+                &format!("CMAKE_{language}_COMPILER_LAUNCHER"),
+                "FILEPATH",
+                &launcher,
+                rewrite,
+            )?;
+        }
+    }
+    for (call, set) in scripts.assignments(COMPILER) {
+        let named = call.list(set.values);
+        if !set.is_cached
+            && !call.is_guarded_by(&[COMPILER])
+            && named.starts_with('/')
+            && !toolkit.is_at(Path::new(&named))
+        {
+            rewrite.obstruct_at(
+                call.place(),
+                format!(
+                    "this names another compiler than the CUDA {} that was chosen: remove the line",
+                    toolkit.version
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn was_found_in_toolkit(name: &str) -> bool {
+    let starts = [
+        "CUDAToolkit_",
+        "_cmake_CUDAToolkit",
+        "FIND_PACKAGE_MESSAGE_DETAILS_CUDAToolkit",
+        "CUDA_CUDART",
+    ];
+    starts.iter().any(|start| name.starts_with(start))
+        || (name.starts_with("CUDA_") && name.trim_end_matches("-ADVANCED").ends_with("_LIBRARY"))
+}

@@ -1,0 +1,263 @@
+//! The variables from which each kind of CMake project takes its architectures.
+
+use std::path::Path;
+
+use super::cache::{Cache, Version};
+use super::scripts::{Call, Scripts};
+use crate::arch::{Code, Suffix};
+use crate::error::Result;
+use crate::flags::{List, Numbers, read};
+use crate::resolve::Plan;
+use crate::rewrite::{CAFFE_SIGN, torch};
+
+pub(super) const ARCHITECTURES: &str = "CMAKE_CUDA_ARCHITECTURES";
+pub(super) const COMPILER: &str = "CMAKE_CUDA_COMPILER";
+pub(super) const FLAGS: &str = "CMAKE_CUDA_FLAGS";
+/// FindCUDA's.
+pub(super) const LEGACY_FLAGS: &str = "CUDA_NVCC_FLAGS";
+pub(super) const LEGACY_TOOLKIT: &str = "CUDA_TOOLKIT_ROOT_DIR";
+const BIN: &str = "CUDA_ARCH_BIN";
+const PTX: &str = "CUDA_ARCH_PTX";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Family {
+    Caffe,
+    OpenPose,
+    OpenCv,
+    Torch,
+    /// Any other with a `CUDA_ARCH_BIN` of its own.
+    Lists,
+    Plain,
+}
+
+pub(super) struct Dialect {
+    pub family: Family,
+    /// It compiles through `enable_language(CUDA)`.
+    pub has_language: bool,
+    /// It compiles through FindCUDA's macros.
+    pub is_legacy: bool,
+}
+
+/// What a variable must hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Value {
+    List(List),
+    Word(&'static str),
+    /// nvcc flags, with the plan's among them or with no architecture at all.
+    Flags {
+        has_plan: bool,
+    },
+}
+
+impl Dialect {
+    /// `None` where nothing speaks of CUDA.
+    pub(super) fn of(cache: &Cache, sources: Option<&Path>, scripts: &Scripts) -> Option<Self> {
+        let has_file = |sign| sources.is_some_and(|sources| sources.join(sign).exists());
+        let is_cached = |name| {
+            cache.has(name)
+                || scripts
+                    .assignments(name)
+                    .iter()
+                    .any(|(_, set)| set.is_cached)
+        };
+        let family = if has_file("include/openpose")
+            || cache.has("GPU_MODE") && (cache.has("CUDA_ARCH") || cache.has("DL_FRAMEWORK"))
+        {
+            Family::OpenPose
+        } else if sources.is_some_and(torch::is_checkout)
+            || cache.has("Torch_DIR")
+            || cache.has(torch::LIST)
+            || scripts.finds("Torch")
+        {
+            Family::Torch
+        } else if has_file("cmake/OpenCVDetectCUDA.cmake") || cache.has("CUDA_GENERATION") {
+            Family::OpenCv
+        } else if has_file(CAFFE_SIGN) || is_cached("CUDA_ARCH_NAME") {
+            Family::Caffe
+        } else if is_cached(BIN) {
+            Family::Lists
+        } else {
+            Family::Plain
+        };
+        let enables = scripts.calls().any(enables_language)
+            || cache.has(COMPILER)
+            || cache.has(ARCHITECTURES);
+        let has_macros = scripts.calls().any(|call| {
+            [
+                "cuda_add_library",
+                "cuda_add_executable",
+                "cuda_compile",
+                "cuda_wrap_srcs",
+            ]
+            .iter()
+            .any(|name| call.name().starts_with(name))
+        });
+        let has_language = match family {
+            Family::OpenCv => cache.is_on("ENABLE_CUDA_FIRST_CLASS_LANGUAGE"),
+            Family::Torch if !cache.source.exists => true,
+            _ => enables,
+        };
+        let is_legacy = match family {
+            Family::Plain | Family::Lists => has_macros || !has_language && cache.has(LEGACY_FLAGS),
+            Family::Torch => false,
+            Family::Caffe | Family::OpenPose | Family::OpenCv => !has_language,
+        };
+        (family != Family::Plain || has_language || is_legacy).then_some(Self {
+            family,
+            has_language,
+            is_legacy,
+        })
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        match self.family {
+            Family::Caffe => "Caffe with CMake",
+            Family::OpenPose => "OpenPose",
+            Family::OpenCv => "OpenCV",
+            Family::Torch => "CMake with PyTorch",
+            Family::Lists | Family::Plain if !self.has_language => "CMake with FindCUDA",
+            Family::Lists | Family::Plain => "CMake",
+        }
+    }
+
+    /// The cache entries that make the project build `plan`. `version` is that of its CMake.
+    pub(super) fn variables(
+        &self,
+        plan: &Plan,
+        version: Option<Version>,
+        is_windows: bool,
+    ) -> Vec<(&'static str, Value)> {
+        let lists = |numbers| {
+            [
+                (BIN, Value::List(List::Sass(numbers))),
+                (PTX, Value::List(List::Ptx(numbers))),
+            ]
+        };
+        let mut variables = match self.family {
+            Family::Caffe => vec![("CUDA_ARCH_NAME", Value::Word("Manual"))],
+            Family::OpenPose => vec![("CUDA_ARCH", Value::Word("Manual"))],
+            // A generation deletes both lists.
+            Family::OpenCv => vec![("CUDA_GENERATION", Value::Word(""))],
+            Family::Torch => vec![(torch::LIST, Value::List(List::Torch))],
+            Family::Lists | Family::Plain => Vec::new(),
+        };
+        match self.family {
+            Family::Caffe | Family::OpenPose => variables.extend(lists(Numbers::Caffe)),
+            Family::OpenCv => variables.extend(lists(Numbers::OpenCv)),
+            // Such projects paste the items of this one list into flags.
+            Family::Lists => variables.extend(lists(Numbers::OpenCv).into_iter().take(1)),
+            Family::Torch | Family::Plain => {}
+        }
+        let needs_flags =
+            self.has_language && self.family != Family::OpenCv && !takes(version, plan);
+        if self.has_language {
+            variables.push((
+                ARCHITECTURES,
+                if needs_flags {
+                    Value::Word("OFF")
+                } else {
+                    Value::List(List::Cmake)
+                },
+            ));
+        }
+        // On Windows, OpenPose does not read its own lists.
+        let needs_legacy_flags = self.is_legacy
+            && (self.family == Family::Plain || self.family == Family::OpenPose && is_windows);
+        variables.push((
+            FLAGS,
+            Value::Flags {
+                has_plan: needs_flags,
+            },
+        ));
+        variables.push((
+            LEGACY_FLAGS,
+            Value::Flags {
+                has_plan: needs_legacy_flags,
+            },
+        ));
+        variables
+    }
+}
+
+pub(super) fn enables_language(call: Call<'_>) -> bool {
+    matches!(call.name(), "project" | "enable_language") && call.has("CUDA")
+}
+
+/// Whether this CMake takes the plan as `CMAKE_CUDA_ARCHITECTURES`. It checks the entries from 3.24
+/// on, and learnt each suffix only later.
+fn takes(version: Option<Version>, plan: &Plan) -> bool {
+    let is_in =
+        |from: Version, to: Version| version.is_some_and(|version| (from..to).contains(&version));
+    let is_refused = |code: Code| match code.arch.suffix {
+        Suffix::Plain => false,
+        Suffix::Exact => is_in((3, 24, 0), (3, 25, 2)),
+        Suffix::Family => is_in((3, 24, 0), (3, 31, 8)) || is_in((4, 0, 0), (4, 0, 2)),
+    };
+    !is_in((0, 0, 0), (3, 18, 0))
+        && !plan.codes().any(is_refused)
+        && List::Cmake.spell(plan).is_ok()
+}
+
+impl Value {
+    /// What a value of this kind builds, as far as it says so.
+    pub(super) fn codes(self, value: &str) -> Vec<Code> {
+        match self {
+            Self::List(list) => list.read(value).unwrap_or_default(),
+            Self::Word(_) => Vec::new(),
+            Self::Flags { .. } => read::codes(&read::flags(&flag_words(value))),
+        }
+    }
+
+    /// The value that `name` needs in place of `old`.
+    pub(super) fn spell(self, name: &str, old: Option<&str>, plan: &Plan) -> Result<String> {
+        let old = old.unwrap_or_default();
+        Ok(match self {
+            Self::List(list) => Some(list.spell(plan)?)
+                .filter(|new| !list.is_same(old, new))
+                .unwrap_or(old.to_owned()),
+            Self::Word(word) => word.to_owned(),
+            Self::Flags { has_plan } => {
+                let separator = if name.starts_with(LEGACY_FLAGS) {
+                    ";"
+                } else {
+                    " "
+                };
+                with_flags(old, has_plan.then_some(plan), separator)
+            }
+        })
+    }
+}
+
+fn flag_words(value: &str) -> Vec<&str> {
+    value
+        .split([' ', '\t', ';'])
+        .filter(|word| !word.is_empty())
+        .collect()
+}
+
+/// `old` with `plan` as its only architecture flags. All else keeps its spelling.
+fn with_flags(old: &str, plan: Option<&Plan>, separator: &str) -> String {
+    let words = flag_words(old);
+    let flags = read::flags(&words);
+    let is_right = |plan: &Plan| {
+        flags.iter().all(|flag| !flag.is_vague) && plan.is_listed_as(&read::codes(&flags))
+    };
+    if plan.map_or(flags.is_empty(), is_right) {
+        return old.to_owned();
+    }
+    let mut kept = old.to_owned();
+    let start = |word: &str| word.as_ptr().addr() - old.as_ptr().addr();
+    for flag in flags.iter().rev() {
+        let end = words
+            .get(flag.words.end)
+            .map_or(old.len(), |next| start(next));
+        kept.replace_range(start(words[flag.words.start])..end, "");
+    }
+    let kept =
+        Some(kept.trim_end_matches([' ', '\t', ';']).to_owned()).filter(|kept| !kept.is_empty());
+    crate::words::join(
+        kept.into_iter()
+            .chain(plan.into_iter().flat_map(Plan::gencode_words)),
+        separator,
+    )
+}

@@ -1,0 +1,209 @@
+//! CMakePresets.json, whose variables overwrite the cache at each `cmake --preset`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::dialect::Value;
+use crate::error::Result;
+use crate::host::files;
+use crate::rewrite::changes::{Rewrite, Source};
+
+const SHARED: &str = "CMakePresets.json";
+const OWN: &str = "CMakeUserPresets.json";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct File<'a> {
+    #[serde(default)]
+    include: Vec<String>,
+    #[serde(default, borrow)]
+    configure_presets: Vec<Preset<'a>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preset<'a> {
+    name: String,
+    #[serde(default)]
+    hidden: bool,
+    /// One name, or several.
+    #[serde(default)]
+    inherits: serde_json::Value,
+    binary_dir: Option<String>,
+    #[serde(default, borrow)]
+    cache_variables: BTreeMap<String, &'a RawValue>,
+}
+
+type Defined<'a> = (&'a Source, Preset<'a>);
+
+pub(super) struct Presets {
+    folder: PathBuf,
+    sources: Vec<Source>,
+}
+
+impl Presets {
+    pub(super) fn read(folder: &Path) -> Result<Self> {
+        let (mut sources, mut pending) = (
+            Vec::<Source>::new(),
+            vec![folder.join(SHARED), folder.join(OWN)],
+        );
+        while let Some(path) = pending.pop() {
+            if path.is_file() && sources.iter().all(|source| source.path != path) {
+                let source = Source {
+                    is_site_file: files::name(&path) == OWN,
+                    ..Source::read(&path)?
+                };
+                let included =
+                    serde_json::from_str::<File<'_>>(&source.text.content).map(|file| file.include);
+                pending.extend(
+                    included
+                        .iter()
+                        .flatten()
+                        .map(|name| files::tidy(&source.folder().join(name))),
+                );
+                sources.push(source);
+            }
+        }
+        Ok(Self {
+            folder: folder.to_owned(),
+            sources,
+        })
+    }
+
+    /// Edits the presets that configure `build_folder`; with `is_new`, also a project's only list.
+    /// Others may be meant for other GPUs, and are only pointed out.
+    pub(super) fn rewrite(
+        &self,
+        build_folder: &Path,
+        is_new: bool,
+        variables: &[(&str, Value)],
+        rewrite: &mut Rewrite,
+    ) -> Result<()> {
+        let mut presets = Vec::new();
+        for source in &self.sources {
+            match serde_json::from_str::<File<'_>>(&source.text.content) {
+                Ok(file) => presets.extend(
+                    file.configure_presets
+                        .into_iter()
+                        .map(|preset| (source, preset)),
+                ),
+                Err(cause)
+                    if variables
+                        .iter()
+                        .any(|(name, _)| source.text.content.contains(name)) =>
+                {
+                    rewrite.obstruct(format!(
+                        "`{}` may override the cache, and is not plain JSON: {cause}",
+                        rewrite.shown(&source.path)
+                    ));
+                }
+                Err(_) => {}
+            }
+        }
+        for &(name, value) in variables {
+            let definitions = presets
+                .iter()
+                .filter(|(_, preset)| preset.cache_variables.contains_key(name))
+                .count();
+            let visible = presets.iter().filter(|(_, preset)| !preset.hidden);
+            let is_own = |preset: &Defined<'_>| {
+                self.build_folder(&presets, preset)
+                    .is_some_and(|folder| folder == build_folder)
+            };
+            for used in visible {
+                let defines = |(source, preset): &Defined<'_>| {
+                    Some((
+                        source.path.clone(),
+                        source
+                            .text
+                            .place_of(text_of(preset.cache_variables.get(name)?)?.get()),
+                    ))
+                };
+                let Some((path, range)) = inherited(&presets, used, defines) else {
+                    continue;
+                };
+                let Some(source) = self.sources.iter().find(|source| source.path == path) else {
+                    continue;
+                };
+                let old: String =
+                    serde_json::from_str(&source.text.content[range.clone()]).unwrap_or_default();
+                let is_edited = is_own(used) || is_new && definitions == 1;
+                let wanted = if is_edited {
+                    rewrite.wanted(&value.codes(&old), source)
+                } else {
+                    rewrite.plan.clone()
+                };
+                let new = value.spell(name, Some(&old), &wanted)?;
+                if new != old && !is_edited {
+                    rewrite.may_override(format!(
+                        "`cmake --preset {}`, which sets {name} to `{old}`",
+                        used.1.name
+                    ));
+                } else if is_edited && (new != old || matches!(value, Value::List(_))) {
+                    let splice = (new != old).then(|| {
+                        (
+                            range.clone(),
+                            serde_json::Value::from(new.clone()).to_string(),
+                        )
+                    });
+                    rewrite.set(source.at(range.start), name, &new, Vec::from_iter(splice));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn build_folder(&self, presets: &[Defined<'_>], preset: &Defined<'_>) -> Option<PathBuf> {
+        let mut folder = inherited(presets, preset, |(_, preset)| preset.binary_dir.clone())?;
+        for (name, value) in [
+            ("${sourceDir}", self.folder.to_str()?),
+            ("${sourceParentDir}", self.folder.parent()?.to_str()?),
+            ("${sourceDirName}", files::name(&self.folder)),
+            ("${presetName}", &preset.1.name),
+            (
+                "${hostSystemName}",
+                if cfg!(windows) { "Windows" } else { "Linux" },
+            ),
+        ] {
+            folder = folder.replace(name, value);
+        }
+        Some(files::real(&files::tidy(&self.folder.join(folder))))
+    }
+}
+
+/// The first answer from a preset or those that it inherits, in CMake's order.
+fn inherited<'a, T>(
+    presets: &[Defined<'a>],
+    first: &Defined<'a>,
+    ask: impl Fn(&Defined<'a>) -> Option<T>,
+) -> Option<T> {
+    let (mut pending, mut seen) = (vec![first], HashSet::new());
+    while let Some(next) = pending.pop() {
+        if let Some(answer) = ask(next) {
+            return Some(answer);
+        }
+        let inherits = &next.1.inherits;
+        let names = inherits
+            .as_array()
+            .map_or(std::slice::from_ref(inherits), Vec::as_slice);
+        let names = names
+            .iter()
+            .rev()
+            .filter_map(|name| name.as_str())
+            .filter(|name| seen.insert(*name));
+        pending.extend(
+            names.filter_map(|name| presets.iter().find(|(_, preset)| preset.name == name)),
+        );
+    }
+    None
+}
+
+/// The string of `"text"` or of `{"value": "text"}`.
+fn text_of(variable: &RawValue) -> Option<&RawValue> {
+    let typed = serde_json::from_str::<BTreeMap<String, &RawValue>>(variable.get()).ok();
+    let value = typed.map_or(Some(variable), |typed| typed.get("value").copied())?;
+    value.get().starts_with('"').then_some(value)
+}

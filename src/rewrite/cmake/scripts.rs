@@ -1,0 +1,289 @@
+//! The CMake code that a project's configure step reads.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::syntax::{self, Argument, Command};
+use crate::error::Result;
+use crate::host::files;
+use crate::rewrite::changes::{Place, Source};
+
+pub(crate) const LISTS: &str = "CMakeLists.txt";
+const DEEPEST_BLOCK: usize = 256;
+
+struct Script {
+    source: Source,
+    commands: Vec<Command>,
+}
+
+#[derive(Default)]
+pub(super) struct Scripts(Vec<Script>);
+
+/// A command in its script.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'s> {
+    script: &'s Script,
+    command: &'s Command,
+}
+
+/// `set(NAME values…)`, `list(APPEND NAME values…)` and their kin.
+pub(super) struct Assignment<'s> {
+    pub name: &'s str,
+    pub values: &'s [Argument],
+    pub is_append: bool,
+    /// It yields to an entry that the cache has already.
+    pub is_cached: bool,
+}
+
+impl<'s> Call<'s> {
+    pub(super) fn name(self) -> &'s str {
+        &self.command.name
+    }
+
+    pub(super) fn source(self) -> &'s Source {
+        &self.script.source
+    }
+
+    pub(super) fn range(self) -> Range<usize> {
+        self.command.range.clone()
+    }
+
+    pub(super) fn place(self) -> Place<'s> {
+        self.source().at(self.command.range.start)
+    }
+
+    pub(super) fn code(self) -> &'s str {
+        &self.source().text.content[self.range()]
+    }
+
+    pub(super) fn arguments(self) -> &'s [Argument] {
+        &self.command.arguments
+    }
+
+    pub(super) fn text(self, argument: &Argument) -> &'s str {
+        &self.source().text.content[argument.inner.clone()]
+    }
+
+    pub(super) fn texts(self) -> impl Iterator<Item = &'s str> + Clone {
+        self.arguments()
+            .iter()
+            .map(move |argument| self.text(argument))
+    }
+
+    /// The arguments as the list that CMake makes of them.
+    pub(super) fn list(self, arguments: &[Argument]) -> String {
+        crate::words::join(arguments.iter().map(|argument| self.text(argument)), ";")
+    }
+
+    pub(super) fn has(self, word: &str) -> bool {
+        self.texts().any(|text| text == word)
+    }
+
+    /// The blocks around it, the innermost first.
+    pub(super) fn blocks(self) -> impl Iterator<Item = Self> {
+        let parent = |call: &Self| {
+            Some(Self {
+                command: &call.script.commands[call.command.parent?],
+                ..*call
+            })
+        };
+        std::iter::successors(parent(&self), parent).take(DEEPEST_BLOCK)
+    }
+
+    /// Whether it runs whenever the later `other` does.
+    pub(super) fn precedes(self, other: Self) -> bool {
+        let block = |call: Self| call.blocks().next().map(Self::range);
+        // An `else` is not inside its `if`, though that is its parent.
+        let mut around = std::iter::once(other)
+            .chain(other.blocks())
+            .filter(|call| !call.name().starts_with("else"));
+        std::ptr::eq(self.script, other.script)
+            && self.range().start < other.range().start
+            && around.any(|call| block(call) == block(self))
+    }
+
+    /// Whether it runs only where one of `names` has no value, or some special one.
+    pub(super) fn is_guarded_by(self, names: &[&str]) -> bool {
+        self.blocks()
+            .filter(|block| block.name().contains("if"))
+            .any(|block| {
+                block.texts().any(|text| {
+                    syntax::references(text)
+                        .chain([text])
+                        .any(|name| names.contains(&name))
+                })
+            })
+    }
+
+    pub(super) fn assignment(self) -> Option<Assignment<'s>> {
+        let is_append = match (self.name(), self.texts().next()?) {
+            ("set", _) => false,
+            ("list" | "string", "APPEND" | "PREPEND") => true,
+            _ => return None,
+        };
+        let (name, rest) = self.arguments()[usize::from(is_append)..].split_first()?;
+        let name = self.text(name);
+        let end = rest
+            .iter()
+            .position(|argument| matches!(self.text(argument), "CACHE" | "PARENT_SCOPE"));
+        let values = &rest[..end.unwrap_or(rest.len())];
+        let keeps_old = values
+            .iter()
+            .any(|value| syntax::references(self.text(value)).any(|used| used == name));
+        let is_cached = self.has("CACHE") && !self.has("FORCE") && !self.has("INTERNAL");
+        Some(Assignment {
+            name,
+            values,
+            is_append: is_append || keeps_old,
+            is_cached,
+        })
+    }
+}
+
+impl Scripts {
+    /// From `first` on, following `add_subdirectory`, `include` and `find_package` among `known`.
+    pub(super) fn read(first: Vec<PathBuf>, known: &[PathBuf]) -> Result<Self> {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        known
+            .iter()
+            .for_each(|path| by_name.entry(files::name(path)).or_default().push(path));
+        let root = first
+            .first()
+            .and_then(|lists| lists.parent())
+            .map(Path::to_owned)
+            .unwrap_or_default();
+        let (mut scripts, mut seen) = (Vec::new(), HashSet::new());
+        let mut pending: Vec<_> = first.into_iter().rev().collect();
+        while let Some(path) = pending.pop() {
+            if !path.is_file() || !seen.insert(files::real(&path)) {
+                continue;
+            }
+            let source = Source::read(&path)?;
+            let script = Script {
+                commands: syntax::commands(&source.text.content),
+                source,
+            };
+            let mut next: Vec<_> = script
+                .calls()
+                .flat_map(|call| reached_by(call, &root, &by_name))
+                .collect();
+            next.reverse();
+            pending.extend(next);
+            scripts.push(script);
+        }
+        Ok(Self(scripts))
+    }
+
+    pub(super) fn calls(&self) -> impl Iterator<Item = Call<'_>> {
+        self.0.iter().flat_map(Script::calls)
+    }
+
+    /// The commands of the project's own CMakeLists.txt.
+    pub(super) fn top_calls(&self) -> impl Iterator<Item = Call<'_>> {
+        self.0.iter().take(1).flat_map(Script::calls)
+    }
+
+    pub(super) fn assignments<'s>(&'s self, name: &str) -> Vec<(Call<'s>, Assignment<'s>)> {
+        let naming = self
+            .0
+            .iter()
+            .filter(|script| script.source.text.content.contains(name));
+        let all = naming
+            .flat_map(Script::calls)
+            .filter_map(|call| Some((call, call.assignment()?)));
+        all.filter(|(_, assignment)| assignment.name == name)
+            .collect()
+    }
+
+    pub(super) fn mention(&self, text: &str) -> bool {
+        self.0
+            .iter()
+            .any(|script| script.source.text.content.contains(text))
+    }
+
+    pub(super) fn finds(&self, package: &str) -> bool {
+        self.calls()
+            .any(|call| call.name() == "find_package" && call.texts().next() == Some(package))
+    }
+}
+
+impl Script {
+    fn calls(&self) -> impl Iterator<Item = Call<'_>> {
+        self.commands.iter().map(|command| Call {
+            script: self,
+            command,
+        })
+    }
+}
+
+/// The scripts that a command has CMake read. Where a variable hides the name, all that it could be.
+fn reached_by(call: Call<'_>, root: &Path, known: &HashMap<&str, Vec<&PathBuf>>) -> Vec<PathBuf> {
+    let Some(first) = call.texts().next() else {
+        return Vec::new();
+    };
+    let folder = call.source().folder();
+    let named = |name: &str| {
+        known
+            .get(name)
+            .into_iter()
+            .flatten()
+            .map(|&path| path.clone())
+    };
+    let literal = || {
+        let (base, rest) = match first
+            .strip_prefix("${")
+            .and_then(|rest| rest.split_once("}/"))
+        {
+            Some(("CMAKE_CURRENT_SOURCE_DIR" | "CMAKE_CURRENT_LIST_DIR", rest)) => (folder, rest),
+            Some(("CMAKE_SOURCE_DIR" | "PROJECT_SOURCE_DIR", rest)) => (root, rest),
+            _ => (folder, first),
+        };
+        (!rest.contains('$')).then(|| files::tidy(&base.join(rest)))
+    };
+    match call.name() {
+        "add_subdirectory" | "subdirs" => match literal() {
+            Some(subfolder) => vec![subfolder.join(LISTS)],
+            None => {
+                // A function in a module runs in its caller's folder.
+                let base = if files::name(&call.source().path) == LISTS {
+                    folder
+                } else {
+                    root
+                };
+                let last = first
+                    .rsplit('/')
+                    .next()
+                    .filter(|last| !last.contains('}'))
+                    .unwrap_or_default();
+                named(LISTS)
+                    .filter(|path| {
+                        path.starts_with(base) && path.ends_with(Path::new(last).join(LISTS))
+                    })
+                    .collect()
+            }
+        },
+        "include" => match literal().filter(|path| path.is_file()) {
+            Some(path) => vec![path],
+            None => {
+                let last = first
+                    .rsplit('/')
+                    .next()
+                    .unwrap_or(first)
+                    .trim_end_matches(".cmake");
+                let nearness =
+                    |path: &PathBuf| path.iter().zip(folder).take_while(|(a, b)| a == b).count();
+                named(&format!("{last}.cmake"))
+                    .rev()
+                    .max_by_key(nearness)
+                    .into_iter()
+                    .collect()
+            }
+        },
+        // A copy of CMake's own FindCUDA holds no setting of the project's.
+        "find_package" if !first.starts_with("CUDA") => {
+            named(&format!("Find{first}.cmake")).take(1).collect()
+        }
+        _ => Vec::new(),
+    }
+}

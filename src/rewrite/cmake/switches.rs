@@ -1,0 +1,94 @@
+//! The options with which a CMake project builds for the CPU alone.
+
+use super::cache::Cache;
+use super::dialect::{self, Dialect, Family};
+use super::scripts::{Call, Scripts};
+use super::syntax;
+use crate::rewrite::changes::Rewrite;
+
+const USUAL: [&str; 7] = [
+    "GGML_CUDA",
+    "WITH_CUDA",
+    "USE_CUDA",
+    "ENABLE_CUDA",
+    "CUDA_ENABLED",
+    "USE_GPU",
+    "WITH_GPU",
+];
+
+/// Turns CUDA on where it is an option. A choice of the CPU by name is the user's, and is only pointed out.
+pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewrite: &mut Rewrite) {
+    let file = rewrite.shown(&cache.source.path);
+    if cache.is_on("CPU_ONLY") {
+        rewrite.obstruct(format!(
+            "`{file}` has CPU_ONLY on, so no GPU code is built: turn it off"
+        ));
+    }
+    if let Some(mode) = cache
+        .get("GPU_MODE")
+        .filter(|mode| dialect.family == Family::OpenPose && *mode != "CUDA")
+    {
+        rewrite.obstruct(format!(
+            "`{file}` has GPU_MODE={mode}, so no CUDA code is built: make it CUDA"
+        ));
+    }
+    if dialect.family == Family::OpenCv
+        && cache
+            .get("OPENCV_EXTRA_MODULES_PATH")
+            .is_none_or(str::is_empty)
+    {
+        rewrite.warn("OpenCV 4 needs opencv_contrib for CUDA: name its `modules` folder in OPENCV_EXTRA_MODULES_PATH".to_owned());
+    }
+
+    let starts_cuda = |call: &Call<'_>| {
+        dialect::enables_language(*call)
+            || call.name() == "find_package"
+                && call
+                    .texts()
+                    .next()
+                    .is_some_and(|name| name.starts_with("CUDA"))
+    };
+    if scripts
+        .top_calls()
+        .any(|call| starts_cuda(&call) && call.blocks().next().is_none())
+    {
+        return;
+    }
+    let conditions = scripts
+        .calls()
+        .filter(starts_cuda)
+        .flat_map(Call::blocks)
+        .filter(|block| block.name() == "if" && block.arguments().len() == 1);
+    let own = conditions
+        .flat_map(Call::texts)
+        .map(|text| syntax::reference(text).unwrap_or(text));
+    let default = |name: &str| {
+        let option = scripts
+            .calls()
+            .find(|call| call.name() == "option" && call.texts().next() == Some(name));
+        option.map(|call| {
+            call.texts()
+                .nth(2)
+                .is_some_and(|value| syntax::is_true(value) || value.contains('$'))
+        })
+    };
+    let state = |name: &str| {
+        cache
+            .get(name)
+            .map(syntax::is_true)
+            .or_else(|| default(name))
+            .or((dialect.family == Family::OpenCv && name == "WITH_CUDA").then_some(false))
+    };
+    let names = own
+        .filter(|name| (name.contains("CUDA") || name.contains("GPU")) && !name.ends_with("FOUND"))
+        .chain(USUAL);
+    let switches: Vec<_> = names
+        .filter_map(|name| Some((name, state(name)?)))
+        .collect();
+    if let Some((name, _)) = switches
+        .first()
+        .filter(|_| switches.iter().all(|(_, is_on)| !is_on))
+    {
+        cache.set(name, "BOOL", "ON", rewrite);
+    }
+}

@@ -1,0 +1,291 @@
+//! The commands that hide a cache entry: `set()`, target properties, and the variables behind them.
+
+use super::cache::Cache;
+use super::dialect::{ARCHITECTURES, Value};
+use super::scripts::{Call, Scripts};
+use super::syntax::{self, Argument};
+use crate::error::Result;
+use crate::flags::List;
+use crate::host::env;
+use crate::rewrite::changes::Rewrite;
+
+const PROPERTY: &str = "CUDA_ARCHITECTURES";
+/// FindCUDA's, which takes the list that PyTorch does.
+const SELECT: &str = "cuda_select_nvcc_arch_flags";
+/// These only read a variable that they name, or leave its architectures as they are.
+const READERS: [&str; 15] = [
+    "if",
+    "elseif",
+    "else",
+    "endif",
+    "foreach",
+    "message",
+    "set",
+    "unset",
+    "list",
+    "string",
+    "option",
+    "set_property",
+    "get_property",
+    "mark_as_advanced",
+    "separate_arguments",
+];
+
+/// Makes the scripts use one value for a variable.
+pub(super) struct Steering<'a> {
+    scripts: &'a Scripts,
+    cache: &'a Cache,
+    value: Value,
+    /// The variable, and those that it is set from.
+    names: Vec<&'a str>,
+    /// The commands that give it, or a property, a value.
+    uses: Vec<(Call<'a>, &'a str, &'a [Argument])>,
+}
+
+impl<'a> Steering<'a> {
+    pub(super) fn of_variable(
+        scripts: &'a Scripts,
+        cache: &'a Cache,
+        name: &'a str,
+        value: Value,
+    ) -> Self {
+        let uses = if name == ARCHITECTURES {
+            scripts.calls().filter_map(property).collect()
+        } else {
+            Vec::new()
+        };
+        Self {
+            scripts,
+            cache,
+            value,
+            names: vec![name],
+            uses,
+        }
+    }
+
+    pub(super) fn of_selections(scripts: &'a Scripts, cache: &'a Cache) -> Self {
+        let calls = scripts.calls().filter(|call| call.name() == SELECT);
+        let uses = calls
+            .filter_map(|call| Some((call, SELECT, call.arguments().get(1..)?)))
+            .collect();
+        Self {
+            scripts,
+            cache,
+            value: Value::List(List::Torch),
+            names: Vec::new(),
+            uses,
+        }
+    }
+
+    /// Returns the project's own variables that the cache must hold too.
+    pub(super) fn rewrite(mut self, rewrite: &mut Rewrite) -> Result<Vec<&'a str>> {
+        let given = self.names.len();
+        self.follow();
+        let mut cached = Vec::new();
+        for (index, &name) in self.names.iter().enumerate() {
+            self.mend_tests(name, rewrite);
+            let mut yields = self.cache.has(name);
+            for (call, set) in self.scripts.assignments(name) {
+                if set.is_cached || call.is_guarded_by(&self.names) {
+                    yields |= set.is_cached || call.is_guarded_by(&[name]);
+                } else if set.is_append {
+                    self.check_append(call, name, set.values, rewrite)?;
+                } else {
+                    self.set(call, name, set.values, rewrite)?;
+                }
+            }
+            cached.extend((yields && index >= given).then_some(name));
+            for (call, set) in self.scripts.assignments(&format!("ENV{{{name}}}")) {
+                self.set(call, set.name, set.values, rewrite)?;
+            }
+            let writes = |call: &Call<'_>| {
+                name == ARCHITECTURES
+                    && !READERS.contains(&call.name())
+                    && call.has(name)
+                    && !call.is_guarded_by(&self.names)
+            };
+            for call in self.scripts.calls().filter(writes) {
+                self.unsure(call, rewrite)?;
+            }
+        }
+        for &(call, name, values) in &self.uses {
+            self.set(call, name, values, rewrite)?;
+        }
+        Ok(cached)
+    }
+
+    /// `if(NOT DEFINED ${NAME})`, a common slip, is always true, and an error once NAME is a list.
+    fn mend_tests(&self, name: &str, rewrite: &mut Rewrite) {
+        for call in self
+            .scripts
+            .calls()
+            .filter(|call| call.name().ends_with("if"))
+        {
+            for pair in call.arguments().windows(2) {
+                if call.text(&pair[0]) == "DEFINED"
+                    && syntax::reference(call.text(&pair[1])) == Some(name)
+                {
+                    rewrite.set(
+                        call.place(),
+                        "the test",
+                        &format!("DEFINED {name}"),
+                        vec![(pair[1].whole.clone(), name.to_owned())],
+                    );
+                }
+            }
+        }
+    }
+
+    /// Adds the variables that the known ones are copied from.
+    fn follow(&mut self) {
+        let mut pending: Vec<_> = self
+            .uses
+            .iter()
+            .map(|&(call, _, values)| (call, values))
+            .collect();
+        let mut done = 0;
+        loop {
+            for name in &self.names[done..] {
+                let sets = self.scripts.assignments(name).into_iter();
+                let hiding = sets.filter(|(call, set)| {
+                    !set.is_append && !set.is_cached && !call.is_guarded_by(&[ARCHITECTURES])
+                });
+                pending.extend(hiding.map(|(call, set)| (call, set.values)));
+            }
+            done = self.names.len();
+            let Some((call, values)) = pending.pop() else {
+                return;
+            };
+            let is_known =
+                |name: &&str| self.cache.has(name) || !self.scripts.assignments(name).is_empty();
+            let source = copied(call, values)
+                .filter(|name| !self.names.contains(name))
+                .filter(is_known);
+            self.names.extend(source);
+        }
+    }
+
+    fn set(
+        &self,
+        call: Call<'a>,
+        name: &str,
+        values: &[Argument],
+        rewrite: &mut Rewrite,
+    ) -> Result<()> {
+        let old = call.list(values);
+        if copied(call, values).is_some_and(|source| self.names.contains(&source)) {
+            return Ok(());
+        }
+        if let Some(variable) = old
+            .strip_prefix("$ENV{")
+            .and_then(|rest| rest.strip_suffix('}'))
+        {
+            let is_asked = call
+                .blocks()
+                .any(|block| block.code().contains(&format!("ENV{{{variable}}}")));
+            match env::text(variable) {
+                None if is_asked => rewrite.may_override(format!("{variable} in the environment")),
+                _ => self.unsure(call, rewrite)?,
+            }
+            return Ok(());
+        }
+        if old.contains('$') {
+            return self.unsure(call, rewrite);
+        }
+        // With these the project passes flags of its own, or asks the cache.
+        let is_off = ["OFF", "FALSE"].contains(&old.to_uppercase().as_str());
+        if is_off || values.is_empty() && name != SELECT {
+            return Ok(());
+        }
+        let listed = self.value.codes(&old);
+        let wanted = rewrite.wanted(&listed, call.source());
+        let new = self.value.spell(name, Some(&old), &wanted)?;
+        if rewrite.keeps_special(call.place(), &listed, &new) {
+            return Ok(());
+        }
+        // Several arguments stay so, and only a `set` or its like may have several.
+        let written = match values {
+            [first, _, ..] if !first.is_quoted() && !new.is_empty() => new.replace(';', " "),
+            [only] if !only.is_quoted() && !new.is_empty() && !new.contains([';', ' ']) => {
+                new.clone()
+            }
+            _ => format!("\"{new}\""),
+        };
+        let splice = match (values.first(), values.last()) {
+            (Some(first), Some(last)) => (first.whole.start..last.whole.end, written),
+            _ => (
+                call.range().end - 1..call.range().end - 1,
+                format!(" {written}"),
+            ),
+        };
+        rewrite.set(
+            call.place(),
+            name,
+            &new,
+            Vec::from_iter((old != new).then_some(splice)),
+        );
+        Ok(())
+    }
+
+    /// Drops a command that adds architectures.
+    fn check_append(
+        &self,
+        call: Call<'a>,
+        name: &str,
+        values: &[Argument],
+        rewrite: &mut Rewrite,
+    ) -> Result<()> {
+        let added = values.iter().flat_map(|value| call.text(value).split(';'));
+        let added = crate::words::join(
+            added.filter(|item| {
+                syntax::reference(item).is_none_or(|used| !self.names.contains(&used))
+            }),
+            ";",
+        );
+        let is_rework = call.blocks().any(|block| {
+            block.name() == "foreach" && self.names.iter().any(|name| block.code().contains(name))
+        });
+        if added.is_empty() || is_rework {
+            return Ok(());
+        }
+        let listed = self.value.codes(&added);
+        if listed.is_empty() {
+            return self.unsure(call, rewrite);
+        }
+        let wanted = rewrite.wanted(&listed, call.source());
+        if !listed
+            .iter()
+            .all(|code| wanted.codes().any(|own| own == *code))
+        {
+            let lines = call.source().text.own_lines(&call.range());
+            rewrite.clear(
+                call.place(),
+                name,
+                vec![(lines.unwrap_or(call.range()), String::new())],
+            );
+        }
+        Ok(())
+    }
+
+    fn unsure(&self, call: Call<'a>, rewrite: &mut Rewrite) -> Result<()> {
+        let value = self.value.spell("", None, &rewrite.plan)?;
+        rewrite.unsure(call.place(), call.code(), &value);
+        Ok(())
+    }
+}
+
+/// The variable that `values` are a copy of.
+fn copied<'s>(call: Call<'s>, values: &[Argument]) -> Option<&'s str> {
+    let [only] = values else { return None };
+    syntax::reference(call.text(only))
+}
+
+fn property<'s>(call: Call<'s>) -> Option<(Call<'s>, &'s str, &'s [Argument])> {
+    let rest = &call.arguments()[call.texts().position(|text| text == PROPERTY)? + 1..];
+    let values = match call.name() {
+        "set_property" => rest,
+        "set_target_properties" => rest.get(..1)?,
+        _ => return None,
+    };
+    Some((call, PROPERTY, values))
+}

@@ -1,0 +1,81 @@
+//! The variables that a build needs, as a file for sh and one for PowerShell.
+
+use std::path::Path;
+
+use super::changes::{Rewrite, Setting, Source};
+use crate::edit::StateFolder;
+use crate::error::Result;
+
+const SH: &str = include_str!("../../templates/env.sh");
+const POWERSHELL: &str = include_str!("../../templates/env.ps1");
+
+/// What goes before a command that needs the variables.
+pub(super) const READ: &str = if cfg!(windows) {
+    ". .archfit/env.ps1; "
+} else {
+    ". .archfit/env.sh && "
+};
+
+/// Plans both files.
+pub(super) fn write(rewrite: &mut Rewrite) -> Result<()> {
+    let mut variables = std::mem::take(&mut rewrite.notes.environment);
+    let mut seen = std::collections::HashSet::new();
+    variables.retain(|(name, _)| seen.insert(name.clone()));
+    // PyTorch takes nvcc from PATH in one place and from CUDA_HOME in another.
+    let has_home = variables.iter().any(|(name, _)| name == "CUDA_HOME");
+    let folder = StateFolder::path_in(rewrite.root());
+    let sh = Shell {
+        line: |name, value| format!("export {name}='{}'\n", value.replace('\'', r"'\''")),
+        path: "export PATH=\"$CUDA_HOME/bin:$PATH\"\n",
+    };
+    let powershell = Shell {
+        line: |name, value| format!("$env:{name} = '{}'\n", powershell_text(value)),
+        path: "$env:PATH = (Join-Path $env:CUDA_HOME 'bin') + [IO.Path]::PathSeparator + $env:PATH\n",
+    };
+    for (name, header, shell) in [("env.sh", SH, sh), ("env.ps1", POWERSHELL, powershell)] {
+        let source = Source::site_file(&folder.join(name))?;
+        let lines: String = variables
+            .iter()
+            .map(|(name, value)| (shell.line)(name, value))
+            .collect();
+        // Windows PowerShell reads a file without this mark in the local code page.
+        let mark = if name == "env.ps1" && !lines.is_ascii() && !source.text.has_bom() {
+            "\u{feff}"
+        } else {
+            ""
+        };
+        let content = format!(
+            "{mark}{header}{lines}{}",
+            if has_home { shell.path } else { "" }
+        );
+        rewrite.splice(&source, vec![(0..source.text.content.len(), content)]);
+        if let Some((variable, value)) = variables.first().filter(|_| name == "env.sh") {
+            let (path, line) = (
+                Path::new(&rewrite.shown(&source.path)).to_owned(),
+                header.lines().count() + 1,
+            );
+            rewrite.notes.settings.push(Setting {
+                path,
+                line,
+                name: variable.clone(),
+                value: value.clone(),
+            });
+        }
+    }
+    rewrite.notes.environment = variables;
+    Ok(())
+}
+
+struct Shell {
+    line: fn(&str, &str) -> String,
+    path: &'static str,
+}
+
+/// PowerShell ends a quoted string at a curly quote too.
+fn powershell_text(value: &str) -> String {
+    let is_quote = |c| matches!(c, '\'' | '\u{2018}'..='\u{201b}');
+    value
+        .chars()
+        .flat_map(|c| std::iter::repeat_n(c, 1 + usize::from(is_quote(c))))
+        .collect()
+}

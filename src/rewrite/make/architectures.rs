@@ -1,0 +1,116 @@
+//! Choosing the lines of a Makefile that get the plan.
+
+use std::collections::HashSet;
+
+use super::flow::Flow;
+use super::syntax::{self, Operator};
+use super::{ARCH, lists, numbers};
+use crate::flags::read;
+use crate::rewrite::changes::Rewrite;
+use crate::words;
+
+/// Returns the variables whose flags are made by a function or by a command.
+pub(super) fn set<'u>(flow: &mut Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u str> {
+    let unit = flow.unit;
+    numbers::set_parameters(flow, rewrite);
+    let mut done = numbers::set_loops(flow, rewrite);
+    done.extend(unreadable_lists(flow, rewrite));
+    let home = unit.config().unwrap_or(&unit.files[0].source);
+    // Caffe hands this variable to nvcc, whatever it holds.
+    let is_passed = flow
+        .sites
+        .iter()
+        .any(|site| site.passed_on().any(|(_, name)| name == ARCH));
+    let needs_arch = unit.config().is_some()
+        && (is_passed || unit.files.len() == 1)
+        && !flow
+            .winning(ARCH)
+            .iter()
+            .any(|site| !site.flags.is_empty() || flow.is_fed(site));
+
+    let has_flags = |name: &&str| {
+        flow.winning(name).iter().any(|site| !site.flags.is_empty()) && flow.is_live(name)
+    };
+    let lists = flow
+        .variables()
+        .into_iter()
+        .filter(has_flags)
+        .chain(needs_arch.then_some(ARCH));
+
+    for name in lists.filter(|name| !done.contains(name)) {
+        if flow
+            .sites_of(name)
+            .all(|site| site.line.operator() != Some(Operator::Define))
+        {
+            lists::set_variable(flow, name, home, rewrite);
+        } else if flow.is_used(name) {
+            flow.sites_of(name)
+                .filter(|site| !site.flags.is_empty())
+                .for_each(|site| lists::set_in_place(site, rewrite));
+        }
+    }
+    for site in &flow.sites {
+        if site.line.name().is_none()
+            && !site.flags.is_empty()
+            && !site.others().any(|(_, word)| read::mentions_flags(word))
+        {
+            lists::set_in_place(site, rewrite);
+        }
+    }
+    done
+}
+
+/// Names each list of flags whose value only make can work out, or that is not flags at all.
+fn unreadable_lists<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> Vec<&'u str> {
+    let (unit, flags) = (flow.unit, rewrite.plan.gencode().join(" "));
+    let passed: HashSet<_> = flow
+        .sites
+        .iter()
+        .flat_map(|site| site.passed_on())
+        .map(|(_, name)| name)
+        .collect();
+    let is_list = |name: &&str| {
+        (*name == ARCH || name.contains("GENCODE"))
+            && (passed.contains(name) || unit.files[0].source.is_site_file)
+    };
+    let mut unreadable = Vec::new();
+    for name in flow.variables().into_iter().filter(is_list) {
+        for site in flow.winning(name) {
+            let mut others = site
+                .others()
+                .map(|(_, word)| word)
+                .filter(|word| !read::mentions_flags(word));
+            let is_recursive = site.line.operator() == Some(Operator::Append)
+                && unit.assignments(name).len() == 1
+                && site.flags.is_empty();
+            let is_unknown = |word: &str| {
+                unit.expand(word).is_none_or(|_| word.starts_with('`'))
+                    && !flow.is_fed(site)
+                    && syntax::inside(word) != Some(name)
+            };
+            let first = unit
+                .expand(site.words.first().unwrap_or(&""))
+                .unwrap_or_default();
+            if site.line.operator() == Some(Operator::Shell)
+                || (is_recursive && site.line.text().contains(name))
+                || others.any(is_unknown)
+            {
+                rewrite.unsure(site.line.place(), site.line.text(), &flags);
+            } else if first
+                .split_whitespace()
+                .next()
+                .is_some_and(numbers::is_bare)
+            {
+                let sass = words::list(&rewrite.plan.sass);
+                let why = format!(
+                    "this {name} is a bare architecture, not a list of nvcc flags, so it was left; write {sass} there, spelled as the old value is"
+                );
+                rewrite.obstruct_at(site.line.place(), why);
+            } else {
+                continue;
+            }
+            unreadable.push(name);
+        }
+    }
+    unreadable
+}

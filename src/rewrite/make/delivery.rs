@@ -1,0 +1,135 @@
+//! Which variables really hold architecture flags when a recipe runs, given the order of the
+//! assignments and the conditions that can be told.
+
+use std::collections::{HashMap, HashSet};
+
+use super::SWITCHES;
+use super::site::Site;
+use super::syntax::{self, Operator};
+use super::unit::{Line, Unit};
+use crate::flags::read;
+
+const MOST_TESTS: usize = 32;
+
+#[derive(Default)]
+struct Value<'u> {
+    has_flags: bool,
+    /// The variables that are looked up only when it is used.
+    deferred: Vec<&'u str>,
+    /// It was set with `:=`.
+    is_immediate: bool,
+    is_overridden: bool,
+}
+
+struct Delivery<'u>(HashMap<&'u str, Value<'u>>);
+
+/// For each recipe line in order, whether it gets flags. The `settled` variables count as holding some.
+pub(super) fn recipes_with_flags<'u>(unit: &'u Unit, settled: &HashSet<&'u str>) -> Vec<bool> {
+    let filled = |&name| {
+        (
+            name,
+            Value {
+                has_flags: true,
+                ..Value::default()
+            },
+        )
+    };
+    let mut delivery = Delivery(settled.iter().map(filled).collect());
+    for line in &unit.lines {
+        if let Some(name) = line
+            .name()
+            .filter(|name| !settled.contains(name) && may_be_read(unit, line))
+        {
+            delivery.assign(name, &Site::new(unit, line));
+        }
+    }
+    let recipes = unit.lines.iter().filter(|line| line.rule().is_some());
+    recipes
+        .map(|line| delivery.reaches(&Site::new(unit, line)))
+        .collect()
+}
+
+impl<'u> Delivery<'u> {
+    fn assign(&mut self, name: &'u str, site: &Site<'u>) {
+        let (line, old) = (site.line, self.0.get(name));
+        let appends = matches!(line.operator(), Some(Operator::Append | Operator::Define));
+        let is_overridden = line.has_modifier("override");
+        if old.is_some_and(|old| {
+            line.operator() == Some(Operator::Default) || old.is_overridden && !is_overridden
+        }) {
+            return;
+        }
+        let is_immediate =
+            line.is_immediate() || appends && old.is_some_and(|old| old.is_immediate);
+        let has_flags = if is_immediate {
+            self.reaches(site)
+        } else {
+            has_own(site)
+        };
+        let value = self.0.entry(name).or_default();
+        if !appends {
+            *value = Value::default();
+        }
+        value
+            .deferred
+            .extend(syntax::references(line.text()).filter(|_| !is_immediate));
+        (value.is_immediate, value.is_overridden) = (is_immediate, is_overridden);
+        value.has_flags |= has_flags;
+    }
+
+    /// Whether a line has flags once it is expanded.
+    fn reaches(&self, site: &Site<'u>) -> bool {
+        let (mut pending, mut seen): (Vec<_>, _) = (
+            syntax::references(site.line.text()).collect(),
+            HashSet::new(),
+        );
+        while let Some(name) = pending.pop() {
+            match self.0.get(name).filter(|_| seen.insert(name)) {
+                Some(value) if value.has_flags => return true,
+                Some(value) => pending.extend(&value.deferred),
+                None => {}
+            }
+        }
+        has_own(site)
+    }
+}
+
+fn has_own(site: &Site<'_>) -> bool {
+    !site.flags.is_empty() || site.words.iter().any(|word| read::mentions_flags(word))
+}
+
+/// False only where a test on the way to the line is known to go the other way.
+fn may_be_read(unit: &Unit, line: &Line) -> bool {
+    let mut way = line.file.syntax.way_to(line).take(MOST_TESTS);
+    way.all(|(test, needed)| {
+        answer(unit, &line.source().text.content[test]).is_none_or(|answer| answer == needed)
+    })
+}
+
+fn answer(unit: &Unit, test: &str) -> Option<bool> {
+    let test = test.split('#').next()?.trim();
+    let test = test.strip_prefix("else").unwrap_or(test).trim_start();
+    let (directive, operands) = test.split_at(test.find([' ', '\t', '('])?);
+    // Only the last value of a variable is known here, so one with several is not judged.
+    let names =
+        syntax::references(operands).chain(directive.ends_with("def").then_some(operands.trim()));
+    if names.into_iter().any(|name| {
+        SWITCHES.contains(&name)
+            || unit.lines_of(name).any(|line| !line.is_certain)
+            || unit.assignments(name).len() > 1
+    }) {
+        return None;
+    }
+    let value = |text: &str| Some(unit.expand(text)?.trim().to_owned());
+    let holds = match directive {
+        "ifdef" | "ifndef" => !unit.value(operands.trim())?.is_empty(),
+        _ => {
+            let [left, right] = syntax::arguments(syntax::bracketed(operands.trim())?.0, 2)[..]
+            else {
+                return None;
+            };
+            value(left)? == value(right)?
+        }
+    };
+    Some(holds != directive.starts_with("ifn"))
+}

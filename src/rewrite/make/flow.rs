@@ -1,0 +1,250 @@
+//! How architecture flags flow through the variables of a Makefile to nvcc.
+
+use std::collections::{HashMap, HashSet};
+
+use super::ARCH;
+use super::site::Site;
+use super::syntax::{self, Kind, Operator};
+use super::unit::Unit;
+use crate::flags::Output;
+use crate::flags::read::{self, Flag};
+
+/// make's built-in rules use these.
+const BUILT_IN: [&str; 5] = ["CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "TARGET_ARCH"];
+const LONGEST_CHAIN: usize = 16;
+
+pub(super) struct Flow<'u> {
+    pub unit: &'u Unit,
+    /// One for each line of the unit.
+    pub sites: Vec<Site<'u>>,
+    /// The variables that hold flags and nothing else.
+    pub pure: HashMap<&'u str, Flag>,
+    /// The variables that flags reach.
+    carriers: HashSet<&'u str>,
+    /// The variables that are used other than as a piece of a list.
+    used: HashSet<&'u str>,
+}
+
+impl<'u> Flow<'u> {
+    /// `borrowed` are the variables that Makefiles of the project use without defining them.
+    pub(super) fn new(unit: &'u Unit, borrowed: &HashSet<&'u str>) -> Self {
+        let sites = unit
+            .lines
+            .iter()
+            .map(|line| Site::new(unit, line))
+            .collect();
+        let mut flow = Self {
+            unit,
+            sites,
+            pure: HashMap::new(),
+            carriers: HashSet::new(),
+            used: borrowed.clone(),
+        };
+        flow.find_pure();
+        flow.take_in_pieces();
+        flow.find_carriers();
+        for site in &flow.sites {
+            let line = site.line;
+            flow.used.extend(
+                site.others()
+                    .flat_map(|(_, word)| syntax::references(word))
+                    .filter(|name| Some(*name) != line.name()),
+            );
+            flow.used.extend(
+                line.name()
+                    .filter(|name| line.has_modifier("export") || BUILT_IN.contains(name)),
+            );
+            if line.kind == Kind::Export {
+                flow.used.extend(line.text().split_whitespace());
+            }
+        }
+        flow
+    }
+
+    /// The variables with an assignment, each once, in order.
+    pub(super) fn variables(&self) -> Vec<&'u str> {
+        let first = |(index, site): (usize, &Site<'u>)| {
+            site.line
+                .name()
+                .filter(|name| self.unit.assignments(name)[0] == index)
+        };
+        self.sites.iter().enumerate().filter_map(first).collect()
+    }
+
+    pub(super) fn sites_of(
+        &self,
+        name: &str,
+    ) -> impl Iterator<Item = &Site<'u>> + Clone + use<'_, 'u> {
+        self.unit
+            .assignments(name)
+            .iter()
+            .map(|&index| &self.sites[index])
+    }
+
+    /// The assignments that can still count once make has read every file.
+    pub(super) fn winning(&self, name: &str) -> Vec<&Site<'u>> {
+        let (mut winning, mut is_set, mut last) = (Vec::new(), false, 0);
+        let mut is_overridden = false;
+        for &index in self.unit.assignments(name) {
+            let line = self.sites[index].line;
+            let is_read = || {
+                self.unit.lines[last..index]
+                    .iter()
+                    .any(|line| syntax::references(line.text()).any(|used| used == name))
+            };
+            match line.operator() {
+                _ if is_overridden && !line.has_modifier("override") => continue,
+                Some(Operator::Default) if is_set => continue,
+                Some(Operator::Set) if line.is_certain && !is_read() => {
+                    winning.clear();
+                    last = index;
+                }
+                _ => {}
+            }
+            is_set |= line.is_certain;
+            is_overridden |= line.is_certain
+                && line.has_modifier("override")
+                && line.operator() != Some(Operator::Default);
+            winning.push(&self.sites[index]);
+        }
+        winning
+    }
+
+    /// What the recipes that use a variable make.
+    pub(super) fn output_of(&self, name: &str) -> Output {
+        if self.sites.iter().all(|site| site.output() == Output::Any) {
+            return Output::Any;
+        }
+        let of_user = |site: &Site<'_>| {
+            let used = self.unit.used_by(site.words.iter().copied());
+            let through = used
+                .iter()
+                .flat_map(|name| self.sites_of(name))
+                .map(Site::output);
+            used.contains(name)
+                .then(|| through.chain([site.output()]).max())?
+        };
+        let recipes = self.sites.iter().filter(|site| site.line.rule().is_some());
+        recipes
+            .filter_map(of_user)
+            .reduce(|a, b| if a == b { a } else { Output::Cubin })
+            .unwrap_or(Output::Any)
+    }
+
+    /// False for a list that nothing uses, such as a piece that a fix has replaced.
+    pub(super) fn is_live(&self, name: &str) -> bool {
+        !self.pure.contains_key(name) || name == ARCH || self.used.contains(name)
+    }
+
+    pub(super) fn is_used(&self, name: &str) -> bool {
+        self.used.contains(name)
+    }
+
+    /// Whether a line gets flags from a variable, or makes them in a function.
+    pub(super) fn is_fed(&self, site: &Site<'u>) -> bool {
+        site.others().any(|(_, word)| {
+            read::mentions_flags(word)
+                || syntax::references(word)
+                    .any(|name| Some(name) != site.line.name() && self.carriers.contains(name))
+        })
+    }
+
+    pub(super) fn carriers(&self) -> impl Iterator<Item = &'u str> {
+        self.carriers.iter().copied()
+    }
+
+    /// Counts these variables as holding flags, since a fix or another Makefile fills them.
+    pub(super) fn feed(&mut self, names: impl IntoIterator<Item = &'u str>) {
+        self.carriers.extend(names);
+        self.find_carriers();
+    }
+
+    fn find_pure(&mut self) {
+        for _ in 0..LONGEST_CHAIN {
+            let open = self
+                .variables()
+                .into_iter()
+                .filter(|name| !self.pure.contains_key(name));
+            let found: Vec<_> = open
+                .filter_map(|name| Some((name, self.as_one_flag(name)?)))
+                .collect();
+            if found.is_empty() {
+                break;
+            }
+            self.pure.extend(found);
+        }
+    }
+
+    fn as_one_flag(&self, name: &str) -> Option<Flag> {
+        let mut parts = Vec::new();
+        for site in self.winning(name) {
+            parts.extend(&site.flags);
+            for inner in site
+                .others()
+                .map(|(_, word)| syntax::inside(word))
+                .filter(|inner| *inner != Some(name))
+            {
+                parts.push(self.pure.get(inner?)?);
+            }
+        }
+        let is_vague = parts.iter().any(|flag| flag.is_vague);
+        (!parts.is_empty()).then(|| Flag {
+            words: 0..0,
+            codes: read::codes(parts),
+            is_vague,
+        })
+    }
+
+    /// In `ALL = $(KEPLER) $(MAXWELL)` the list is `ALL`, and the other two are its pieces. In
+    /// `FLAGS = -O3 $(ALL)` it is still `ALL`.
+    fn take_in_pieces(&mut self) {
+        for site in &mut self.sites {
+            let is_site_setting = |name: &str| {
+                name == ARCH
+                    || self
+                        .unit
+                        .lines_of(name)
+                        .any(|line| line.source().is_site_file)
+            };
+            let may_take = |name: &str| {
+                name != ARCH && (site.line.source().is_site_file || !is_site_setting(name))
+            };
+            let piece = |(index, name): (usize, &str)| {
+                let flag = self.pure.get(name).filter(|_| may_take(name))?;
+                Some(Flag {
+                    words: index..index + 1,
+                    ..flag.clone()
+                })
+            };
+            let pieces: Vec<_> = site.passed_on().filter_map(piece).collect();
+            let is_list = site
+                .line
+                .name()
+                .is_some_and(|name| name == ARCH || self.pure.contains_key(name));
+            if is_list || pieces.len() + site.flags.len() > 1 {
+                site.flags.extend(pieces);
+                site.flags.sort_by_key(|flag| flag.words.start);
+            }
+        }
+    }
+
+    fn find_carriers(&mut self) {
+        for _ in 0..LONGEST_CHAIN {
+            let known = self.carriers.len();
+            for site in &self.sites {
+                if !site.flags.is_empty() || self.is_fed(site) {
+                    self.carriers
+                        .extend(site.line.name().or_else(|| evaluated(site.line.text())));
+                }
+            }
+            if self.carriers.len() == known {
+                break;
+            }
+        }
+    }
+}
+
+/// The variable that an `$(eval …)` in `text` assigns to.
+pub(super) fn evaluated(text: &str) -> Option<&str> {
+    Some(syntax::assignment(text.split_once("$(eval ")?.1)?.0)
+}

@@ -1,0 +1,278 @@
+//! Makefiles, and Caffe's Makefile.config.
+
+mod architectures;
+mod delivery;
+mod expand;
+mod flow;
+mod lists;
+mod numbers;
+mod recipes;
+mod site;
+mod syntax;
+mod toolkit;
+mod unit;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use self::flow::Flow;
+use self::syntax::{Kind, Operator};
+use self::unit::{Reader, Unit};
+use super::changes::{Rewrite, Source};
+use crate::error::Result;
+use crate::flags::read;
+use crate::host::files;
+use crate::words;
+
+const CONFIG: &str = "Makefile.config";
+const EXAMPLE: &str = "Makefile.config.example";
+const ARCH: &str = "CUDA_ARCH";
+/// In the order that make tries them.
+const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
+/// With one of these at 0, as darknet ships, no GPU code is built.
+const SWITCHES: [&str; 7] = [
+    "GPU",
+    "CUDA",
+    "USE_CUDA",
+    "USE_GPU",
+    "WITH_CUDA",
+    "WITH_GPU",
+    "ENABLE_CUDA",
+];
+
+/// The Makefile that make would read in a folder, unless CMake wrote it.
+pub(crate) fn makefile_in(folder: &Path) -> Option<PathBuf> {
+    let path = NAMES
+        .iter()
+        .map(|name| folder.join(name))
+        .find(|path| path.is_file());
+    path.filter(|_| !folder.join("cmake_install.cmake").exists())
+}
+
+pub(crate) fn is_make_file(path: &Path) -> bool {
+    let name = files::name(path).to_lowercase();
+    name.contains("makefile") || name.starts_with("make.") || name.ends_with(".mk")
+}
+
+pub(crate) struct MakeProject {
+    /// The first is the one that the user runs.
+    units: Vec<Unit>,
+    /// The make files in the project.
+    known: Vec<PathBuf>,
+}
+
+impl MakeProject {
+    /// `known` are the make files in the project.
+    pub(super) fn in_folder(folder: &Path, known: &[PathBuf]) -> Result<Option<Self>> {
+        let config = || {
+            files::named(folder, CONFIG)
+                .or(files::named(folder, EXAMPLE).map(|_| folder.join(CONFIG)))
+        };
+        let first = makefile_in(folder).or_else(config);
+        first
+            .map(|path| {
+                Ok(Self {
+                    units: Reader::new(known).units(&path, true)?,
+                    known: known.to_vec(),
+                })
+            })
+            .transpose()
+    }
+
+    /// One file by itself. A config is read as the Makefile beside it reads it.
+    pub(super) fn of_file(path: &Path, known: &[PathBuf]) -> Result<Self> {
+        let mut reader = Reader::new(known);
+        let makefile = path
+            .parent()
+            .and_then(makefile_in)
+            .filter(|makefile| makefile != path);
+        let mut units = makefile
+            .map(|makefile| reader.units(&makefile, false))
+            .transpose()?
+            .unwrap_or_default();
+        units.retain(|unit| unit.files.iter().any(|file| file.source.path == path));
+        Ok(Self {
+            known: known.to_vec(),
+            units: if units.is_empty() {
+                reader.units(path, false)?
+            } else {
+                units
+            },
+        })
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.units[0].folder
+    }
+
+    /// Whether a Makefile.config is there already, and not only its example.
+    pub(super) fn is_configured(&self) -> bool {
+        self.units[0].config().is_some_and(|config| config.exists)
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        match self.units[0].config() {
+            Some(_) if self.folder().join(super::CAFFE_SIGN).exists() => "Caffe with make",
+            _ => "make",
+        }
+    }
+
+    pub(crate) fn uses_cuda(&self) -> bool {
+        self.units.iter().any(|unit| {
+            let has_flags = |line| {
+                let site = site::Site::new(unit, line);
+                !site.flags.is_empty()
+                    || site.words.iter().any(|word| read::mentions_flags(word))
+                    || recipes::nvcc_in(unit, &site).is_some()
+            };
+            unit.refers_to(ARCH)
+                || unit.files[0].source.is_site_file
+                || unit.lines.iter().any(has_flags)
+        })
+    }
+
+    pub(super) fn toolkits(&self) -> Vec<(PathBuf, String)> {
+        self.units.iter().flat_map(toolkit::configured).collect()
+    }
+
+    pub(super) fn host_compiler(&self) -> Option<String> {
+        self.units.iter().find_map(toolkit::host_compiler)
+    }
+
+    pub(super) fn mentions(&self, text: &str) -> bool {
+        self.units
+            .iter()
+            .flat_map(|unit| &unit.lines)
+            .any(|line| line.text().contains(text))
+    }
+
+    pub(super) fn rewrite(&self, rewrite: &mut Rewrite) -> Result<()> {
+        let undefined = |unit| {
+            Unit::used_by(unit, unit.lines.iter().map(|line| line.text()))
+                .into_iter()
+                .filter(move |name| unit.assignments(name).is_empty())
+        };
+        let borrowed: HashSet<_> = self.units.iter().flat_map(undefined).collect();
+        let mut flows: Vec<_> = self
+            .units
+            .iter()
+            .map(|unit| Flow::new(unit, &borrowed))
+            .collect();
+        let lent: Vec<_> = flows
+            .iter()
+            .flat_map(Flow::carriers)
+            .filter(|name| borrowed.contains(name))
+            .collect();
+        let mut assignments = Vec::new();
+        for flow in &mut flows {
+            let unit = flow.unit;
+            let from_outside: Vec<_> = lent
+                .iter()
+                .copied()
+                .filter(|name| unit.assignments(name).is_empty())
+                .collect();
+            flow.feed(from_outside.clone());
+            let mut settled = architectures::set(flow, rewrite);
+            settled.extend(from_outside);
+            recipes::fill(flow, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
+            check_switches(unit, rewrite);
+            assignments.extend(toolkit::rewrite(unit, rewrite)?);
+            for source in unit.files.iter().map(|file| &file.source) {
+                if !source.exists {
+                    rewrite.splice(source, Vec::new());
+                }
+                if source.text.is_utf16() {
+                    rewrite.warn(format!(
+                        "make cannot read `{}` until it is saved as UTF-8",
+                        rewrite.shown(&source.path)
+                    ));
+                }
+            }
+        }
+        words::keep_first_of_each(&mut assignments);
+
+        rewrite.notes.make_variables = assignments;
+        Ok(())
+    }
+
+    pub(super) fn rebuild(&self, rewrite: &Rewrite) -> String {
+        let assignments = &rewrite.notes.make_variables;
+        let mut make = match rewrite.argument(self.folder()) {
+            here if here == "." => "make".to_owned(),
+            folder => format!("make -C {folder}"),
+        };
+        let names_toolkit = self
+            .units
+            .iter()
+            .any(|unit| !toolkit::configured(unit).is_empty());
+        let is_on_path = |toolkit: &crate::toolkit::Toolkit| {
+            which::which("nvcc").is_ok_and(|nvcc| toolkit.is_at(&nvcc))
+        };
+        let toolkit = rewrite
+            .plan
+            .toolkit
+            .as_ref()
+            .filter(|toolkit| !names_toolkit && assignments.is_empty() && !is_on_path(toolkit));
+        let path = toolkit
+            .and_then(|toolkit| toolkit.nvcc.parent())
+            .map(|bin| format!("PATH={}:$PATH ", words::shell_word(&bin.to_string_lossy())));
+        let can_clean = self.units[0]
+            .lines
+            .iter()
+            .any(|line| line.kind == Kind::Rule && line.text().starts_with("clean"));
+        let clean = if can_clean {
+            format!("{make} clean && ")
+        } else {
+            String::new()
+        };
+        make.extend(
+            assignments
+                .iter()
+                .map(|assignment| format!(" {assignment}")),
+        );
+        format!("{clean}{}{make}", path.unwrap_or_default())
+    }
+}
+
+fn check_switches(unit: &Unit, rewrite: &mut Rewrite) {
+    let last_is = |name, value| {
+        unit.lines_of(name)
+            .next_back()
+            .filter(|line| line.branch.is_none() && line.text() == value)
+    };
+    if let Some(line) = last_is("CPU_ONLY", "1") {
+        rewrite.obstruct_at(
+            line.place(),
+            "CPU_ONLY is set, so no GPU code is built: remove this line".to_owned(),
+        );
+    }
+    let is_tested = |name: &str| {
+        unit.lines.iter().any(|line| {
+            line.kind == Kind::Test && syntax::references(line.text()).any(|used| used == name)
+        })
+    };
+    let switches = SWITCHES.into_iter().filter(|name| is_tested(name));
+    if switches.clone().all(|name| last_is(name, "1").is_none())
+        && let Some((name, line)) = switches
+            .into_iter()
+            .find_map(|name| Some((name, last_is(name, "0")?)))
+    {
+        rewrite.set(
+            line.place(),
+            name,
+            "1",
+            vec![(line.value.clone(), "1".to_owned())],
+        );
+    }
+}
+
+/// Adds `name := value` at the end of a file, even one whose last line is continued.
+fn append(source: &Source, name: &str, value: &str, rewrite: &mut Rewrite) {
+    let is_continued = syntax::is_escaped(source.text.content.trim_end_matches(['\r', '\n']));
+    let gap = if is_continued {
+        source.text.newline()
+    } else {
+        ""
+    };
+    rewrite.append(source, name, value, &format!("{gap}{name} := {value}"));
+}

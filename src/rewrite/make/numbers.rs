@@ -1,0 +1,260 @@
+//! Variables that hold bare architectures, from which a Makefile makes its flags: `SM = 35` for
+//! `-arch=sm_$(SM)`, and `SMS = 35 52` for a `foreach`.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::expand::Bindings;
+use super::flow::{self, Flow};
+use super::lists;
+use super::site::{self, Site};
+use super::syntax::{self, Operator};
+use crate::arch::{Arch, Code};
+use crate::flags::{Output, read};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::spelled::Spelled;
+use crate::words;
+
+/// `arch` spelled as `old` is: `86`, `8.6` or `sm_86`. `None` where `old` is no architecture.
+fn spelled_like(old: &str, arch: Arch) -> Option<String> {
+    match Code::parse(old) {
+        Some(_) => Some(format!("{}_{arch}", old.split_once('_')?.0)),
+        None if old.contains('.') => {
+            Arch::parse(old).map(|_| format!("{}{}", arch.sm, arch.suffix.letter()))
+        }
+        None => Arch::parse(old).map(|_| arch.to_string()),
+    }
+}
+
+pub(super) fn is_bare(word: &str) -> bool {
+    let mut parts = word.trim_matches('"').split([',', ';']);
+    word == "native" || parts.any(|part| Code::parse(part).is_some() || Arch::parse(part).is_some())
+}
+
+/// A variable's value for `archs`, if each assignment to it is only bare architectures.
+fn value_for(flow: &Flow<'_>, name: &str, archs: &[Code]) -> Option<String> {
+    let old: Vec<_> = flow.sites_of(name).flat_map(|site| &site.words).collect();
+    let is_defined = flow
+        .sites_of(name)
+        .any(|site| site.line.operator() != Some(Operator::Append));
+    let example = old.first().map_or("86", |word| word);
+    let new: Option<Vec<_>> = archs
+        .iter()
+        .map(|code| spelled_like(example, code.arch))
+        .collect();
+    new.filter(|_| is_defined && old.iter().all(|word| is_bare(word)))
+        .map(|new| new.join(" "))
+}
+
+fn assign(flow: &Flow<'_>, name: &str, value: &str, rewrite: &mut Rewrite) {
+    let sites = flow.winning(name);
+    for Site { line, .. } in &sites {
+        let splice = match line.operator() {
+            Some(Operator::Append) => Some((line.lines.clone(), String::new())),
+            _ if line.text() == value => None,
+            _ if line.value.is_empty() => Some((line.value.clone(), format!(" {value}"))),
+            _ => Some((line.value.clone(), value.to_owned())),
+        };
+        rewrite.set(line.place(), name, value, splice.into_iter().collect());
+    }
+    lists::note_overrides(name, &sites, |old| old == value, rewrite);
+}
+
+/// Sets each parameter for which that alone gives the right flags, and marks those flags as right.
+pub(super) fn set_parameters(flow: &mut Flow<'_>, rewrite: &mut Rewrite) {
+    let names: BTreeSet<_> = flow.sites.iter().flat_map(Site::parameters).collect();
+    for name in names {
+        let users: Vec<_> = (0..flow.sites.len())
+            .filter(|&index| flow.sites[index].parameters().any(|own| own == name))
+            .collect();
+        let first = &flow.sites[users[0]];
+        let wanted = rewrite.wanted(&first.codes(), first.line.source());
+        let Some(value) = value_for(flow, name, &wanted.sass) else {
+            continue;
+        };
+        let bindings = Bindings::from([(name.to_owned(), value.clone())]);
+        let built = |site: &Site<'_>| -> Option<Vec<_>> {
+            site.flags
+                .iter()
+                .map(|flag| site.built_by(flow.unit, flag, &bindings))
+                .collect()
+        };
+        let right = |&index: &usize| {
+            built(&flow.sites[index]).filter(|codes| wanted.is_listed_as(&codes.concat()))
+        };
+        let is_special = |site: &Site<'_>| {
+            site.codes()
+                .iter()
+                .any(|code| !wanted.sass.contains(code) && code.arch != code.arch.sm.into())
+        };
+        match users
+            .iter()
+            .map(right)
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| wanted.sass.len() == 1 && !is_special(first))
+        {
+            Some(built) => {
+                assign(flow, name, &value, rewrite);
+                for (index, codes) in users.into_iter().zip(built) {
+                    for (flag, codes) in flow.sites[index].flags.iter_mut().zip(codes) {
+                        (flag.codes, flag.is_vague) = (codes, false);
+                    }
+                }
+            }
+            None if has_other_uses(flow, name) => {
+                rewrite.warn(format!("{name} no longer sets the architecture flags, but the Makefile has other uses for it"));
+            }
+            None => {}
+        }
+    }
+}
+
+/// A variable beside a loop, such as the highest of its list, keeps its use.
+fn has_other_uses(flow: &Flow<'_>, name: &str) -> bool {
+    let words = || {
+        flow.sites
+            .iter()
+            .flat_map(Site::others)
+            .map(|(_, word)| word)
+    };
+    !words().any(read::mentions_flags)
+        && words()
+            .flat_map(syntax::references)
+            .any(|used| used == name)
+}
+
+/// `$(foreach sm,$(SMS),-gencode arch=compute_$(sm),code=sm_$(sm))`, with or without an `eval`.
+struct Loop<'u> {
+    variable: &'u str,
+    list: &'u str,
+    flags: &'u str,
+    /// The variable that an `eval` appends to.
+    evaluated: Option<&'u str>,
+}
+
+impl<'u> Loop<'u> {
+    fn parse(word: &'u str) -> Option<Self> {
+        let [variable, list, body] =
+            syntax::arguments(syntax::inside(word)?.strip_prefix("foreach ")?, 3)[..]
+        else {
+            return None;
+        };
+        let evaluated = flow::evaluated(body);
+        let flags = match evaluated {
+            Some(_) => {
+                syntax::assignment(
+                    syntax::inside(body.trim_matches([' ', '\t', '\r', '\n', '\\']))?
+                        .strip_prefix("eval ")?,
+                )?
+                .2
+            }
+            None => body,
+        };
+        Some(Self {
+            variable: variable.trim(),
+            list: syntax::inside(list.trim())?,
+            flags,
+            evaluated,
+        })
+    }
+
+    fn builds(&self, flow: &Flow<'_>, items: &str) -> Option<Vec<Code>> {
+        let one = |item: &str| {
+            site::built_by(
+                flow.unit,
+                self.flags,
+                &Bindings::from([(self.variable.to_owned(), item.to_owned())]),
+            )
+        };
+        Some(
+            items
+                .split_whitespace()
+                .map(one)
+                .collect::<Option<Vec<_>>>()?
+                .concat(),
+        )
+    }
+}
+
+/// Sets the lists that loops run over, and names every other function that makes flags. Returns the
+/// variables that are then done with.
+pub(super) fn set_loops<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u str> {
+    let mut done = HashSet::new();
+    for site in &flow.sites {
+        for (_, word) in site.others().filter(|(_, word)| read::mentions_flags(word)) {
+            done.extend(site.line.name().or(flow::evaluated(word)));
+            if Loop::parse(word)
+                .and_then(|each| set_loop(flow, site, word, &each, rewrite))
+                .is_none()
+            {
+                let flags = rewrite.plan.gencode().join(" ");
+                rewrite.unsure(site.line.place(), word, &flags);
+            }
+        }
+    }
+    done
+}
+
+fn set_loop(
+    flow: &Flow<'_>,
+    site: &Site<'_>,
+    word: &str,
+    each: &Loop<'_>,
+    rewrite: &mut Rewrite,
+) -> Option<()> {
+    let target = each.evaluated.or(site.line.name());
+    let mut beside: Vec<_> = target.map_or(vec![site], |name| flow.winning(name));
+    beside.retain(|site| !site.flags.is_empty());
+    let mut listed = each.builds(flow, &flow.unit.value(each.list)?)?;
+    listed.extend(beside.iter().flat_map(|site| site.codes()));
+    let wanted = rewrite.wanted(&listed, site.line.source());
+    let output = target.map_or(site.output(), |name| flow.output_of(name));
+    let is_spellable = |code: &Code| wanted.architectures().virtual_of(code.arch) == code.arch;
+    // A loop makes a flag for each item, so not even PTX can be made for several.
+    if output != Output::Any
+        && Spelled::new(wanted.clone(), Output::Cubin, site.line.place(), rewrite).is_none()
+    {
+        return Some(());
+    }
+    let items = value_for(flow, each.list, &wanted.sass)
+        .filter(|_| wanted.sass.iter().all(is_spellable))?;
+    let built = each.builds(flow, &items)?;
+    assign(flow, each.list, &items, rewrite);
+
+    // Such Makefiles take PTX from the last item in text order, which is 86 for `86 120`.
+    let rest: Vec<_> = wanted
+        .codes()
+        .filter(|code| !built.contains(code) && output != Output::Cubin)
+        .collect();
+    let flags: Vec<_> = rest.iter().map(|&code| wanted.pair(code)).collect();
+    let bindings = Bindings::from([(each.list.to_owned(), items)]);
+    let name = target.unwrap_or("nvcc");
+    for other in &beside {
+        let codes: Option<Vec<_>> = other
+            .flags
+            .iter()
+            .map(|flag| other.built_by(flow.unit, flag, &bindings))
+            .collect();
+        if codes.is_none_or(|codes| codes.concat() != rest) {
+            rewrite.set(
+                other.line.place(),
+                name,
+                &flags.join(" "),
+                other.replace(&flags),
+            );
+        }
+    }
+    if beside.is_empty() && !rest.is_empty() {
+        let (end, newline) = (site.place_of(word).end, site.line.source().text.newline());
+        let lead = each
+            .evaluated
+            .map_or(" ".to_owned(), |name| format!("{newline}{name} += "));
+        let flags = words::join(flags, " ");
+        rewrite.set(
+            site.line.place(),
+            name,
+            &flags,
+            vec![(end..end, format!("{lead}{flags}"))],
+        );
+    }
+    Some(())
+}

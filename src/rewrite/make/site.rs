@@ -1,0 +1,201 @@
+//! The architecture flags on one line of a make file, and how to replace them.
+
+use std::ops::Range;
+
+use super::expand::Bindings;
+use super::syntax::{self, Kind, Operator};
+use super::unit::{Line, Unit};
+use crate::arch::Code;
+use crate::flags::Output;
+use crate::flags::read::{self, Flag};
+use crate::host::text::Splice;
+
+pub(super) struct Site<'u> {
+    pub line: &'u Line,
+    pub words: Vec<&'u str>,
+    /// Written out, or a variable that is a piece of this line's list.
+    pub flags: Vec<Flag>,
+    /// It only appends, and no `?=` would come alive without it.
+    is_removable: bool,
+}
+
+impl<'u> Site<'u> {
+    pub(super) fn new(unit: &Unit, line: &'u Line) -> Self {
+        let mut words = match line.kind {
+            Kind::Assignment(..) | Kind::Rule | Kind::Recipe(_) => syntax::words(line.text()),
+            Kind::Include | Kind::Export | Kind::Test => Vec::new(),
+        };
+        // Messages are for people. A function's is one word, and a command's runs to the next command.
+        let mut in_command = false;
+        words.retain(|word| {
+            let start = word
+                .trim_start_matches(['@', '+'])
+                .split_whitespace()
+                .next()
+                .unwrap_or_default();
+            let is_talk = in_command || ["echo", "printf"].contains(&start);
+            in_command = is_talk && !word.ends_with([';', '&', '|']);
+            !is_talk && !["$(info", "$(warning", "$(error"].contains(&start)
+        });
+        let mut flags = read::flags(&words);
+        // `-arch $(HOST_ARCH)` is for Apple's compilers.
+        flags.retain(|flag| match words[flag.words.clone()] {
+            ["-arch", value] if value.starts_with('$') => {
+                let is_for_nvcc = format!("{} {}", line.name().unwrap_or_default(), line.text())
+                    .to_lowercase()
+                    .contains("nvcc");
+                unit.expand(value).map_or(is_for_nvcc, |value| {
+                    !read::flags(&["-arch", &value]).is_empty()
+                })
+            }
+            _ => true,
+        });
+        let is_default = |line: &Line| line.operator() == Some(Operator::Default);
+        let is_removable = !flags.is_empty()
+            && line.operator() == Some(Operator::Append)
+            && !unit
+                .lines_of(line.name().unwrap_or_default())
+                .any(is_default);
+        let mut site = Self {
+            line,
+            words,
+            flags,
+            is_removable,
+        };
+        for index in 0..site.flags.len() {
+            if site.flags[index].is_vague {
+                site.flags[index].codes = site
+                    .built_by(unit, &site.flags[index], &Bindings::new())
+                    .unwrap_or_default();
+            }
+        }
+        site
+    }
+
+    /// What a flag builds once its variables are filled in.
+    pub(super) fn built_by(
+        &self,
+        unit: &Unit,
+        flag: &Flag,
+        bindings: &Bindings,
+    ) -> Option<Vec<Code>> {
+        built_by(unit, &self.words[flag.words.clone()].join(" "), bindings)
+    }
+
+    pub(super) fn codes(&self) -> Vec<Code> {
+        read::codes(&self.flags)
+    }
+
+    pub(super) fn output(&self) -> Output {
+        Output::of(self.words.iter().copied())
+    }
+
+    pub(super) fn is_vague(&self) -> bool {
+        self.flags.iter().any(|flag| flag.is_vague)
+    }
+
+    /// The words that are no flag, with their indices.
+    pub(super) fn others(&self) -> impl Iterator<Item = (usize, &'u str)> {
+        let mut is_flag = vec![false; self.words.len()];
+        self.flags
+            .iter()
+            .for_each(|flag| is_flag[flag.words.clone()].fill(true));
+        self.words
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(move |(index, _)| !is_flag[*index])
+    }
+
+    /// The variables that stand as a word of their own among the other words.
+    pub(super) fn passed_on(&self) -> impl Iterator<Item = (usize, &'u str)> {
+        let whole = self
+            .others()
+            .filter_map(|(index, word)| Some((index, syntax::inside(word)?)));
+        whole.filter(|(_, name)| Some(*name) != self.line.name() && !name.contains([' ', '$', ':']))
+    }
+
+    /// The variables inside its flags, as `SM` in `-arch=sm_$(SM)`.
+    pub(super) fn parameters(&self) -> impl Iterator<Item = &'u str> {
+        let words = self
+            .flags
+            .iter()
+            .flat_map(|flag| self.words[flag.words.clone()].iter().copied().enumerate());
+        words
+            .filter(|(index, word)| *index > 0 || word.starts_with('-'))
+            .flat_map(|(_, word)| syntax::references(word))
+    }
+
+    pub(super) fn place_of(&self, word: &str) -> Range<usize> {
+        self.line.source().text.place_of(word)
+    }
+
+    /// Without a closing quote or `;` that belongs to the command around it.
+    fn range_of(&self, flag: &Flag) -> Range<usize> {
+        let mut last = self.words[flag.words.end - 1].trim_end_matches(';');
+        for (open, close) in [('(', ')'), ('"', '"'), ('\'', '\'')] {
+            let is_open = last.matches([open, close]).count() % 2 == 1;
+            last = last.strip_suffix(close).filter(|_| is_open).unwrap_or(last);
+        }
+        self.place_of(self.words[flag.words.start]).start..self.place_of(last).end
+    }
+
+    /// Puts `flags` where the first old one stood, and drops the others.
+    pub(super) fn replace(&self, flags: &[String]) -> Vec<Splice> {
+        let (line, text) = (self.line, &self.line.source().text);
+        let dead_comment = line
+            .comment
+            .clone()
+            .filter(|comment| is_only_flags(&text.content[comment.clone()]));
+        let is_emptied =
+            flags.is_empty() && self.others().next().is_none() && line.comment == dead_comment;
+        if is_emptied && self.is_removable {
+            return vec![(line.lines.clone(), String::new())];
+        }
+        let end = dead_comment
+            .as_ref()
+            .map_or(line.value.end, |comment| comment.end);
+        let separator = match text.content[line.value.start..end].rsplit_once('\n') {
+            Some((_, last)) if line.name().is_some() => format!(
+                " \\{}{}",
+                text.newline(),
+                &last[..last.len() - last.trim_start().len()]
+            ),
+            _ => " ".to_owned(),
+        };
+        let mut new = Some(flags.join(&separator)).filter(|new| !new.is_empty());
+        let mut splices = Vec::new();
+        for flag in &self.flags {
+            let mut range = self.range_of(flag);
+            if new.is_none() && flag.words.start > 0 {
+                let gap =
+                    text.content[..range.start].trim_end_matches([' ', '\t', '\r', '\n', '\\']);
+                range.start = gap.len();
+            }
+            splices.push((range, new.take().unwrap_or_default()));
+        }
+        splices.extend(new.map(|new| (line.value.end..line.value.end, format!(" {new}"))));
+        splices.extend(dead_comment.map(|comment| (line.value.end..comment.end, String::new())));
+        splices
+    }
+}
+
+/// `None` where `text` cannot be expanded, or names no architecture outright.
+pub(super) fn built_by(unit: &Unit, text: &str, bindings: &Bindings) -> Option<Vec<Code>> {
+    let flags = read::flags(&syntax::words(&unit.expand_with(text, bindings)?));
+    flags
+        .iter()
+        .all(|flag| !flag.is_vague)
+        .then(|| read::codes(&flags))
+}
+
+/// A comment that is only switched-off flags belongs to the old list.
+fn is_only_flags(comment: &str) -> bool {
+    let uncommented = comment.replace('#', " ");
+    let words = syntax::words(&uncommented);
+    let taken: usize = read::flags(&words)
+        .iter()
+        .map(|flag| flag.words.len())
+        .sum();
+    taken > 0 && taken == words.len()
+}

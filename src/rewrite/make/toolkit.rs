@@ -1,0 +1,152 @@
+//! The variables through which a Makefile finds its toolkit and its host compiler.
+
+use std::path::{Path, PathBuf};
+
+use super::syntax::{self, Operator};
+use super::unit::{Line, Unit};
+use crate::error::{Error, ErrorKind, Result};
+use crate::rewrite::changes::{Rewrite, Source};
+use crate::toolkit::Toolkit;
+
+/// Caffe's, which Makefile.config holds.
+const DIR: &str = "CUDA_DIR";
+const FOLDERS: [&str; 9] = [
+    DIR,
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CUDAPATH",
+    "CUDA_ROOT",
+    "CUDADIR",
+    "CUDA_INSTALL_PATH",
+    "CUDA_TOOLKIT_PATH",
+    "CUDA_TOOLKIT_ROOT_DIR",
+];
+const COMPILER: &str = "NVCC";
+
+/// Each variable in use that names a toolkit, with the place that it names.
+fn places(unit: &Unit) -> Vec<(&'static str, Option<PathBuf>)> {
+    let place = |name| {
+        unit.value(name)
+            .filter(|value| !value.is_empty())
+            .map(|value| unit.folder.join(value))
+    };
+    let is_path = |line: &Line| line.text().contains('/') && !line.text().contains([' ', '$']);
+    let compiler = Some(COMPILER).filter(|name| unit.lines_of(name).any(is_path));
+    let folders = FOLDERS.into_iter().filter(|name| unit.refers_to(name));
+    compiler
+        .into_iter()
+        .chain(folders)
+        .map(|name| (name, place(name)))
+        .collect()
+}
+
+/// The toolkits that a Makefile points at, each with the name of the file that does.
+pub(super) fn configured(unit: &Unit) -> Vec<(PathBuf, String)> {
+    let with_file = |(name, place): (&str, Option<PathBuf>)| {
+        let file = crate::host::files::name(&unit.lines_of(name).next_back()?.source().path);
+        Some((place?, file.to_owned()))
+    };
+    let only_config = || {
+        (unit.files.len() == 1).then(|| (DIR, unit.value(DIR).map(|value| unit.folder.join(value))))
+    };
+    places(unit)
+        .into_iter()
+        .chain(only_config())
+        .filter_map(with_file)
+        .collect()
+}
+
+/// The program after `-ccbin`, where the Makefile picks one itself.
+pub(super) fn host_compiler(unit: &Unit) -> Option<String> {
+    unit.lines.iter().find_map(|line| {
+        let words = syntax::words(line.text());
+        let at = words
+            .iter()
+            .position(|word| word.starts_with("-ccbin") || word.starts_with("--compiler-bindir"))?;
+        let value = words[at]
+            .split_once('=')
+            .map(|(_, value)| value)
+            .or(words.get(at + 1).copied())?;
+        Some(unit.expand(value)?.trim().trim_matches('"').to_owned())
+            .filter(|program| !program.is_empty())
+    })
+}
+
+/// Makefiles put these variables into shell commands unquoted.
+fn plain<'p>(name: &str, path: &'p Path) -> Result<&'p str> {
+    let is_plain = |path: &&str| {
+        path.chars()
+            .all(|c| c.is_alphanumeric() || "/._-+@~".contains(c))
+    };
+    path.to_str().filter(is_plain).ok_or_else(|| {
+        let message = format!(
+            "make cannot use `{}` as {name}: the path has a space or another special character",
+            path.display()
+        );
+        Error::new(
+            ErrorKind::UnsafeEdit,
+            message,
+            "move or link it to a plain path; name a toolkit's with `--cuda`",
+        )
+    })
+}
+
+/// Points a Makefile.config at the toolkit. Returns the `NAME=path` words for make's command line
+/// that do so for other files, which take no path of this machine.
+pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Result<Vec<String>> {
+    let Some(toolkit) = rewrite.plan.toolkit.clone() else {
+        return Ok(Vec::new());
+    };
+    let mut places = places(unit);
+    let config = unit.config();
+    let is_alone = config.is_some() && unit.files.len() == 1 && !unit.assignments(DIR).is_empty();
+    if let Some(config) = config.filter(|_| is_alone || unit.refers_to(DIR)) {
+        set_dir(unit, config, &toolkit, rewrite)?;
+        let is_configs = unit
+            .lines_of(DIR)
+            .all(|line| line.source().is_site_file || line.operator() == Some(Operator::Default));
+        places.retain(|(name, _)| *name != DIR || !is_configs || rewrite.tools.front.is_some());
+        rewrite.notes.unset.push(DIR.to_owned());
+    }
+    let toolkit = rewrite.tools.front.as_ref().unwrap_or(&toolkit);
+    places.retain(|(_, place)| !place.as_ref().is_some_and(|place| toolkit.is_at(place)));
+    let assignment = |(name, _)| {
+        let path = if name == COMPILER {
+            &toolkit.nvcc
+        } else {
+            &toolkit.path
+        };
+        Ok(format!("{name}={}", plain(name, path)?))
+    };
+    places.into_iter().map(assignment).collect()
+}
+
+fn set_dir(unit: &Unit, config: &Source, toolkit: &Toolkit, rewrite: &mut Rewrite) -> Result<()> {
+    let lines: Vec<_> = unit
+        .lines_of(DIR)
+        .filter(|line| line.source().is_site_file)
+        .collect();
+    let is_right = |line: &&Line| {
+        unit.expand(line.text())
+            .is_some_and(|folder| toolkit.is_at(&unit.folder.join(folder)))
+    };
+    if lines.last().is_some_and(is_right) {
+        return Ok(());
+    }
+    let path = plain(DIR, &toolkit.path)?;
+    let replace = |line: &&Line| {
+        let gap = if line.value.is_empty() { " " } else { "" };
+        matches!(line.operator()?, Operator::Set | Operator::Default)
+            .then(|| (line.value.clone(), format!("{gap}{path}")))
+    };
+    match (
+        lines.last(),
+        lines.iter().map(replace).collect::<Option<Vec<_>>>(),
+    ) {
+        (Some(last), Some(splices)) if last.branch.is_none() => {
+            rewrite.set(last.place(), DIR, path, splices)
+        }
+        _ => super::append(config, DIR, path, rewrite),
+    }
+    Ok(())
+}

@@ -1,0 +1,357 @@
+//! What one run of make reads: a Makefile and the files that it includes.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::syntax::{self, Kind, Operator, Statement, Syntax};
+use super::{CONFIG, EXAMPLE};
+use crate::error::Result;
+use crate::host::files;
+use crate::rewrite::changes::{Place, Rewrite, Source};
+
+const DEEPEST_INCLUDE: usize = 32;
+
+pub(super) struct MakeFile {
+    pub source: Source,
+    pub syntax: Syntax,
+}
+
+impl MakeFile {
+    fn new(source: Source) -> Rc<Self> {
+        Rc::new(Self {
+            syntax: Syntax::parse(&source.text.content),
+            source,
+        })
+    }
+}
+
+/// A statement where make meets it.
+#[derive(Clone)]
+pub(super) struct Line {
+    pub file: Rc<MakeFile>,
+    index: usize,
+    /// Neither it nor its file's `include` is in a conditional.
+    pub is_certain: bool,
+}
+
+impl Deref for Line {
+    type Target = Statement;
+
+    fn deref(&self) -> &Statement {
+        &self.file.syntax.statements[self.index]
+    }
+}
+
+impl Line {
+    pub(super) fn source(&self) -> &Source {
+        &self.file.source
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.source().text.content[self.value.clone()]
+    }
+
+    pub(super) fn place(&self) -> Place<'_> {
+        self.source().at(self.lines.start)
+    }
+
+    pub(super) fn name(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Assignment(name, _) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// `A := $(A) more` counts as an append.
+    pub(super) fn operator(&self) -> Option<Operator> {
+        let Kind::Assignment(name, operator) = &self.kind else {
+            return None;
+        };
+        let appends =
+            *operator == Operator::Set && syntax::references(self.text()).any(|used| used == name);
+        Some(if appends { Operator::Append } else { *operator })
+    }
+
+    /// Whether it is `:=`, which expands its value at once.
+    pub(super) fn is_immediate(&self) -> bool {
+        self.source().text.content[self.lines.start..self.value.start].contains(":=")
+    }
+
+    pub(super) fn has_modifier(&self, modifier: &str) -> bool {
+        let head = &self.source().text.content[self.lines.start..self.value.start];
+        head.split_whitespace().any(|word| word == modifier)
+    }
+
+    /// The first line of a recipe's rule.
+    pub(super) fn rule(&self) -> Option<&str> {
+        let Kind::Recipe(rule) = self.kind else {
+            return None;
+        };
+        Some(&self.source().text.content[self.file.syntax.statements[rule].value.clone()])
+    }
+}
+
+pub(super) struct Unit {
+    /// Where make runs.
+    pub folder: PathBuf,
+    pub files: Vec<Rc<MakeFile>>,
+    pub lines: Vec<Line>,
+    assignments: HashMap<String, Vec<usize>>,
+}
+
+impl Unit {
+    /// The indices of the lines that assign to `name`, in order.
+    pub(super) fn assignments(&self, name: &str) -> &[usize] {
+        self.assignments.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn lines_of(
+        &self,
+        name: &str,
+    ) -> impl DoubleEndedIterator<Item = &Line> + Clone + use<'_> {
+        self.assignments(name)
+            .iter()
+            .map(|&index| &self.lines[index])
+    }
+
+    pub(super) fn refers_to(&self, name: &str) -> bool {
+        self.lines
+            .iter()
+            .any(|line| syntax::references(line.text()).any(|used| used == name))
+    }
+
+    pub(super) fn config(&self) -> Option<&Source> {
+        self.files
+            .iter()
+            .map(|file| &file.source)
+            .find(|source| source.is_site_file)
+    }
+
+    /// The variables that `texts` use, directly or through others.
+    pub(super) fn used_by<'u>(
+        &'u self,
+        texts: impl IntoIterator<Item = &'u str>,
+    ) -> HashSet<&'u str> {
+        let mut pending: Vec<_> = texts.into_iter().flat_map(syntax::references).collect();
+        let mut used = HashSet::new();
+        while let Some(name) = pending.pop() {
+            if used.insert(name) {
+                pending.extend(
+                    self.lines_of(name)
+                        .flat_map(|line| syntax::references(line.text())),
+                );
+            }
+        }
+        used
+    }
+
+    /// What make will read once the planned edits are written.
+    pub(super) fn edited(&self, known: &[PathBuf], rewrite: &Rewrite) -> Result<Self> {
+        let edited = |file: &Rc<MakeFile>| match rewrite.edited(&file.source) {
+            Some(text) => MakeFile::new(Source {
+                text,
+                ..file.source.clone()
+            }),
+            None => file.clone(),
+        };
+        let read = self
+            .files
+            .iter()
+            .map(|file| (file.source.path.clone(), edited(file)))
+            .collect();
+        Reader { known, read }.unit(&self.files[0].source.path)
+    }
+
+    /// The folders that its recipes run make in; `None` for one that takes running make to know.
+    fn subfolders(&self) -> Vec<Option<PathBuf>> {
+        let mut folders = Vec::new();
+        for line in self.lines.iter().filter(|line| line.kind != Kind::Test) {
+            let words = syntax::words(line.text());
+            let is_make = |word: &&str| {
+                matches!(
+                    word.trim_start_matches(['@', '+', '-', '(']),
+                    "make" | "$(MAKE)" | "${MAKE}"
+                )
+            };
+            if !words.iter().any(is_make) {
+                continue;
+            }
+            for (index, word) in words.iter().enumerate() {
+                let folder = match word.trim_start_matches(['@', '+', '(']) {
+                    "-C" | "cd" | "--directory" => words.get(index + 1).copied(),
+                    word => word
+                        .strip_prefix("-C")
+                        .or(word.strip_prefix("--directory=")),
+                };
+                let known = |folder: &str| {
+                    self.expand(folder.trim_matches([';', '"']))
+                        .map(|folder| self.folder.join(folder))
+                };
+                folders.extend(folder.map(|folder| known(folder).filter(|folder| folder.is_dir())));
+            }
+        }
+        folders
+    }
+}
+
+/// Reads each file once, however many Makefiles include it.
+pub(super) struct Reader<'t> {
+    /// The make files in the project.
+    known: &'t [PathBuf],
+    read: HashMap<PathBuf, Rc<MakeFile>>,
+}
+
+impl<'t> Reader<'t> {
+    pub(super) fn new(known: &'t [PathBuf]) -> Self {
+        Self {
+            known,
+            read: HashMap::new(),
+        }
+    }
+
+    /// A Makefile, and those that it runs make on.
+    pub(super) fn units(&mut self, first: &Path, recurse: bool) -> Result<Vec<Unit>> {
+        let (mut units, mut pending) = (Vec::new(), vec![first.to_owned()]);
+        let mut seen = HashSet::from([first.to_owned()]);
+        while let Some(path) = pending.pop() {
+            let unit = self.unit(&path)?;
+            let mut folders = if recurse {
+                unit.subfolders()
+            } else {
+                Vec::new()
+            };
+            if folders.contains(&None) {
+                let below = self
+                    .known
+                    .iter()
+                    .filter(|path| path.starts_with(&unit.folder));
+                folders.extend(below.map(|path| path.parent().map(Path::to_owned)));
+            }
+            let makefiles = folders
+                .iter()
+                .rev()
+                .flatten()
+                .filter_map(|folder| super::makefile_in(&files::real(folder)));
+            pending.extend(makefiles.filter(|path| seen.insert(path.clone())));
+            units.push(unit);
+        }
+        Ok(units)
+    }
+
+    fn unit(&mut self, path: &Path) -> Result<Unit> {
+        let folder = path.parent().unwrap_or(path).to_owned();
+        let mut unit = Unit {
+            folder,
+            files: Vec::new(),
+            lines: Vec::new(),
+            assignments: HashMap::new(),
+        };
+        self.include(&mut unit, path, true, 0)?;
+        Ok(unit)
+    }
+
+    fn include(
+        &mut self,
+        unit: &mut Unit,
+        path: &Path,
+        is_certain: bool,
+        depth: usize,
+    ) -> Result<()> {
+        if depth > DEEPEST_INCLUDE || unit.files.iter().any(|file| file.source.path == path) {
+            return Ok(());
+        }
+        let file = self.file(path)?;
+        unit.files.push(file.clone());
+        for (index, statement) in file.syntax.statements.iter().enumerate() {
+            let line = Line {
+                file: file.clone(),
+                index,
+                is_certain: is_certain && statement.branch.is_none(),
+            };
+            if let Some(name) = line.name() {
+                unit.assignments
+                    .entry(name.to_owned())
+                    .or_default()
+                    .push(unit.lines.len());
+            }
+            unit.lines.push(line.clone());
+            if line.kind == Kind::Include {
+                for word in syntax::words(line.text()) {
+                    for included in self.find(unit, word) {
+                        self.include(unit, &included, line.is_certain, depth + 1)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that a word of an `include` stands for.
+    fn find(&self, unit: &Unit, word: &str) -> Vec<PathBuf> {
+        let existing = |name: &str| {
+            let path = files::tidy(&unit.folder.join(name));
+            // Lists of headers are many, and hold no flags.
+            if path.extension().is_some_and(|ending| ending == "d") {
+                return None;
+            }
+            let (folder, is_config) = (path.parent()?, files::name(&path) == CONFIG);
+            let config = || {
+                files::named(folder, CONFIG).or(files::named(folder, EXAMPLE).map(|_| path.clone()))
+            };
+            if is_config {
+                config()
+            } else {
+                Some(path.clone()).filter(|path| path.is_file())
+            }
+        };
+        if let Some(names) = unit.expand(word).filter(|names| !names.contains('*')) {
+            return names.split_whitespace().filter_map(existing).collect();
+        }
+        // As in `$(shell pwd)/common.mk`: the nearest file that ends so.
+        let ending = word
+            .trim_end_matches(')')
+            .rsplit([')', '}', '*'])
+            .next()
+            .unwrap_or_default();
+        let ending = ending.trim_start_matches(['/', '.']);
+        let candidates = self
+            .known
+            .iter()
+            .filter(|path| !ending.is_empty() && path.ends_with(ending));
+        let nearness = |path: &&PathBuf| {
+            path.iter()
+                .zip(&unit.folder)
+                .take_while(|(a, b)| a == b)
+                .count()
+        };
+        candidates
+            .max_by_key(nearness)
+            .cloned()
+            .into_iter()
+            .collect()
+    }
+
+    fn file(&mut self, path: &Path) -> Result<Rc<MakeFile>> {
+        if let Some(file) = self.read.get(path) {
+            return Ok(file.clone());
+        }
+        let is_site_file = files::name(path).eq_ignore_ascii_case(CONFIG);
+        let example = path
+            .parent()
+            .filter(|_| is_site_file && !path.exists())
+            .and_then(|folder| files::named(folder, EXAMPLE));
+        let text = Source::read(example.as_deref().unwrap_or(path))?.text;
+
+        let source = Source {
+            path: path.to_owned(),
+            text,
+            exists: example.is_none(),
+            is_site_file,
+        };
+        let file = MakeFile::new(source);
+        self.read.insert(path.to_owned(), file.clone());
+        Ok(file)
+    }
+}

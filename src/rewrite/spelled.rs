@@ -1,0 +1,49 @@
+//! The flags for one call of nvcc.
+
+use super::changes::{Place, Rewrite};
+use crate::flags::Output;
+use crate::resolve::Plan;
+
+pub(super) struct Spelled {
+    pub flags: Vec<String>,
+    /// What they build.
+    pub plan: Plan,
+}
+
+impl Spelled {
+    /// `None`, with an obstacle, where `output` cannot hold the plan.
+    pub(super) fn new(
+        plan: Plan,
+        output: Output,
+        place: Place<'_>,
+        rewrite: &mut Rewrite,
+    ) -> Option<Self> {
+        if output == Output::Any {
+            return Some(Self {
+                flags: plan.gencode(),
+                plan,
+            });
+        }
+        let Some((flag, codes)) = plan.single_flag(output) else {
+            let why = "these flags go to `nvcc -cubin` or `-ptx`, which takes one architecture: name one GPU, or have the rule make a `-fatbin`";
+            rewrite.obstruct_at(place, why.to_owned());
+            return None;
+        };
+        Some(Self {
+            flags: vec![flag],
+            plan: plan.with_codes(codes),
+        })
+    }
+
+    pub(super) fn text(&self) -> String {
+        self.flags.join(" ")
+    }
+
+    /// Each flag as one word. CMake drops a word that repeats, such as `-gencode`.
+    pub(super) fn words(&self) -> Vec<String> {
+        self.flags
+            .iter()
+            .map(|flag| flag.replacen(' ', "=", 1))
+            .collect()
+    }
+}

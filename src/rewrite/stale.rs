@@ -1,0 +1,51 @@
+//! Making a plain rebuild notice new flags.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::tree::Tree;
+use super::{cmake, make};
+use crate::edit::FileChange;
+use crate::host::files;
+
+/// make and setuptools go by file times, and their objects do not depend on the flags. So after a
+/// change to their settings the CUDA sources get a new time, and nothing has to be deleted.
+pub(super) fn outdate(tree: &Tree, changes: &[FileChange]) {
+    let is_untracked = |change: &FileChange| {
+        let name = files::name(&change.path);
+        make::is_make_file(&change.path) || !(name.contains("CMake") || name.ends_with(".cmake"))
+    };
+    if changes.iter().any(is_untracked) {
+        let now = SystemTime::now();
+        tree.cuda_sources
+            .iter()
+            .for_each(|source| _ = files::set_modified(source, now));
+    }
+    for cache in tree.caches.iter().filter(|_| !changes.is_empty()) {
+        remove_stamps(cache.parent().unwrap_or(cache));
+    }
+}
+
+/// An external project, such as OpenPose's Caffe, is not built again while its stamp is there.
+pub(crate) fn remove_stamps(build_folder: &Path) {
+    let prefixes = files::children(build_folder)
+        .into_iter()
+        .chain([build_folder.to_owned()]);
+    let folders: Vec<PathBuf> = prefixes
+        .flat_map(|prefix| files::children(&prefix.join("src")))
+        .collect();
+    for stamps in &folders {
+        let Some(name) = files::name(stamps).strip_suffix("-stamp") else {
+            continue;
+        };
+        let step = format!("{name}-build");
+        let has_cuda = || {
+            crate::host::text::Text::read(&stamps.with_file_name(&step).join(cmake::cache::NAME))
+                .is_ok_and(|cache| cache.content.contains("CUDA"))
+        };
+        if stamps.join(&step).is_file() && has_cuda() {
+            // If it stays, the verdict on the build shows it.
+            let _ = std::fs::remove_file(stamps.join(step));
+        }
+    }
+}

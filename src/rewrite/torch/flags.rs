@@ -1,0 +1,298 @@
+//! Architecture flags that a Python script writes out, in a list or one `append` at a time.
+
+use super::lexer::{Statement, Token};
+use super::script::Script;
+use crate::flags::read::{self, Flag};
+use crate::host::text::Splice;
+use crate::rewrite::changes::Rewrite;
+use crate::words;
+
+/// Flags in strings that follow one another in a list, or in `append` statements.
+pub(super) struct Run<'s> {
+    /// The indices of each string's statement and token.
+    strings: Vec<(usize, usize)>,
+    flags: Vec<Flag>,
+    words: Vec<&'s str>,
+}
+
+impl<'s> Script<'s> {
+    pub(super) fn runs(&self) -> Vec<Run<'s>> {
+        let mut runs = Vec::<Run<'s>>::new();
+        let is_part = |token: &Token<'_>| {
+            let starts = [
+                "-gencode",
+                "--generate-code",
+                "-arch",
+                "--gpu-",
+                "-code",
+                "arch=compute_",
+                "sm_",
+                "compute_",
+            ];
+            token.is_string && starts.iter().any(|start| token.text.starts_with(start))
+        };
+        for (index, statement) in self.statements.iter().enumerate() {
+            for (at, token) in statement
+                .tokens
+                .iter()
+                .enumerate()
+                .filter(|(_, token)| is_part(token))
+            {
+                let continues = |run: &&mut Run<'s>| match run.strings[run.strings.len() - 1] {
+                    (last, before) if last == index => {
+                        before + 2 == at && statement.tokens[at - 1].is(",")
+                    }
+                    (last, _) => {
+                        last + 1 == index
+                            && self.receiver(last).is_some()
+                            && self.receiver(last) == self.receiver(index)
+                            && self.statements[last].indent == statement.indent
+                    }
+                };
+                match runs.last_mut().filter(continues) {
+                    Some(run) => run.strings.push((index, at)),
+                    None if token.text.starts_with('-') || read::mentions_flags(token.text) => runs
+                        .push(Run {
+                            strings: vec![(index, at)],
+                            flags: Vec::new(),
+                            words: Vec::new(),
+                        }),
+                    None => continue,
+                }
+                runs.last_mut()
+                    .into_iter()
+                    .for_each(|run| run.words.extend(token.text.split_whitespace()));
+            }
+        }
+        runs.iter_mut()
+            .for_each(|run| run.flags = read::flags(&run.words));
+        runs.retain(|run| {
+            !run.flags.is_empty() || run.words.iter().any(|word| read::mentions_flags(word))
+        });
+        runs
+    }
+
+    /// `X`, for a statement that is only `X.append("…")`, `X.extend([…])` or `X += […]` with strings.
+    fn receiver(&self, index: usize) -> Option<&'s str> {
+        let tokens = &self.statements[index].tokens;
+        let is_verb = |pair: &[Token<'_>]| {
+            pair[0].is(".") && (pair[1].is("append") || pair[1].is("extend"))
+                || pair[0].is("+") && pair[1].is("=")
+        };
+        let verb = tokens.windows(2).position(is_verb).filter(|&at| at > 0)?;
+        let is_flag = |token: &Token<'_>| {
+            read::mentions_flags(token.text)
+                || token.text.starts_with("sm_")
+                || token.text == "-arch"
+        };
+        let has_only_flags = tokens[verb + 2..].iter().all(|token| {
+            if token.is_string {
+                is_flag(token)
+            } else {
+                "()[],".contains(token.text)
+            }
+        });
+        (has_only_flags && !tokens[..verb].iter().any(|token| token.is(":"))).then(|| {
+            self.code(tokens[0].whole.start..tokens[verb].whole.start)
+                .trim_end()
+        })
+    }
+
+    pub(super) fn set_flags(&self, runs: &[Run<'s>], rewrite: &mut Rewrite) {
+        let (mut carriers, mut dropped) = (Vec::<usize>::new(), Vec::new());
+        for run in runs {
+            let first = run.strings[0].0;
+            let place = self.source.at(self.string(run.strings[0]).whole.start);
+            let listed = read::codes(&run.flags);
+            let wanted = rewrite.wanted(&listed, self.source);
+            let flags = wanted.gencode_words();
+            if !self.is_literal(run) {
+                let code = self.code(
+                    self.string(run.strings[0]).whole.start
+                        ..self.statements[run.strings[run.strings.len() - 1].0]
+                            .range()
+                            .end,
+                );
+                rewrite.unsure(
+                    place,
+                    code.lines().next().unwrap_or(code),
+                    &words::list(flags.iter().map(|flag| format!("\"{flag}\""))),
+                );
+                continue;
+            }
+            if rewrite.keeps_special(place, &listed, &flags.join(" ")) {
+                continue;
+            }
+            let mut statements: Vec<_> = run
+                .strings
+                .iter()
+                .map(|(statement, _)| *statement)
+                .collect();
+            statements.dedup();
+            let runs_after = |&carrier: &usize| {
+                let indent = self.statements[carrier].indent;
+                let name = self.receiver(first).filter(|name| {
+                    self.code(self.statements[carrier].range())
+                        .starts_with(name)
+                });
+                name.is_some()
+                    && self.statements[carrier..=first]
+                        .iter()
+                        .all(|between| between.indent >= indent)
+            };
+            let is_right =
+                run.flags.iter().all(|flag| !flag.is_vague) && wanted.is_listed_as(&listed);
+            if !is_right && !rewrite.is_detected && carriers.iter().any(runs_after) {
+                dropped.extend(statements);
+                continue;
+            }
+            carriers.push(first);
+
+            let splices = if is_right {
+                Vec::new()
+            } else {
+                self.replace(run, &flags)
+            };
+            dropped.extend(statements.into_iter().skip(1).filter(|_| !is_right));
+            rewrite.set(
+                place,
+                self.receiver(first).unwrap_or("nvcc flags"),
+                &flags.join(" "),
+                splices,
+            );
+        }
+        if let Some(&first) = dropped.first() {
+            rewrite.clear(
+                self.source.at(self.statements[first].range().start),
+                "its flags",
+                self.drop(&dropped),
+            );
+        }
+    }
+
+    fn string(&self, (statement, token): (usize, usize)) -> &Token<'s> {
+        &self.statements[statement].tokens[token]
+    }
+
+    /// Whether each string is a whole item of a list, and holds only flags that are written out.
+    fn is_literal(&self, run: &Run<'s>) -> bool {
+        let is_item = |&(statement, at): &(usize, usize)| {
+            let tokens = &self.statements[statement].tokens;
+            let (before, after) = (at.checked_sub(1).map(|at| &tokens[at]), tokens.get(at + 1));
+            let is_in_list = before.is_some_and(|token| token.is("[") || token.is(","))
+                && after.is_some_and(|token| token.is("]") || token.is(",") || token.is(")"));
+            (is_in_list || self.receiver(statement).is_some())
+                && !tokens[at].text.contains(['{', '%'])
+        };
+        let is_whole = |flag: &Flag| {
+            !flag.is_vague
+                || run.words[flag.words.clone()]
+                    .iter()
+                    .any(|word| word.ends_with("native") || word.contains("all"))
+        };
+        run.strings.iter().all(is_item)
+            && run.flags.iter().all(is_whole)
+            && run.flags.iter().map(|flag| flag.words.len()).sum::<usize>() == run.words.len()
+    }
+
+    /// Puts `flags` into the run's first statement.
+    fn replace(&self, run: &Run<'s>, flags: &[String]) -> Vec<Splice> {
+        let index = run.strings[0].0;
+        let own: Vec<_> = run
+            .strings
+            .iter()
+            .filter(|(statement, _)| *statement == index)
+            .map(|&string| self.string(string))
+            .collect();
+        let range = own[0].whole.start..own[own.len() - 1].whole.end;
+        let quote = if self.code(own[0].whole.clone()).ends_with('\'') {
+            '\''
+        } else {
+            '"'
+        };
+        let items = flags.iter().map(|flag| format!("{quote}{flag}{quote}"));
+        let line = self
+            .code(0..range.start)
+            .rsplit('\n')
+            .next()
+            .unwrap_or_default();
+        let separator = if line.trim().is_empty() {
+            format!(",{}{line}", self.source.text.newline())
+        } else {
+            ", ".to_owned()
+        };
+        let items = words::join(items, &separator);
+        let statement = &self.statements[index];
+        match self
+            .receiver(index)
+            .filter(|_| statement.tokens.iter().any(|token| token.is("append")))
+        {
+            Some(receiver) => vec![(statement.range(), format!("{receiver}.extend([{items}])"))],
+            None => vec![(range, items)],
+        }
+    }
+
+    /// Removes statements. A block that loses all of its own keeps a `pass`, or goes too if it is a lone `if`.
+    fn drop(&self, dropped: &[usize]) -> Vec<Splice> {
+        let text = &self.source.text;
+        let lines = |statement: &Statement<'_>| {
+            let (start, end) = (statement.range().start, statement.range().end);
+            let comment = text.content[end..]
+                .find(['\r', '\n'])
+                .unwrap_or(text.content.len() - end);
+            text.own_lines(&(start..end + comment))
+        };
+        let remove = |statement: &Statement<'_>| {
+            (lines(statement).unwrap_or(statement.range()), String::new())
+        };
+        let mut splices = Vec::new();
+        for block in dropped.chunk_by(|a, b| {
+            a + 1 == *b && self.statements[*a].indent == self.statements[*b].indent
+        }) {
+            let (first, after) = (
+                &self.statements[block[0]],
+                self.statements.get(block[block.len() - 1] + 1),
+            );
+            let header = block[0]
+                .checked_sub(1)
+                .map(|index| &self.statements[index])
+                .filter(|header| header.indent < first.indent);
+            let emptied = header.filter(|_| after.is_none_or(|after| after.indent < first.indent));
+            let goes_on =
+                after.is_some_and(|after| after.tokens[0].is("else") || after.tokens[0].is("elif"));
+            let is_lone_if = |header: &Statement<'_>| {
+                header.tokens[0].is("if")
+                    && !goes_on
+                    && header.tokens.last().is_some_and(|last| last.is(":"))
+                    && self.has_sibling(block[0] - 1, dropped)
+            };
+            match emptied {
+                Some(header) if is_lone_if(header) => {
+                    splices.extend([remove(header), remove(first)])
+                }
+                Some(_) => splices.push((first.range(), "pass".to_owned())),
+                None => splices.push(remove(first)),
+            }
+            splices.extend(
+                block[1..]
+                    .iter()
+                    .map(|&index| remove(&self.statements[index])),
+            );
+        }
+        splices
+    }
+
+    /// Whether an earlier statement of the same block is sure to stay.
+    fn has_sibling(&self, index: usize, dropped: &[usize]) -> bool {
+        let indent = self.statements[index].indent;
+        let earlier = (0..index)
+            .rev()
+            .take_while(|&earlier| self.statements[earlier].indent >= indent);
+        earlier.into_iter().any(|earlier| {
+            let statement = &self.statements[earlier];
+            statement.indent == indent
+                && !statement.tokens[0].is("if")
+                && !dropped.contains(&earlier)
+        })
+    }
+}

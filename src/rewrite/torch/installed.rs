@@ -1,0 +1,167 @@
+//! A prebuilt PyTorch, known from its files alone.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::arch::{Arch, Code, CudaVersion, Suffix, Support};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{files, python, text::Text};
+use crate::resolve::Plan;
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::prebuilt;
+
+pub(crate) struct Installed {
+    folder: PathBuf,
+    version: String,
+    /// `None` for a build without CUDA.
+    pub cuda: Option<CudaVersion>,
+}
+
+impl Installed {
+    /// The one that Python would import.
+    pub(super) fn find() -> Option<Self> {
+        python::package_folders()
+            .iter()
+            .find_map(|folder| Self::at(&folder.join("torch")))
+    }
+
+    /// `folder` is the package, or an unpacked libtorch.
+    pub(in crate::rewrite) fn at(folder: &Path) -> Option<Self> {
+        let read = |name| Text::read(&folder.join(name)).ok().map(|text| text.content);
+        let (version, cuda) = match read("version.py") {
+            Some(script) => {
+                let value = |name| {
+                    script
+                        .lines()
+                        .find(|line| line.starts_with(name))?
+                        .split(['\'', '"'])
+                        .nth(1)
+                };
+                let cuda = value("cuda").and_then(|cuda| {
+                    CudaVersion::parse(&crate::words::join(cuda.split('.').take(2), "."))
+                });
+                (value("__version__")?.to_owned(), cuda)
+            }
+            None => {
+                // As in `2.7.1+cu126`.
+                let version = read("build-version")?.trim().to_owned();
+                let number: Option<u32> = version
+                    .split_once("+cu")
+                    .and_then(|(_, number)| number.parse().ok());
+                (
+                    version,
+                    number.map(|number| CudaVersion {
+                        major: number / 10,
+                        minor: number % 10,
+                    }),
+                )
+            }
+        };
+        Some(Self {
+            folder: folder.to_owned(),
+            version,
+            cuda,
+        })
+    }
+
+    /// The headers of the CUDA libraries that pip installed with it, which its own headers include.
+    pub(crate) fn library_headers(&self) -> Vec<PathBuf> {
+        let packages = files::children(&self.folder.with_file_name("nvidia")).into_iter();
+        packages
+            .map(|package| package.join("include"))
+            .filter(|folder| folder.is_dir())
+            .collect()
+    }
+
+    /// The architectures that it takes in `TORCH_CUDA_ARCH_LIST` for an extension.
+    fn accepted(&self) -> Option<Vec<Arch>> {
+        let script = Text::read(&self.folder.join("utils/cpp_extension.py"))
+            .ok()?
+            .content;
+        let list = script
+            .split_once("supported_arches = [")?
+            .1
+            .split_once(']')?
+            .0;
+        Some(list.split(['\'', '"']).filter_map(Arch::parse).collect())
+            .filter(|archs: &Vec<_>| !archs.is_empty())
+    }
+
+    /// The plan, with what it refuses replaced by the best that it takes for the same GPU.
+    pub(super) fn limit(&self, plan: &Plan, rewrite: &mut Rewrite) -> Result<Plan> {
+        let Some(accepted) = self.accepted() else {
+            return Ok(plan.clone());
+        };
+        let mut codes = BTreeSet::new();
+        for code in plan.codes() {
+            let serves = |arch: &&Arch| {
+                arch.suffix == Suffix::Plain
+                    && matches!(
+                        plan.architectures()
+                            .support(Code::sass(**arch), code.arch.sm),
+                        Support::Native(_)
+                    )
+            };
+            let Some(&arch) = accepted
+                .iter()
+                .find(|arch| **arch == code.arch)
+                .or(accepted.iter().filter(serves).max())
+            else {
+                let message = format!(
+                    "torch {} builds no extension for sm_{}: its TORCH_CUDA_ARCH_LIST does not take it",
+                    self.version, code.arch
+                );
+                return Err(Error::new(
+                    ErrorKind::NoPlan,
+                    message,
+                    "install a torch that supports this GPU",
+                ));
+            };
+            if arch != code.arch {
+                rewrite.warn(format!(
+                    "torch {} does not take sm_{}, so it gets sm_{arch}, which runs there",
+                    self.version, code.arch
+                ));
+            }
+            codes.insert(if code.is_ptx() {
+                Code::ptx(arch)
+            } else {
+                Code::sass(arch)
+            });
+        }
+        Ok(plan.with_codes(codes))
+    }
+
+    /// Warns of what no setting of the project can mend.
+    pub(in crate::rewrite) fn check(&self, rewrite: &mut Rewrite) {
+        let version = &self.version;
+        let Some(cuda) = self.cuda else {
+            return rewrite.obstruct(format!(
+                "torch {version} was built without CUDA: install a CUDA build of it"
+            ));
+        };
+        if let Some(toolkit) = rewrite
+            .plan
+            .cuda
+            .filter(|toolkit| toolkit.major != cuda.major)
+        {
+            rewrite.warn(format!(
+                "torch {version} was built with CUDA {cuda}, and refuses a toolkit of another major such as {toolkit}: pass `--cuda {}`, or install a torch for CUDA {}",
+                cuda.major, toolkit.major
+            ));
+        }
+        let mut libraries = files::children(&self.folder.join("lib"));
+        libraries.retain(|path| {
+            ["libtorch_cuda", "torch_cuda.dll", "libcaffe2_gpu"]
+                .iter()
+                .any(|start| files::name(path).starts_with(start))
+        });
+        match prebuilt::lacking(&libraries, &rewrite.plan) {
+            Ok(Some(gpus)) if !libraries.is_empty() => rewrite.warn(format!(
+                "torch {version} itself has no code for {gpus}, so its own operations fail there whatever is built here: install a build of torch that has"
+            )),
+            Ok(_) => {}
+            Err(error) => rewrite.warn(format!("torch {version} could not be checked: {error}")),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The files of a project that a rewrite may need, found in one walk.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+
+use super::{cmake, make};
+use crate::host::files;
+
+/// Each list is sorted.
+#[derive(Default)]
+pub(crate) struct Tree {
+    pub make_files: Vec<PathBuf>,
+    pub cmake_scripts: Vec<PathBuf>,
+    /// The outermost: a build inside a build takes its settings from it.
+    pub caches: Vec<PathBuf>,
+    pub python: Vec<PathBuf>,
+    pub cuda_sources: Vec<PathBuf>,
+}
+
+impl Tree {
+    pub(super) fn of(root: &Path) -> Self {
+        let caches = RefCell::new(Vec::new());
+        let is_build_folder = |folder: &Path| {
+            let cache = Some(folder.join(cmake::cache::NAME)).filter(|cache| cache.is_file());
+            let is_build_only = cache.is_some() && !folder.join(cmake::LISTS).exists();
+            caches.borrow_mut().extend(cache);
+            is_build_only
+        };
+        let found = if is_build_folder(root) {
+            files::Tree::default()
+        } else {
+            // setuptools copies a package into `build/lib.…`.
+            let is_copy = |folder: &Path| {
+                files::name(folder).starts_with("lib")
+                    && folder
+                        .parent()
+                        .is_some_and(|parent| files::name(parent) == "build")
+            };
+            files::walk(root, |folder| {
+                files::is_project_folder(folder) && !is_copy(folder) && !is_build_folder(folder)
+            })
+        };
+        // A build folder is often a link to a larger disk.
+        found
+            .symlinks
+            .iter()
+            .filter(|link| link.parent() == Some(root))
+            .for_each(|link| _ = is_build_folder(link));
+        let mut tree = Self {
+            caches: caches.into_inner(),
+            ..Self::default()
+        };
+        for path in found.files {
+            match files::name(&path).rsplit_once('.') {
+                Some((_, "py")) => tree.python.push(path),
+                Some((_, "cu")) => tree.cuda_sources.push(path),
+                Some((_, "cmake") | ("CMakeLists", "txt")) => tree.cmake_scripts.push(path),
+                _ if make::is_make_file(&path) => tree.make_files.push(path),
+                _ => {}
+            }
+        }
+        tree
+    }
+}

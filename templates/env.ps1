@@ -1,0 +1,1 @@
+# Written by archfit. Read it into PowerShell before you build: . .archfit/env.ps1

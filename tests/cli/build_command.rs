@@ -1,0 +1,142 @@
+//! `build -- COMMAND`, `--force-arch`, and builds whose device code is a loose file.
+
+use crate::sandbox::{Sandbox, assert_has, each};
+use crate::tools;
+
+#[test]
+fn the_command_has_the_plan_in_its_environment() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.20)\nproject(p CUDA)\nadd_library(k STATIC k.cu)\n",
+    );
+    let script = "cmake -B out && cmake --build out && nvcc -shared -Xcompiler -fPIC k.cu -o k.so && nvcc -ptx k.cu && echo $TORCH_CUDA_ARCH_LIST";
+    let output = sandbox.run(0, &format!("build --gpu t4,3070 -- sh -c '{script}'"));
+    assert_has(&output.stderr, &["7.5;8.6+PTX"]);
+    assert_has(
+        &output.stdout,
+        &["Changed  nothing", "k.so", "libk.a", "k.ptx"],
+    );
+    assert_eq!(
+        [sandbox.codes("out/libk.a"), sandbox.codes("k.so")],
+        ["compute_86 sm_75 sm_86"; 2]
+    );
+}
+
+#[test]
+fn the_artifacts_decide_and_not_the_exit_status() {
+    let sandbox = Sandbox::with_kernel();
+    assert_eq!(
+        each(
+            &sandbox.json(1, "build --gpu t4 -- true")["targets"],
+            "verdict"
+        ),
+        ["no-device-code"]
+    );
+    assert_has(
+        &sandbox
+            .run(1, "build --gpu t4 -- sh -c 'nvcc -c k.cu; exit 3'")
+            .stderr,
+        &["sh failed"],
+    );
+    sandbox.refuses("build --gpu t4 -- ./nothing.sh", &["./nothing.sh"]);
+}
+
+#[test]
+fn force_arch_replaces_the_flags_of_each_call_and_edits_nothing() {
+    let sandbox = Sandbox::with_kernel();
+    let call =
+        "-Xcompiler -fPIC -gencode arch=compute_75,code=sm_75 '-DA=a b' -arch=sm_80 -shared k.cu";
+    sandbox.script(
+        "project/build.sh",
+        &format!("nvcc {call} -o a.so && $CUDA_HOME/bin/nvcc {call} -o b.so"),
+    );
+    assert_has(
+        &sandbox.run(1, "build --gpu 5090 -- sh build.sh").stdout,
+        &["--force-arch"],
+    );
+    sandbox.run(0, "build --gpu 5090 --force-arch -- sh build.sh");
+    assert_eq!(
+        [sandbox.codes("a.so"), sandbox.codes("b.so")],
+        ["compute_120 sm_120"; 2]
+    );
+
+    let own = tools::cuda_13().path.display();
+    sandbox.write(
+        "Makefile",
+        format!(
+            "CUDA_PATH = {own}\nc.so: k.cu\n\t$(CUDA_PATH)/bin/nvcc -arch=sm_20 {call} -o $@\n"
+        ),
+    );
+    sandbox.tool("rm", "a.so b.so");
+    assert_eq!(
+        each(
+            &sandbox.json(0, "build --gpu 3070 --force-arch")["edits"],
+            "path"
+        ),
+        [""; 0]
+    );
+    assert_eq!(sandbox.codes("c.so"), "compute_86 sm_86");
+}
+
+#[test]
+fn a_call_by_full_path_gets_the_forced_flags_beside_its_own() {
+    let sandbox = Sandbox::with_kernel();
+    let nvcc = tools::cuda_13().nvcc.display();
+    sandbox.run(0, &format!("build --gpu 3070 --force-arch -- '{nvcc}' -gencode arch=compute_75,code=sm_75 -fatbin k.cu"));
+    assert_eq!(sandbox.codes("k.fatbin"), "compute_86 sm_75 sm_86");
+}
+
+#[test]
+fn a_loose_file_is_rebuilt_and_judged_beside_the_program() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("flags", "-arch=sm_90");
+    let rules = "all: k.so k.fatbin\nk.so: k.cu\n\tnvcc $(ARCH) -shared -Xcompiler -fPIC $< -o $@\nk.fatbin: k.cu\n\tsh compile.sh -fatbin $<\n";
+    sandbox.write("Makefile", format!("ARCH = -arch=sm_75\n{rules}"));
+    sandbox.write("compile.sh", "nvcc $(cat flags) \"$@\"\n");
+    assert_has(
+        &sandbox.run(1, "build --gpu 3070").stdout,
+        &["k.fatbin", "Not verified."],
+    );
+    sandbox.write("flags", "-arch=sm_86");
+    assert_has(
+        &sandbox.run(0, "build --gpu 3070").stdout,
+        &["k.fatbin", "k.so"],
+    );
+}
+
+#[test]
+fn one_of_several_cubins_serves_each_gpu() {
+    let sandbox = Sandbox::with_kernel();
+    let script = "sh -c 'for n in 75 86; do nvcc -cubin -arch=sm_$n k.cu -o k_sm$n.cubin; done'";
+    assert_eq!(
+        each(
+            &sandbox.json(1, &format!("build --gpu t4,3070,h100 -- {script}"))["targets"],
+            "verdict"
+        ),
+        ["runs", "runs", "fails"]
+    );
+}
+
+#[test]
+fn a_project_in_a_folder_with_special_characters_builds_or_is_refused() {
+    let sandbox = Sandbox::with_kernel();
+    let folder = "a b $(x) #1";
+    sandbox.write(format!("{folder}/k.cu"), sandbox.read("k.cu"));
+    sandbox.run(
+        0,
+        &format!("build '{folder}' --gpu t4 --force-arch -- nvcc -arch=sm_20 -fatbin k.cu"),
+    );
+    assert_eq!(
+        sandbox.codes(&format!("{folder}/k.fatbin")),
+        "compute_75 sm_75"
+    );
+    sandbox.write(
+        format!("{folder}/Makefile"),
+        "k.fatbin: k.cu\n\t$(CUDA_HOME)/bin/nvcc -fatbin $<\n",
+    );
+    sandbox.refuses(
+        &format!("build '{folder}' --gpu t4 --force-arch"),
+        &["CUDA_HOME", "special character"],
+    );
+}

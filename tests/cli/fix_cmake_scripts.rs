@@ -1,0 +1,229 @@
+//! `fix` on what overrides a CMake cache. Real CMake and nvcc then build, and cuobjdump reads the result.
+
+use crate::sandbox::{Sandbox, assert_has, each, encodings};
+use crate::tools;
+
+const TWO: &str = "--gpu 3070,5090";
+const TWO_CODES: &str = "compute_120 sm_120 sm_86";
+const LIBRARY: &str = "build/libk.a";
+
+fn project(before: &str, after: &str) -> Sandbox {
+    let sandbox = Sandbox::with_kernel();
+    let script =
+        format!("cmake_minimum_required(VERSION 3.17)\n{before}\nproject(p CUDA)\n{after}\n");
+    sandbox.write(
+        "CMakeLists.txt",
+        script.replace("TARGET!", "add_library(k STATIC k.cu)"),
+    );
+    sandbox
+}
+
+#[test]
+fn whatever_hides_the_cache_is_edited() {
+    for (before, after) in [
+        ("set(CMAKE_CUDA_ARCHITECTURES 35 50)", "TARGET!"),
+        (
+            "set(GPUS \"35\" CACHE STRING \"\")",
+            "SET(CMAKE_CUDA_ARCHITECTURES ${GPUS})\nlist(APPEND CMAKE_CUDA_ARCHITECTURES 52)\nTARGET!",
+        ),
+        (
+            "if(NOT DEFINED ${CMAKE_CUDA_ARCHITECTURES})\n set(CMAKE_CUDA_ARCHITECTURES 35)\nendif()",
+            "TARGET!",
+        ),
+        (
+            "set(OLD 35)",
+            "TARGET!\nset_target_properties(k PROPERTIES\n CUDA_ARCHITECTURES \"${OLD}\" CXX_STANDARD 17)",
+        ),
+        (
+            "",
+            "TARGET!\nset_property(TARGET k PROPERTY CUDA_ARCHITECTURES 35-real 50)",
+        ),
+        (
+            "",
+            "set(CMAKE_CUDA_FLAGS \"${CMAKE_CUDA_FLAGS} -O2 -gencode arch=compute_35,code=sm_35\")\nstring(APPEND CMAKE_CUDA_FLAGS \" -arch=sm_50\")\nTARGET!",
+        ),
+        (
+            "",
+            "TARGET!\nset_property(TARGET k PROPERTY CUDA_ARCHITECTURES OFF)\n\
+              target_compile_options(k PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-O2 -gencode arch=compute_35,code=sm_35>)",
+        ),
+        (
+            "",
+            "set(SMS 35 50)\nforeach(n IN LISTS SMS)\n string(APPEND CMAKE_CUDA_FLAGS \" -gencode arch=compute_${n},code=sm_${n}\")\nendforeach()\nTARGET!",
+        ),
+    ] {
+        let sandbox = project(before, after);
+        sandbox.fix_and_rebuild(TWO);
+        assert_eq!(
+            sandbox.codes(LIBRARY),
+            TWO_CODES,
+            "{}",
+            sandbox.read("CMakeLists.txt")
+        );
+    }
+}
+
+#[test]
+fn a_default_is_left_and_only_scripts_that_cmake_reads_are_edited() {
+    let default =
+        "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\n set(CMAKE_CUDA_ARCHITECTURES 35)\nendif()";
+    let mut sandbox = project(
+        default,
+        "list(APPEND CMAKE_MODULE_PATH ${CMAKE_SOURCE_DIR}/cmake)\ninclude(Gpus)\nTARGET!",
+    );
+    sandbox.add_to_path(&tools::ninja());
+    sandbox.set("CMAKE_GENERATOR", "Ninja");
+    for script in ["cmake/Gpus.cmake", "unused/CMakeLists.txt"] {
+        sandbox.write(script, "set(CMAKE_CUDA_ARCHITECTURES 75)\n");
+    }
+    sandbox.shell("cmake -B build -DCMAKE_CUDA_ARCHITECTURES=75 '-DCMAKE_CUDA_FLAGS=-O2 -arch=sm_80 -lineinfo'; cmake --build build");
+    assert_eq!(
+        each(&sandbox.fix_and_rebuild(TWO)["edits"], "path"),
+        ["cmake/Gpus.cmake", "build/CMakeCache.txt"]
+    );
+    assert!(sandbox.path("build/build.ninja").exists());
+    assert_eq!(sandbox.codes(LIBRARY), TWO_CODES);
+    assert_has(
+        &sandbox.read("build/CMakeCache.txt"),
+        &["CMAKE_CUDA_FLAGS:STRING=-O2 -lineinfo\n"],
+    );
+    sandbox.run(0, "build --gpu t4");
+    assert_eq!(sandbox.codes(LIBRARY), "compute_75 sm_75");
+}
+
+#[test]
+fn a_computed_list_is_shown_and_left() {
+    for code in [
+        "execute_process(COMMAND ./gpus OUTPUT_VARIABLE SM)\nset(CMAKE_CUDA_ARCHITECTURES ${SM})",
+        "\nfind_my_gpus(CMAKE_CUDA_ARCHITECTURES)",
+        "\nstring(APPEND CMAKE_CUDA_FLAGS \" -arch=sm_${FOUND}\")",
+    ] {
+        let sandbox = project("", code);
+        let before = sandbox.snapshot();
+        assert_has(
+            &sandbox.run(1, &format!("fix {TWO}")).stderr,
+            &["CMakeLists.txt:5: cannot tell", "120"],
+        );
+        assert_eq!(sandbox.changed_since(&before), [""; 0]);
+    }
+}
+
+#[test]
+fn the_preset_of_a_build_folder_is_edited_and_others_are_pointed_out() {
+    let presets = |value: &str| {
+        format!(
+            r#"{{"version": 3, "configurePresets": [
+  {{"name": "base", "hidden": true, "binaryDir": "${{sourceDir}}/out/${{presetName}}",
+   "cacheVariables": {{"CMAKE_CUDA_ARCHITECTURES": {{"type": "STRING", "value": "{value}"}}}}}},
+  {{"name": "dev", "inherits": "base"}},
+  {{"name": "hopper", "inherits": ["base"], "cacheVariables": {{"CMAKE_CUDA_ARCHITECTURES": "90"}}}}]}}
+"#
+        )
+    };
+    let sandbox = project("", "TARGET!");
+    sandbox.write("CMakePresets.json", presets("75"));
+    sandbox.shell("cmake --preset dev");
+    for (before, after) in encodings(&presets("75"))
+        .into_iter()
+        .zip(encodings(&presets("86-real;120")))
+        .rev()
+    {
+        sandbox.write("CMakePresets.json", before);
+        assert_has(
+            &sandbox.run(0, &format!("fix {TWO}")).stderr,
+            &["`cmake --preset hopper`"],
+        );
+        assert_eq!(sandbox.bytes("CMakePresets.json"), after);
+    }
+    sandbox.shell("cmake --preset dev; cmake --build out/dev");
+    assert_eq!(sandbox.codes("out/dev/libk.a"), TWO_CODES);
+}
+
+#[test]
+fn find_cuda_gets_flags_with_either_toolkit() {
+    let shapes = [
+        "",
+        "set(CUDA_NVCC_FLAGS -O2)",
+        "set(CUDA_NVCC_FLAGS ${CUDA_NVCC_FLAGS}; -O2 -gencode arch=compute_20,code=sm_20)\nlist(APPEND CUDA_NVCC_FLAGS \"-arch=sm_30\")",
+        "cuda_select_nvcc_arch_flags(FOUND Auto)\nlist(APPEND CUDA_NVCC_FLAGS ${FOUND})",
+    ];
+    for (code, toolkit) in shapes.into_iter().zip(
+        tools::all_toolkits()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .cycle(),
+    ) {
+        let sandbox = Sandbox::with_kernel();
+        let head =
+            "cmake_minimum_required(VERSION 3.10)\nproject(p C CXX)\nfind_package(CUDA REQUIRED)";
+        sandbox.write(
+            "CMakeLists.txt",
+            format!("{head}\n{code}\ncuda_add_library(k STATIC k.cu)\n"),
+        );
+        sandbox.fix_and_rebuild(&format!(
+            "--gpu t4,3070 --cuda '{}'",
+            toolkit.path.display()
+        ));
+        assert_eq!(
+            sandbox.codes(LIBRARY),
+            "compute_86 sm_75 sm_86",
+            "{}",
+            sandbox.read("CMakeLists.txt")
+        );
+    }
+}
+
+#[test]
+fn the_list_is_spelled_as_the_projects_cmake_takes_it() {
+    let Some(toolkit) = tools::cuda_12() else {
+        return;
+    };
+    // The first knows no such list, and the second no family suffix.
+    for (version, gpu, codes) in [
+        ("3.17.3", "3070", "compute_86 sm_86"),
+        ("3.31.6", "sm_100f", "compute_100 sm_100"),
+    ] {
+        let mut sandbox = project("", "TARGET!");
+        sandbox.add_to_path(&tools::old_cmake(version));
+        sandbox.fix_and_rebuild(&format!("--gpu {gpu} --cuda '{}'", toolkit.path.display()));
+        assert_has(
+            &sandbox.read("build/CMakeCache.txt"),
+            &["CMAKE_CUDA_FLAGS:STRING=-gencode"],
+        );
+        assert_eq!(sandbox.codes(LIBRARY).replace('f', ""), codes);
+    }
+}
+
+#[test]
+fn an_option_that_leaves_cuda_out_is_turned_on_except_beside_a_cuda_build() {
+    let sandbox = Sandbox::with_kernel();
+    let code = "option(FAST_CUDA \"\" OFF)\nif(FAST_CUDA)\n enable_language(CUDA)\n add_library(k STATIC k.cu)\nendif()";
+    sandbox.write(
+        "CMakeLists.txt",
+        format!("cmake_minimum_required(VERSION 3.18)\nproject(p NONE)\n{code}\n"),
+    );
+    sandbox.shell("cmake -B build");
+    sandbox.fix_and_rebuild(TWO);
+    assert_eq!(sandbox.codes(LIBRARY), TWO_CODES);
+    sandbox.shell("cmake -B cpu");
+    sandbox.run(0, &format!("fix {TWO} --check"));
+}
+
+#[test]
+fn a_change_of_toolkit_by_fix_keeps_the_options_through_a_plain_rebuild() {
+    let Some(old) = tools::cuda_12() else { return };
+    let sandbox = project("", "TARGET!");
+    sandbox.tool(
+        "cmake",
+        &format!(
+            "-B build '-DCMAKE_CUDA_COMPILER={}' -DMINE=kept",
+            old.nvcc.display()
+        ),
+    );
+    sandbox.fix_and_rebuild("--gpu rubin");
+    assert_eq!(sandbox.codes(LIBRARY), "compute_107 sm_107");
+    assert_has(
+        &sandbox.read("build/CMakeCache.txt"),
+        &["MINE:UNINITIALIZED=kept"],
+    );
+}

@@ -1,0 +1,151 @@
+//! `fix` on plain Makefiles. Real make and nvcc then build, and cuobjdump reads the result.
+
+use crate::sandbox::{Sandbox, assert_has, each, encodings};
+use crate::tools;
+
+const TWO: &str = "--gpu 3070,5090";
+const TWO_CODES: &str = "compute_120 sm_120 sm_86";
+const RULE: &str = "k.o: k.cu\n\tnvcc $(FLAGS) -c $< -o $@\n";
+
+fn project(makefile: &str) -> Sandbox {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("Makefile", makefile.replace("RULE", RULE));
+    sandbox
+}
+
+#[test]
+fn each_shape_of_makefile_then_builds_the_named_gpus_alone() {
+    for makefile in [
+        // darknet
+        "GPU=0\nHALF=1\nARCH= -gencode arch=compute_30,code=sm_30 \\\n  -gencode arch=compute_50,code=[sm_50,compute_50]\n\
+         ifeq ($(HALF), 1)\nARCH+= -gencode arch=compute_70,code=[sm_70,compute_70]\nendif\n\
+         ifeq ($(GPU), 1)\nOBJ=k.o\nendif\nall: $(OBJ)\n%.o: %.cu\n\tnvcc $(ARCH) -c $< -o $@\n",
+        // CUDA's samples
+        "ifeq ($(BOARD),1)\nSMS ?= 53\nelse\nSMS ?= 35 50\nendif\nifeq ($(FLAGS),)\n\
+         $(foreach n,$(SMS),$(eval FLAGS += -gencode arch=compute_$(n),code=sm_$(n)))\nTOP := $(lastword $(sort $(SMS)))\n\
+         FLAGS += -gencode arch=compute_$(TOP),code=compute_$(TOP)\nendif\nRULE",
+        "SMS = 35\n$(foreach n,$(SMS),$(eval FLAGS += -gencode arch=compute_$(n),code=sm_$(n)))\nRULE",
+        "k.o: k.cu\n\t@echo 'use -arch=sm_35 on Kepler'; nvcc -O2 \\\n\t  -arch sm_35 -c $< -o $@\n",
+        "NVFLAGS = -O2\nifneq ($(SM),)\n  NVFLAGS += -arch=sm_$(SM)\nendif\nFLAGS = $(NVFLAGS)\nRULE",
+        "override FLAGS += -O2 --gpu-architecture=compute_35 --gpu-code=sm_35\nRULE",
+        "A = -arch=sm_35\nB = -gencode=arch=compute_50,code=sm_50\nk.o: k.cu\n\tnvcc $(A) -O2 $(B) -c $<\n",
+        "k.o: FLAGS += -arch=native\nRULE",
+        "define COMPILE\nnvcc -arch=sm_35 -c $1\nendef\nk.o: k.cu\n\t$(call COMPILE,$<)\n",
+        "CC = nvcc\nMAC = -arch x86_64\nk.o: k.cu\n\t$(CC) -c $<\n",
+    ] {
+        let sandbox = project(makefile);
+        sandbox.fix_and_rebuild(TWO);
+        assert_eq!(
+            sandbox.codes("k.o"),
+            TWO_CODES,
+            "{}",
+            sandbox.read("Makefile")
+        );
+    }
+}
+
+#[test]
+fn a_list_in_a_file_that_a_sub_make_includes_is_edited_and_its_pieces_are_not() {
+    let sandbox = project("all:\n\t$(MAKE) -C src\n");
+    let pieces = "OLD = -gencode=arch=compute_35,code=sm_35\nPTX = -gencode=arch=compute_35,code=compute_35\n";
+    let choice = "ifeq ($(shell echo 13),13)\n  NVCC_GENCODE ?= $(OLD) $(PTX)\nelse\n  NVCC_GENCODE ?= $(OLD)\nendif\n";
+    sandbox.write(
+        "makefiles/common.mk",
+        format!("CUDA_HOME ?= /nowhere\n{pieces}{choice}FLAGS := -O2 $(NVCC_GENCODE)\n"),
+    );
+    sandbox.write("src/Makefile", "TOP := ..\ninclude $(TOP)/makefiles/common.mk\nk.o: ../k.cu\n\t$(CUDA_HOME)/bin/nvcc $(FLAGS) -c $<\n");
+    sandbox.write("unused/Makefile", "a:\n\tnvcc -arch=sm_35 a.cu\n");
+    let json = sandbox.fix_and_rebuild(TWO);
+    assert_eq!(each(&json["edits"], "path"), ["makefiles/common.mk"]);
+    assert_eq!(sandbox.codes("src/k.o"), TWO_CODES);
+    let common = sandbox.read("makefiles/common.mk");
+    assert!(common.contains(pieces) && !common.contains(tools::cuda_13().path.to_str().unwrap()));
+}
+
+#[test]
+fn a_parameter_stays_where_it_can_say_the_plan() {
+    let sandbox = project("SM ?= 35\nFLAGS = -arch=sm_$(SM) -DSM=$(SM)\nRULE");
+    sandbox.fix_and_rebuild("--gpu 3070");
+    assert_has(
+        &sandbox.read("Makefile"),
+        &["SM ?= 86\nFLAGS = -arch=sm_$(SM) -DSM"],
+    );
+    assert_eq!(sandbox.codes("k.o"), "compute_86 sm_86");
+    assert_has(
+        &sandbox.fix_and_rebuild(TWO)["warnings"].to_string(),
+        &["SM no longer sets"],
+    );
+    assert_eq!(sandbox.codes("k.o"), TWO_CODES);
+}
+
+#[test]
+fn objects_do_not_outlive_a_fix_or_an_undo() {
+    let sandbox = project("FLAGS = -arch=sm_75\nRULE");
+    for (command, codes) in [
+        ("flags --gpu t4", "compute_75 sm_75"),
+        ("fix --gpu 3070", "compute_86 sm_86"),
+        ("undo", "compute_75 sm_75"),
+    ] {
+        sandbox.run(0, command);
+        sandbox.shell("make");
+        assert_eq!(sandbox.codes("k.o"), codes);
+    }
+}
+
+#[test]
+fn a_rule_for_ptx_or_a_cubin_gets_one_architecture() {
+    let sandbox = project("k.ptx: k.cu\n\tnvcc -ptx -arch=compute_35 $<\n");
+    sandbox.fix_and_rebuild(TWO);
+    assert_has(&sandbox.read("k.ptx"), &[".target sm_86"]);
+
+    let sandbox = project("FLAGS = -arch=sm_35\nk.cubin: k.cu\n\tnvcc -cubin $(FLAGS) $<\n");
+    assert_has(
+        &sandbox.run(1, &format!("fix {TWO}")).stderr,
+        &["Makefile:1", "one architecture"],
+    );
+    sandbox.fix_and_rebuild("--gpu 3070");
+    assert_eq!(sandbox.verdicts(0, "k.cubin --gpu 3070"), "runs");
+}
+
+#[test]
+fn code_for_one_special_architecture_keeps_it() {
+    let sandbox = project("FLAGS = -gencode arch=compute_90a,code=sm_90a\nRULE");
+    let before = sandbox.snapshot();
+    sandbox.run(0, "fix --gpu h100");
+    assert_has(
+        &sandbox.run(1, "fix --gpu 3070").stderr,
+        &["Makefile:1", "sm_90a alone"],
+    );
+    assert!(before == sandbox.snapshot());
+
+    sandbox.replace("Makefile", "FLAGS =", "FLAGS = -arch=sm_35");
+    sandbox.fix_and_rebuild("--gpu a100,h100");
+    assert_eq!(sandbox.codes("k.o"), "sm_80 sm_90a");
+}
+
+#[test]
+fn a_makefile_gets_the_same_edit_however_it_was_saved() {
+    let makefile = |flags: &str| format!("# Café\nFLAGS = -O2 {flags} -G\n{RULE}");
+    let new = "-gencode arch=compute_86,code=sm_86 -gencode arch=compute_86,code=compute_86";
+    for (before, after) in encodings(&makefile("-arch=sm_35"))
+        .into_iter()
+        .zip(encodings(&makefile(new)))
+    {
+        let sandbox = Sandbox::new();
+        sandbox.write("sub folder/makefile", before);
+        sandbox.run(0, "fix --gpu 3070 --cuda 12.4");
+        assert_eq!(sandbox.bytes("sub folder/makefile"), after);
+    }
+}
+
+#[test]
+fn the_plan_is_checked_against_the_makefiles_own_toolkit() {
+    let sandbox = Sandbox::new();
+    let old = sandbox.old_toolkit("cuda", "10.2");
+    sandbox.write(
+        "Makefile",
+        format!("CUDA_PATH ?= {old}\nk.o: k.cu\n\t$(CUDA_PATH)/bin/nvcc -arch=sm_35 -c $<\n"),
+    );
+    assert_eq!(sandbox.json(0, "fix --gpu t4")["plan"]["cuda"], "10.2");
+    sandbox.refuses("fix --gpu 3070", &["CUDA 10.2 does not build yet"]);
+}

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.10)
+project(vision C CXX)
+option(WITH_CUDA "" OFF)
+if(WITH_CUDA)
+  include(cmake/OpenCVDetectCUDA.cmake)
+  cuda_add_library(core SHARED k.cu)
+endif()

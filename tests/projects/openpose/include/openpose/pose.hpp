@@ -1,0 +1,1 @@
+// Its folder marks an OpenPose checkout.

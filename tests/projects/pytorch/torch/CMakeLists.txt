@@ -1,0 +1,1 @@
+# With its two siblings, this folder marks a PyTorch checkout.

@@ -1,0 +1,87 @@
+//! Checks against packages that are too large for CI.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::inputs::Inputs;
+
+pub(crate) fn field(shell: &Shell) -> Result<()> {
+    extension(shell)?;
+    // The test of published wheels, without its limit on their size.
+    let test = cmd!(
+        shell,
+        "cargo test --locked --release --test cli published::"
+    );
+    Ok(test.env("ARCHFIT_FIELD", "1").run()?)
+}
+
+/// Builds the example against real torch with no GPU visible: by `build`, then by `fix` and pip.
+fn extension(shell: &Shell) -> Result<()> {
+    let inputs = Inputs::new(shell)?;
+    let (archfit, torch, scratch) = (&inputs.archfit, inputs.torch()?, tempfile::tempdir()?);
+    let project = scratch.path().join("scale");
+    crate::copy_example(shell, "torch-extension", &project)?;
+    let path = std::env::join_paths([torch.join("bin")].into_iter().chain(std::env::split_paths(
+        &shell.var_os("PATH").unwrap_or_default(),
+    )))?;
+    let _settings = (
+        shell.push_dir(&project),
+        shell.push_env("PYTHONPATH", &torch),
+        shell.push_env("PATH", path),
+        shell.push_env("CUDA_VISIBLE_DEVICES", ""),
+    );
+
+    cmd!(
+        shell,
+        "{archfit} build --gpu t4,3070 --install-toolkit --log build.log"
+    )
+    .run()?;
+    check_wheel(
+        shell,
+        &inputs,
+        "t4,3070",
+        "sm_75.cubin sm_86.cubin sm_86.ptx",
+    )?;
+    cmd!(shell, "{archfit} fix --gpu h100").run()?;
+    let by_hand = ". .archfit/env.sh && python3 -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist .";
+    cmd!(shell, "sh -c {by_hand}").run()?;
+    check_wheel(shell, &inputs, "h100", "sm_90.cubin sm_90.ptx")
+}
+
+/// The wheel passes `verify`, holds exactly `images` for cuobjdump, and loads into torch.
+fn check_wheel(shell: &Shell, inputs: &Inputs<'_>, gpus: &str, images: &str) -> Result<()> {
+    let (archfit, cuobjdump) = (&inputs.archfit, inputs.cuda.join("cuobjdump"));
+    let wheel = shell
+        .read_dir("dist")?
+        .pop()
+        .context("no wheel was built")?;
+    cmd!(
+        shell,
+        "{archfit} verify {wheel} --gpu {gpus} --require-sass"
+    )
+    .run()?;
+    shell.remove_path("../unpacked")?;
+    cmd!(shell, "python3 -m zipfile -e {wheel} ../unpacked").run()?;
+    let _inside = shell.push_dir("../unpacked");
+    let is_library = |path: &Path| path.extension().is_some_and(|ending| ending == "so");
+    let library = shell
+        .read_dir("scale")?
+        .into_iter()
+        .find(|path| is_library(path))
+        .context("the wheel has no library")?;
+    let listing = cmd!(shell, "{cuobjdump} -lelf -lptx {library}").read()?;
+    let found: BTreeSet<_> = listing
+        .lines()
+        .filter_map(|line| line.get(line.rfind("sm_")?..))
+        .collect();
+    ensure!(
+        found.iter().copied().eq(images.split(' ')),
+        "the wheel holds {found:?}, not {images}"
+    );
+    let use_it =
+        "import torch, scale; x = torch.ones(1); torch.ops.scale.scale_(x, 2); assert x == 2";
+    Ok(cmd!(shell, "python3 -c {use_it}").run()?)
+}
