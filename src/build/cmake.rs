@@ -61,6 +61,9 @@ impl Driver for Cmake<'_> {
         cmake
             .current_dir(self.project.build_folder())
             .arg(self.sources);
+        if let Some(preset) = &self.project.preset {
+            cmake.current_dir(self.sources).args(["--preset", preset]);
+        }
         (was_edited || !self.project.is_generated()).then_some(cmake)
     }
 

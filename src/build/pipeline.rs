@@ -84,6 +84,9 @@ impl Pipeline<'_> {
         self.report
             .warnings
             .extend(proof::other_toolkit(&self.report.plan, &inventory));
+        self.report
+            .warnings
+            .extend(proof::unplanned(&self.report.plan, &inventory));
         if !inventory.files.is_empty() {
             self.report.warnings.extend(survey.warnings);
         }

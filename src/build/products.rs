@@ -3,6 +3,7 @@
 //! Makefiles seldom let objects depend on flags or headers. archfit deletes nothing: it dates a
 //! file back, so that make rebuilds it if it has a rule for it, and a prebuilt file stays whole.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -54,6 +55,8 @@ pub(super) struct Products {
     is_forced: bool,
     /// Programs and libraries with device code that the last build left as they were.
     not_rebuilt: Vec<PathBuf>,
+    /// The files in other build folders, which count only if this build writes or links them.
+    foreign: Vec<PathBuf>,
 }
 
 /// What a build's proof rests on.
@@ -112,12 +115,13 @@ impl Products {
             is_new_toolkit,
             is_forced,
             not_rebuilt: Vec::new(),
+            foreign: Vec::new(),
         })
     }
 
     /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
     pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> T) -> Result<T> {
-        let paths = self.paths();
+        let (paths, foreign) = self.paths();
         if self.record.inputs != stamps(&paths, is_input) {
             self.record.files.clear();
         }
@@ -143,11 +147,13 @@ impl Products {
         stale::remove_stamps(&self.build_folder);
         let mut before = stamps(found.keys(), |_| true);
         before.extend(stamps(&paths, is_wheel));
+        before.extend(stamps(&foreign, |_| true));
         let outcome = compile();
-        let paths = self.paths();
-        let mut after = stamps(&paths, |path| {
+        let (paths, foreign) = self.paths();
+        let mut after = stamps(paths.iter().chain(&foreign), |path| {
             is_wheel(path) || binary::is_native_file(path)
         });
+        self.foreign = foreign;
 
         // Objects stay outdated, for the targets that this build did not make.
         linked.retain(|(path, old)| {
@@ -174,7 +180,7 @@ impl Products {
         self.record
             .files
             .retain(|path, _| !read(path, Wanted::NAMES).is_none_or(holds_one));
-        self.record.inputs = stamps(&self.paths(), is_input);
+        self.record.inputs = stamps(&self.paths().0, is_input);
         self.save()
     }
 
@@ -203,8 +209,17 @@ impl Products {
         };
         libraries.retain(|library| !linked.iter().any(|path| is_named(path, library)));
         let is_loaded = |path: &PathBuf| libraries.iter().any(|library| is_named(path, library));
-        let (loaded, unchecked): (Vec<_>, _) =
+        let (mut loaded, unchecked): (Vec<_>, _) =
             self.not_rebuilt.iter().cloned().partition(is_loaded);
+        let has_code = |path: &PathBuf| {
+            read(path, Wanted::default()).is_some_and(|file| file.has_device_code())
+        };
+        loaded.extend(
+            self.foreign
+                .iter()
+                .filter(|path| is_loaded(path) && has_code(path))
+                .cloned(),
+        );
         let are_parts = linked.is_empty() && loose.is_empty() && !parts.is_empty();
         Artifacts {
             files: [if are_parts { parts } else { linked }, loose, loaded].concat(),
@@ -213,10 +228,16 @@ impl Products {
         }
     }
 
-    /// Every file that the build may read or write.
-    fn paths(&self) -> Vec<PathBuf> {
+    /// Every file that the build may read or write; and those in other build folders.
+    fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let others = RefCell::new(Vec::new());
         let is_other_build = |folder: &Path| {
-            !folder.starts_with(&self.build_folder) && folder.join(cache::NAME).exists()
+            let is_other =
+                !folder.starts_with(&self.build_folder) && folder.join(cache::NAME).exists();
+            others
+                .borrow_mut()
+                .extend(is_other.then(|| folder.to_owned()));
+            is_other
         };
         let is_watched = |folder: &Path| match folder.parent().map(files::name) {
             Some("CMakeFiles") => files::name(folder).ends_with(".dir"),
@@ -233,9 +254,14 @@ impl Products {
         let paths = roots.into_iter().flat_map(|root| {
             files::walk(root, |folder| is_watched(folder) && !is_other_build(folder)).files
         });
-        paths
+        let own = paths
             .chain(self.outside.iter().map(|path| files::real(path)))
-            .collect()
+            .collect();
+        let foreign = others
+            .take()
+            .into_iter()
+            .flat_map(|folder| files::walk(&folder, files::is_project_folder).files);
+        (own, foreign.collect())
     }
 
     fn save(&self) -> Result<()> {

@@ -1,13 +1,15 @@
 //! Checking that a binary shows what the build was meant to do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use crate::arch::Code;
 use crate::binary::{BinaryFile, ImageKind, Inventory, symbol};
 use crate::bounds::LaunchFinding;
 use crate::catalog::{Catalog, Gpu};
 use crate::resolve::Plan;
 use crate::verify::{self, TargetReport, Verdict, VerifyOptions};
+use crate::words;
 
 /// The verdict on what a build made. It needs SASS, unless the plan has only PTX for the GPU or the
 /// project ships a loose PTX file.
@@ -107,4 +109,21 @@ pub(super) fn other_toolkit(plan: &Plan, inventory: &Inventory) -> Option<String
     Some(format!(
         "the binary was compiled by CUDA {used}, not {chosen}: the project names its own nvcc"
     ))
+}
+
+/// A warning where the binary holds SASS that was not asked for.
+pub(super) fn unplanned(plan: &Plan, inventory: &Inventory) -> Option<String> {
+    let is_extra =
+        |code: &Code| !code.is_ptx() && plan.codes().all(|own| own.arch.sm != code.arch.sm);
+    let linked = inventory.files.iter().filter(|file| !file.is_loose);
+    let extra: BTreeSet<_> = linked
+        .flat_map(|file| file.codes().into_keys())
+        .filter(is_extra)
+        .collect();
+    (!extra.is_empty()).then(|| {
+        format!(
+            "the build also holds {}: the project adds flags of its own, or links prebuilt code",
+            words::list(extra)
+        )
+    })
 }

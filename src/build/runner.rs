@@ -1,15 +1,17 @@
 //! Running a build's programs: their output, its log, and the user's wish to stop.
 
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::BuildOptions;
 use super::environment::Environment;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress, files, process};
+
+const HEADING: &[u8] = b"archfit build log\n";
 
 /// Why a build ends before its verdict.
 pub(super) enum Stop {
@@ -41,12 +43,25 @@ impl<'a> Runner<'a> {
         progress: OnProgress<'a>,
     ) -> Result<Self> {
         let log = options.log.clone().unwrap_or(scratch.join("build.log"));
-        let output = if options.log.is_some() {
-            File::create(&log)
-        } else {
-            tempfile::tempfile_in(scratch)
+        let failed = |cause| Error::io("create", &log, cause);
+        let output = match &options.log {
+            Some(named) if !may_replace(named) => {
+                let message = format!(
+                    "`{}` is not a log, and would be overwritten",
+                    named.display()
+                );
+                return Err(Error::new(
+                    ErrorKind::UnsafeEdit,
+                    message,
+                    "give `--log` a new file, or one that ends in .log",
+                ));
+            }
+            Some(named) => File::create(named),
+            None => tempfile::tempfile_in(scratch),
         };
-        let output = output.map_err(|cause| Error::io("create", &log, cause))?;
+        let output = output
+            .and_then(|mut output| output.write_all(HEADING).map(|()| output))
+            .map_err(failed)?;
         Ok(Self {
             environment,
             options,
@@ -105,4 +120,14 @@ impl<'a> Runner<'a> {
         };
         Ok((has_failed && keep().is_ok()).then_some(&self.log))
     }
+}
+
+fn may_replace(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read =
+        files::open(path).map(|file| file.take(HEADING.len() as u64).read_to_end(&mut start));
+    read.is_err()
+        || start.is_empty()
+        || start == HEADING
+        || path.extension().is_some_and(|ending| ending == "log")
 }

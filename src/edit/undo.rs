@@ -8,6 +8,7 @@ use super::journal::Journal;
 use super::{Edit, FileChange, StateFolder, project_root, write_all};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
+use crate::words;
 
 /// What [`undo`](crate::undo) restored.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -15,9 +16,24 @@ use crate::host::files;
 pub struct UndoReport {
     /// Empty where there was nothing to undo.
     pub edits: Vec<FileChange>,
+    /// CMake caches that archfit began, and that CMake has since filled in.
+    pub kept: Vec<String>,
 }
 
-pub(crate) fn undo(folder: &Path, force: bool) -> Result<UndoReport> {
+/// What became of a file that no longer has the bytes that the run left.
+#[derive(PartialEq)]
+pub(crate) enum Since {
+    Edited,
+    /// A tool wrote it anew with the same meaning.
+    Reformatted,
+    /// The run made it, and a tool has built on it.
+    Adopted,
+}
+
+/// Judges a file from its original content, what the run left, and what it has now.
+pub(crate) type Judge = fn(&Path, [Option<&[u8]>; 3]) -> Since;
+
+pub(crate) fn undo(folder: &Path, force: bool, judge: Judge) -> Result<UndoReport> {
     let root = project_root(folder)?;
     if !StateFolder::path_in(&root).is_dir() {
         return Ok(UndoReport::default());
@@ -26,10 +42,17 @@ pub(crate) fn undo(folder: &Path, force: bool) -> Result<UndoReport> {
     let Some(mut journal) = Journal::last(&root)? else {
         return Ok(UndoReport::default());
     };
-    let mut edits = Vec::new();
+    let (mut edits, mut kept) = (Vec::new(), Vec::new());
     for (path, states) in journal.files()? {
         let now = files::read_if_present(&path)?;
-        if !force && !states.contains(&now) {
+        let contents = [states.first(), states.last(), Some(&now)]
+            .map(|content| content.and_then(Option::as_deref));
+        let since = (!force && !states.contains(&now)).then(|| judge(&path, contents));
+        if since == Some(Since::Adopted) {
+            kept.push(words::relative(&path, &root).display().to_string());
+            continue;
+        }
+        if since == Some(Since::Edited) {
             return Err(Error::new(
                 ErrorKind::UnsafeEdit,
                 format!(
@@ -59,6 +82,7 @@ pub(crate) fn undo(folder: &Path, force: bool) -> Result<UndoReport> {
     write_all(&edits)?;
     journal.discard()?;
     Ok(UndoReport {
+        kept,
         edits: edits.iter().map(|edit| edit.change(&root)).collect(),
     })
 }

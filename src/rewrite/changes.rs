@@ -272,7 +272,7 @@ impl Rewrite {
             splices.is_empty() || self.territory.iter().any(|folder| real.starts_with(folder));
         if !is_allowed {
             let why = format!(
-                "`{}` lies outside the project, so it was left; {name} needs {value}",
+                "`{}` lies outside the project, so it was left; {name} needs {value}. Run archfit in a folder that holds it too, or edit it by hand",
                 real.display()
             );
             self.obstruct_at(place, why);
@@ -345,6 +345,10 @@ impl Rewrite {
     pub(super) fn obstruct_at(&mut self, place: Place<'_>, why: String) {
         let mark = self.mark(place);
         self.obstacles.push((Some(mark), why));
+    }
+
+    pub(super) fn has_obstacles(&self) -> bool {
+        !self.obstacles.is_empty()
     }
 
     /// `what` is worked out when the project's code runs.

@@ -100,7 +100,7 @@ pub fn fix(path: impl AsRef<Path>, request: &Request, mode: Mode) -> Result<FixR
 ///
 /// Refuses where a file was edited since, unless `force` is set.
 pub fn undo(folder: impl AsRef<Path>, force: bool) -> Result<UndoReport> {
-    let report = edit::undo(folder.as_ref(), force)?;
+    let report = edit::undo(folder.as_ref(), force, cmake::cache::since)?;
     if !report.edits.is_empty() {
         stale::outdate(
             &Tree::of(&edit::project_root(folder.as_ref())?),

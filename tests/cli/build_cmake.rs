@@ -172,3 +172,26 @@ fn a_failed_configure_shows_cmakes_message() {
         &["CMake Error at CMakeLists.txt:3", "FindNope.cmake"],
     );
 }
+
+#[test]
+fn a_library_from_a_build_inside_the_sources_is_verified_too() {
+    let sandbox = Sandbox::with_kernel();
+    let head = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\n";
+    sandbox.write(
+        "old/CMakeLists.txt",
+        format!("{head}add_library(old SHARED ../k.cu)\n"),
+    );
+    sandbox.shell(
+        "cmake -S old -B old/build -DCMAKE_CUDA_ARCHITECTURES=75-real; cmake --build old/build",
+    );
+    let link =
+        "target_link_libraries(k -Wl,--no-as-needed ${CMAKE_SOURCE_DIR}/old/build/libold.so)";
+    sandbox.write(
+        "CMakeLists.txt",
+        format!("{head}add_library(k SHARED k.cu)\n{link}\n"),
+    );
+    assert_has(
+        &sandbox.run(1, "build --gpu 3070").stdout,
+        &["libold.so: no code for sm_86"],
+    );
+}

@@ -83,8 +83,11 @@ fn force_arch_replaces_the_flags_of_each_call_and_edits_nothing() {
 fn a_call_by_full_path_gets_the_forced_flags_beside_its_own() {
     let sandbox = Sandbox::with_kernel();
     let nvcc = tools::cuda_13().nvcc.display();
-    sandbox.run(0, &format!("build --gpu 3070 --force-arch -- '{nvcc}' -gencode arch=compute_75,code=sm_75 -fatbin k.cu"));
-    assert_eq!(sandbox.codes("k.fatbin"), "compute_86 sm_75 sm_86");
+    let build = format!(
+        "build --gpu 3070 --force-arch -- '{nvcc}' -gencode arch=compute_75,code=sm_75 -c k.cu"
+    );
+    assert_has(&sandbox.run(0, &build).stderr, &["also holds sm_75"]);
+    assert_eq!(sandbox.codes("k.o"), "compute_86 sm_75 sm_86");
 }
 
 #[test]

@@ -99,6 +99,8 @@ fn the_output_goes_to_a_named_log_and_is_kept_after_a_failure() {
     assert!(!output.stderr.contains("ar r") && output.stdout.contains("../all.log"));
     assert_has(&sandbox.read("../all.log"), &["ar r k.a"]);
 
+    sandbox.refuses("build --gpu t4 --log k.cu", &["not a log"]);
+
     sandbox.write("k.cu", "broken");
     let json = sandbox.json(1, "build --gpu t4 --quiet");
     assert_has(

@@ -51,6 +51,22 @@ fn whatever_hides_the_cache_is_edited() {
             "",
             "set(SMS 35 50)\nforeach(n IN LISTS SMS)\n string(APPEND CMAKE_CUDA_FLAGS \" -gencode arch=compute_${n},code=sm_${n}\")\nendforeach()\nTARGET!",
         ),
+        (
+            "set(OLD 35)",
+            "TARGET!\nset_target_properties(k PROPERTIES CUDA_ARCHITECTURES ${OLD})",
+        ),
+        (
+            "",
+            "TARGET!\nset_target_properties(k PROPERTIES CUDA_ARCHITECTURES OFF)",
+        ),
+        (
+            "list(APPEND MINE 35)",
+            "TARGET!\nset_property(TARGET k PROPERTY CUDA_ARCHITECTURES ${MINE})",
+        ),
+        (
+            "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\nelse()\n list(APPEND CMAKE_CUDA_ARCHITECTURES 61)\nendif()",
+            "if(COMPUTE)\n string(APPEND CMAKE_CUDA_FLAGS \" -arch=sm_${COMPUTE}\")\nendif()\nTARGET!",
+        ),
     ] {
         let sandbox = project(before, after);
         sandbox.fix_and_rebuild(TWO);
@@ -226,4 +242,58 @@ fn a_change_of_toolkit_by_fix_keeps_the_options_through_a_plain_rebuild() {
         &sandbox.read("build/CMakeCache.txt"),
         &["MINE:UNINITIALIZED=kept"],
     );
+}
+
+#[test]
+fn a_list_that_the_project_derives_from_the_cache_is_left() {
+    let derive = "foreach(sm IN LISTS CMAKE_CUDA_ARCHITECTURES)\n list(APPEND MINE ${sm})\nendforeach()\nlist(APPEND MINE 90-virtual)";
+    let sandbox = project(
+        "",
+        &format!("{derive}\nTARGET!\nset_property(TARGET k PROPERTY CUDA_ARCHITECTURES ${{MINE}})"),
+    );
+    assert_eq!(
+        each(&sandbox.fix_and_rebuild("--gpu 3070")["edits"], "path"),
+        ["build/CMakeCache.txt"]
+    );
+    assert_eq!(sandbox.codes(LIBRARY), "compute_86 compute_90 sm_86");
+}
+
+#[test]
+fn a_fresh_checkout_is_configured_through_its_only_preset() {
+    let preset = r#"{"version": 3, "configurePresets": [{"name": "d", "binaryDir": "out/d", "toolchainFile": "gpus.cmake",
+        "environment": {"CUDAARCHS": "75"}, "cacheVariables": {"MINE": "kept"}}]}"#;
+    for is_built in [false, true] {
+        let sandbox = project("", "TARGET!");
+        sandbox.write("CMakePresets.json", preset);
+        sandbox.write("gpus.cmake", "set(CMAKE_CUDA_ARCHITECTURES 80)\n");
+        if is_built {
+            drop(sandbox.run(0, &format!("build {TWO}")))
+        } else {
+            drop(sandbox.fix_and_rebuild(TWO))
+        }
+        assert_eq!(sandbox.codes("out/d/libk.a"), TWO_CODES);
+        assert_has(&sandbox.read("out/d/CMakeCache.txt"), &["=kept"]);
+    }
+}
+
+#[test]
+fn undo_tells_cmakes_writing_of_a_cache_from_the_users() {
+    let sandbox = project("set(CMAKE_CUDA_ARCHITECTURES 75)", "TARGET!");
+    let original = sandbox.snapshot();
+    sandbox.fix_and_rebuild(TWO);
+    assert_has(
+        &sandbox.run(0, "undo").stdout,
+        &["Kept build/CMakeCache.txt"],
+    );
+    assert_eq!(sandbox.changed_since(&original), [""; 0]);
+
+    sandbox.shell("cmake -B build -U CMAKE_CUDA_ARCHITECTURES");
+    let cache = sandbox.read("build/CMakeCache.txt");
+    sandbox.fix_and_rebuild("--gpu a100");
+    let configured = sandbox.read("build/CMakeCache.txt");
+    sandbox.shell("cmake -B build -DMINE=1");
+    sandbox.refuses("undo", &["CMakeCache.txt", "--force"]);
+    sandbox.write("build/CMakeCache.txt", configured);
+    sandbox.run(0, "undo");
+    assert_eq!(sandbox.read("build/CMakeCache.txt"), cache);
 }

@@ -63,6 +63,72 @@ fn a_list_in_a_file_that_a_sub_make_includes_is_edited_and_its_pieces_are_not() 
 }
 
 #[test]
+fn make_then_runs_exactly_these_commands() {
+    for (makefile, commands) in [
+        (
+            "a:\n\tnvcc -arch=sm_35 -c a.cu && nvcc -arch=sm_35 -dlink a.o -o l.o\n",
+            "nvcc G -c a.cu && nvcc G -dlink a.o -o l.o",
+        ),
+        (
+            "a:\n\tnvcc -c a.cu; nvcc -c b.cu\n",
+            "nvcc G -c a.cu; nvcc G -c b.cu",
+        ),
+        (
+            "a:\n\tnvcc -arch=sm_35 -rdc=true -c a.cu\n\tnvcc a.o -o a\n",
+            "nvcc G -rdc=true -c a.cu\nnvcc G a.o -o a",
+        ),
+        (
+            "a:\n\tnvcc -arch=sm_35 -c a.cu\n\tnvcc -x cu -c b.cpp\n\tnvcc a.o -o a\n",
+            "nvcc G -c a.cu\nnvcc G -x cu -c b.cpp\nnvcc a.o -o a",
+        ),
+        (
+            "ifdef FAST\nCC=nvcc\nCFLAGS=-arch=sm_35 -x cu\nelse\nCC=g++\nendif\na:\n\t$(CC) -c b.cpp $(CFLAGS)\n",
+            "g++ -c b.cpp",
+        ),
+        (
+            "C := $(shell which nvcc 2>/dev/null)\na:\n\t$(C) -c a.cu\n",
+            "nvcc G -c a.cu",
+        ),
+        ("BUILD = nvcc a.cu\na:\n\t$(BUILD)\n", "nvcc a.cu G"),
+        (
+            "PAIR := arch=compute_35,code=sm_35\na:\n\tnvcc -gencode $(PAIR) -c a.cu\n",
+            "nvcc G -c a.cu",
+        ),
+        (
+            "USE_CUDA ?= no\na:\nifeq ($(USE_CUDA),yes)\n\tnvcc -c a.cu\nendif\n",
+            "nvcc G -c a.cu",
+        ),
+        ("a:\nifdef gpu\n\tnvcc -c a.cu\nendif\n", "nvcc G -c a.cu"),
+        (
+            "CUDA = /nowhere/cuda-8.0\na:\n\t$(CUDA)/bin/nvcc -c a.cu\n",
+            "nvcc G -c a.cu",
+        ),
+        (
+            "a:\n\t@$(MAKE) -f child.mk SM=35\n",
+            "make -f child.mk SM=86\nnvcc -arch=sm_86 -c a.cu",
+        ),
+        (
+            "export SM = 35\na:\n\t@$(MAKE) -f child.mk\n",
+            "make -f child.mk\nnvcc -arch=sm_86 -c a.cu",
+        ),
+    ] {
+        let mut sandbox = project(makefile);
+        sandbox.set("MAKEFLAGS", "--dry-run --no-print-directory");
+        sandbox.write("child.mk", "SM ?= 30\na:\n\tnvcc -arch=sm_$(SM) -c a.cu\n");
+        let json = sandbox.json(0, "fix --gpu 3070");
+        sandbox.run(0, "fix --gpu 3070 --check");
+        let printed = tools::stdout(
+            sandbox
+                .command("sh")
+                .args(["-c", json["rebuild"][0].as_str().unwrap()]),
+        );
+        let printed = printed.replace(&format!("{}/bin/", tools::cuda_13().path.display()), "");
+        let flags = "-gencode arch=compute_86,code=sm_86 -gencode arch=compute_86,code=compute_86";
+        assert_eq!(printed.trim().replace(flags, "G"), commands, "{makefile}");
+    }
+}
+
+#[test]
 fn a_parameter_stays_where_it_can_say_the_plan() {
     let sandbox = project("SM ?= 35\nFLAGS = -arch=sm_$(SM) -DSM=$(SM)\nRULE");
     sandbox.fix_and_rebuild("--gpu 3070");

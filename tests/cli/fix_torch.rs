@@ -58,6 +58,59 @@ fn python_sees_the_new_flags_and_the_other_flags_whatever_the_shape() {
 }
 
 #[test]
+fn python_then_prints_exactly_this() {
+    let torch = "class cuda:\n    is_available = lambda: False\n";
+    for (code, printed) in [
+        (
+            "f = ['-O2']\nf.insert(0, '-arch=sm_60')\nprint(*f)",
+            "-arch=sm_86 -O2",
+        ),
+        ("print(os.environ.get('A', '-arch=sm_60'))", "-arch=sm_86"),
+        (
+            "f = []\nif new: f.append('-arch=sm_60')\nprint(*f)",
+            "-arch=sm_86",
+        ),
+        (
+            "print(*'-O3 -gencode arch=compute_60,code=sm_60 -G'.split())",
+            "-O3 NEW -G",
+        ),
+        (
+            "print(*('-O3', '-arch', 'sm_60'), *['-arch', 'arm64'])",
+            "-O3 NEW -arch arm64",
+        ),
+        (
+            "f_a = ['-arch=sm_60']\nf = []\nf.append('-arch=sm_70')\nprint(*f)",
+            "NEW",
+        ),
+        (
+            "f = ['-arch=sm_60']\nf = []\nf.append('-arch=sm_70')\nprint(*f)",
+            "NEW",
+        ),
+        ("from shared import F\nprint(*F)", "NEW"),
+        (
+            "f = ['-arch=sm_60']\nos.environ.update({'TORCH_CUDA_ARCH_LIST': '6.0'})\nprint(os.getenv('TORCH_CUDA_ARCH_LIST'))",
+            "8.6+PTX",
+        ),
+        (
+            "if 'TORCH_CUDA_ARCH_LIST' in os.environ:\n    os.environ['TORCH_CUDA_ARCH_LIST'] = '6.0'\nprint(os.getenv('TORCH_CUDA_ARCH_LIST'))",
+            "8.6+PTX",
+        ),
+        (&format!("{torch}print(cuda.is_available())"), "True"),
+        (
+            &format!("{torch}print(cuda.is_available() and cuda.current_device())"),
+            "False",
+        ),
+    ] {
+        let sandbox = extension(code);
+        sandbox.write("shared.py", "F = ['-arch=sm_60']\n");
+        sandbox.run(0, FIX);
+        sandbox.run(0, &format!("{FIX} --check"));
+        let output = sandbox.tool("sh", "-c '. .archfit/env.sh; python3 setup.py'");
+        assert_eq!(output.trim().replace(NEW, "NEW"), printed, "{code}");
+    }
+}
+
+#[test]
 fn a_list_that_a_script_overwrites_is_edited_however_it_was_saved() {
     let script = |list: &str| format!("# Café\nos.environ['TORCH_CUDA_ARCH_LIST'] = \"{list}\"\n");
     for (before, after) in encodings(&script("3.7+PTX;7.5"))
@@ -84,6 +137,7 @@ fn computed_flags_are_shown_and_left_and_the_script_is_not_run() {
         "flags = [f'-gencode=arch=compute_{n},code=sm_{n}']",
         "flags = ['-gencode', 'arch=compute_%s,code=sm_%s' % (n, n)]",
         "flags = ['-arch=sm_' + n]",
+        "flags = torch.cuda.get_gencode_flags().split()",
         "os.environ[\"TORCH_CUDA_ARCH_LIST\"] = detect()",
     ] {
         let sandbox = extension(&format!("{code}\nopen('ran', 'w')"));

@@ -14,7 +14,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   test [FILTER]   get what the tests need, then run them
   field           build an extension against real torch, and check all published wheels (12 GB)
   bench [fix]     time archfit beside cuobjdump, cudabom and grep
-  lint            rustfmt, clippy and rustdoc, with warnings denied";
+  lint            rustfmt, clippy, rustdoc, ruff and mypy, with warnings denied";
+const PYTHON_LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const DEMO_GPUS: &str = "Tesla T4,RTX 3070";
 
 fn main() -> Result<()> {
@@ -98,5 +99,30 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo doc --locked --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
-    Ok(())
+    lint_python(shell)
+}
+
+fn lint_python(shell: &Shell) -> Result<()> {
+    let tools = shell.current_dir().join("target/python-lint");
+    if !tools.join("bin/mypy").exists() {
+        cmd!(
+            shell,
+            "python3 -m pip install --quiet {PYTHON_LINTERS...} --target {tools}"
+        )
+        .run()?;
+    }
+    let _tools = shell.push_env("PYTHONPATH", &tools);
+    cmd!(shell, "{tools}/bin/ruff check --no-cache examples").run()?;
+    cmd!(shell, "{tools}/bin/ruff format --no-cache --check examples").run()?;
+    let options = [
+        "--strict",
+        "--ignore-missing-imports",
+        "--no-site-packages",
+        "--cache-dir=target/mypy",
+    ];
+    Ok(cmd!(
+        shell,
+        "python3 -m mypy {options...} examples/torch-extension"
+    )
+    .run()?)
 }

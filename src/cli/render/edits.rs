@@ -29,6 +29,12 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
         .any(|target| target.verdict == Verdict::NoDeviceCode)
     {
         text += "The build made no GPU code: it may have fallen back to the CPU.\nIf its output lies elsewhere, name it with --artifact.\n";
+    } else if report
+        .failure
+        .as_ref()
+        .is_some_and(|why| why.contains("Unsupported gpu architecture"))
+    {
+        text += "The project asks nvcc for a GPU of its own choice, which --force-arch cures.\n";
     } else if report.targets.iter().any(|target| !target.ok) {
         text += "The project overrides the flags, which --force-arch cures, or links code that was built without them.\n";
     }
@@ -59,7 +65,7 @@ pub(crate) fn fix(report: &FixReport, mode: Mode, folder: &Path) -> String {
         + if report.ok {
             ""
         } else {
-            "Not fixed: the errors above need a change by hand.\n"
+            "Not fixed: the errors above need a change by hand. For flags, `archfit build --force-arch` needs none.\n"
         }
 }
 
@@ -100,12 +106,19 @@ pub(crate) fn patch(report: &PatchReport, mode: Mode, folder: &Path) -> String {
 }
 
 pub(crate) fn undo(report: &UndoReport, folder: &Path) -> String {
-    match paths(&report.edits) {
-        Some(paths) => {
-            format!("Took back the changes to {paths}.\nBuild outputs were left as they are.\n")
-        }
-        None => format!("Nothing to undo in `{}`.\n", folder.display()),
-    }
+    let restored = paths(&report.edits).map(|paths| {
+        format!("Took back the changes to {paths}.\nBuild outputs were left as they are.\n")
+    });
+    let kept = list(report.kept.iter().map(|path| one_line(path))).map(|paths| {
+        format!(
+            "Kept {paths}, which CMake has since filled in; delete its folder to start afresh.\n"
+        )
+    });
+    restored
+        .into_iter()
+        .chain(kept)
+        .reduce(|a, b| a + &b)
+        .unwrap_or_else(|| format!("Nothing to undo in `{}`.\n", folder.display()))
 }
 
 fn row(label: &str, value: String) -> [String; 2] {

@@ -1,14 +1,18 @@
 //! The file CMakeCache.txt.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::syntax;
+use crate::edit::Since;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::files;
+use crate::host::{files, text::Text};
 use crate::rewrite::changes::{Rewrite, Source};
 
 pub(crate) const NAME: &str = "CMakeCache.txt";
+/// What CMake found out about the CUDA compiler.
+pub(super) const COMPILER_NOTES: &str = "CMakeCUDACompiler.cmake";
 
 /// A release of CMake.
 pub(super) type Version = (u32, u32, u32);
@@ -162,5 +166,42 @@ impl Cache {
             })?;
         self.set(name, kind, &text.replace('\\', "/"), rewrite);
         Ok(())
+    }
+}
+
+/// CMake writes its cache anew at each configure, which is no edit of the user's.
+pub(crate) fn since(path: &Path, [original, left, now]: [Option<&[u8]>; 3]) -> Since {
+    let settings = |bytes: Option<&[u8]>| {
+        let text = Text::decode(bytes?)?;
+        let is_setting = |line: &&str| {
+            !line.starts_with(['#', '/'])
+                && !line.contains(":INTERNAL=")
+                && !line.contains(":STATIC=")
+        };
+        let pairs = text
+            .content
+            .lines()
+            .filter(is_setting)
+            .filter_map(|line| line.split_once('='));
+        Some(
+            pairs
+                .map(|(key, value)| {
+                    (
+                        key.split(':').next().unwrap_or(key).to_owned(),
+                        value.to_owned(),
+                    )
+                })
+                .collect::<BTreeSet<_>>(),
+        )
+    };
+    let is_configured =
+        now.is_some_and(|now| memchr::memmem::find(now, b"CMAKE_HOME_DIRECTORY").is_some());
+    match files::name(path) {
+        NAME if original.is_none() && is_configured => Since::Adopted,
+        NAME if settings(left).is_some_and(|left| Some(left) == settings(now)) => {
+            Since::Reformatted
+        }
+        COMPILER_NOTES => Since::Reformatted,
+        _ => Since::Edited,
     }
 }

@@ -65,11 +65,10 @@ pub(super) fn noted_release(cache: &Cache) -> Option<CudaVersion> {
         .or_else(|| in_path(LEGACY_TOOLKIT))
 }
 
-/// What CMake found out about the CUDA compiler.
 fn notes(cache: &Cache) -> Vec<PathBuf> {
     let per_version = files::children(&cache.folder().join("CMakeFiles")).into_iter();
     per_version
-        .map(|folder| folder.join("CMakeCUDACompiler.cmake"))
+        .map(|folder| folder.join(cache::COMPILER_NOTES))
         .filter(|path| path.is_file())
         .collect()
 }

@@ -65,9 +65,11 @@ impl Dialect {
         {
             Family::OpenPose
         } else if sources.is_some_and(torch::is_checkout)
-            || cache.has("Torch_DIR")
             || cache.has(torch::LIST)
-            || scripts.finds("Torch")
+            || cache.get("Torch_DIR").map_or_else(
+                || scripts.finds("Torch"),
+                |folder| !folder.ends_with("NOTFOUND"),
+            )
         {
             Family::Torch
         } else if has_file("cmake/OpenCVDetectCUDA.cmake") || cache.has("CUDA_GENERATION") {
@@ -94,12 +96,12 @@ impl Dialect {
         });
         let has_language = match family {
             Family::OpenCv => cache.is_on("ENABLE_CUDA_FIRST_CLASS_LANGUAGE"),
-            Family::Torch if !cache.source.exists => true,
+            Family::Torch => enables || !has_macros && cache.source_folder().is_none(),
             _ => enables,
         };
         let is_legacy = match family {
             Family::Plain | Family::Lists => has_macros || !has_language && cache.has(LEGACY_FLAGS),
-            Family::Torch => false,
+            Family::Torch => has_macros,
             Family::Caffe | Family::OpenPose | Family::OpenCv => !has_language,
         };
         (family != Family::Plain || has_language || is_legacy).then_some(Self {
@@ -162,7 +164,8 @@ impl Dialect {
         }
         // On Windows, OpenPose does not read its own lists.
         let needs_legacy_flags = self.is_legacy
-            && (self.family == Family::Plain || self.family == Family::OpenPose && is_windows);
+            && (matches!(self.family, Family::Plain | Family::Torch)
+                || self.family == Family::OpenPose && is_windows);
         variables.push((
             FLAGS,
             Value::Flags {

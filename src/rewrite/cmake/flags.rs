@@ -83,6 +83,50 @@ impl<'s> Site<'s> {
             .flat_map(|flag| self.words[flag.words.clone()].iter().copied())
     }
 
+    /// Whether it is a loop's special case for one item, or runs only if the user sets a variable
+    /// that its flags are made from.
+    fn is_idle(&self, scripts: &Scripts, cache: &Cache) -> bool {
+        let tests = || {
+            self.call
+                .blocks()
+                .take(1)
+                .filter(|block| block.name().ends_with("if"))
+        };
+        let is_tested = |name: &str| {
+            tests().any(|test| {
+                test.texts()
+                    .any(|text| syntax::reference(text).unwrap_or(text) == name)
+            })
+        };
+        let parameters: Vec<_> = self
+            .flag_words()
+            .flat_map(|(_, word)| syntax::references(word))
+            .collect();
+        let mut items = self
+            .call
+            .blocks()
+            .filter(|block| block.name() == "foreach")
+            .filter_map(|each| each.texts().next());
+        let is_unset = |name: &str| {
+            let values = scripts
+                .assignments(name)
+                .into_iter()
+                .map(|(call, set)| call.list(set.values));
+            let is_local = self
+                .call
+                .blocks()
+                .any(|block| !block.name().contains("if") && block.has(name));
+            !is_local
+                && values
+                    .chain(cache.get(name).map(str::to_owned))
+                    .all(|value| value.is_empty() || value == "OFF")
+        };
+        parameters.is_empty() && items.any(is_tested)
+            || parameters
+                .iter()
+                .any(|name| is_tested(name) && is_unset(name))
+    }
+
     /// Whether its variable is sure to still hold its flags when `later` appends to it.
     fn reaches(&self, later: &Self, scripts: &Scripts) -> bool {
         let is_reset = |name| {
@@ -189,6 +233,9 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
     let mut carriers: Vec<Site<'_>> = Vec::new();
     for site in scripts.calls().filter_map(Site::of) {
         let call = site.call;
+        if site.is_idle(scripts, cache) {
+            continue;
+        }
         let listed = read::codes(&site.flags);
         let wanted = rewrite.wanted(&listed, call.source());
         let of_macro = [

@@ -11,6 +11,7 @@ mod switches;
 mod syntax;
 mod variables;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use self::cache::{Cache, Version};
@@ -26,6 +27,7 @@ use super::torch::{self, Installed};
 use crate::arch::{Code, CudaVersion};
 use crate::error::Result;
 use crate::host::{files, process};
+use crate::words;
 
 const USUAL_BUILD_FOLDER: &str = "build";
 
@@ -36,6 +38,8 @@ pub(crate) struct CmakeProject {
     sources: Option<PathBuf>,
     scripts: Scripts,
     dialect: Dialect,
+    /// The one that its first configure must go through.
+    pub preset: Option<String>,
 }
 
 impl CmakeProject {
@@ -58,6 +62,15 @@ impl CmakeProject {
             .into_iter()
             .chain(around.map(Path::to_owned))
             .find(|folder| folder.join(LISTS).is_file());
+        let presets = sources
+            .as_deref()
+            .filter(|_| cache.source_folder().is_none())
+            .map(Presets::read)
+            .transpose()?;
+        let preset = presets
+            .iter()
+            .flat_map(Presets::choices)
+            .find(|choice| choice.build_folder == cache.folder());
         // These two are large, and all their scripts yield to the cache.
         let is_known = |folder: &&PathBuf| {
             torch::is_checkout(folder) || folder.join("cmake/OpenCVDetectCUDA.cmake").exists()
@@ -67,7 +80,8 @@ impl CmakeProject {
                 let toolchain = cache
                     .get("CMAKE_TOOLCHAIN_FILE")
                     .filter(|file| !file.is_empty())
-                    .map(|file| folder.join(file));
+                    .map(|file| folder.join(file))
+                    .or_else(|| preset.as_ref()?.toolchain.clone());
                 Scripts::read(
                     [folder.join(LISTS)].into_iter().chain(toolchain).collect(),
                     &known(folder),
@@ -77,6 +91,7 @@ impl CmakeProject {
         };
         let dialect = Dialect::of(&cache, sources.as_deref(), &scripts);
         Ok(dialect.map(|dialect| Self {
+            preset: preset.map(|preset| preset.name),
             cache,
             sources,
             scripts,
@@ -92,11 +107,17 @@ impl CmakeProject {
         if !folder.join(LISTS).is_file() {
             return Ok(None);
         }
-        Self::of_cache(
-            &folder.join(USUAL_BUILD_FOLDER).join(cache::NAME),
-            folder,
-            known,
-        )
+        let mut choices = Presets::read(folder)?.choices();
+        let is_only = choices.len() == 1;
+        choices.retain(|choice| {
+            (is_only || choice.name == "default") && choice.build_folder.starts_with(folder)
+        });
+        let build_folder = choices
+            .pop()
+            .map_or(folder.join(USUAL_BUILD_FOLDER), |choice| {
+                choice.build_folder
+            });
+        Self::of_cache(&build_folder.join(cache::NAME), folder, known)
     }
 
     /// As [`CmakeProject::unconfigured`], whatever the scripts say.
@@ -108,6 +129,7 @@ impl CmakeProject {
         };
         let cache = Cache::open(&folder.join(USUAL_BUILD_FOLDER).join(cache::NAME))?;
         let assumed = Self {
+            preset: None,
             cache,
             sources: Some(folder.to_owned()),
             scripts: Scripts::default(),
@@ -256,19 +278,52 @@ impl CmakeProject {
             }
         }
         if let Some(sources) = &self.sources {
-            Presets::read(sources)?.rewrite(
+            let presets = Presets::read(sources)?;
+            let is_apart = |choice: &presets::Choice| {
+                !choice.build_folder.join(cache::NAME).exists()
+                    && choice.build_folder != self.build_folder()
+            };
+            if presets.choices().iter().any(is_apart) {
+                rewrite.may_override("a preset with a build folder of its own: run `archfit fix` again once that is configured".to_owned());
+            }
+            presets.rewrite(
                 self.build_folder(),
                 cache.source_folder().is_none(),
                 &variables,
                 rewrite,
             )?;
         }
+        self.point_at_own_settings(&variables, rewrite);
         rewrite.may_override("-D on cmake's command line, or deleting the build folder".to_owned());
         switches::rewrite(cache, scripts, dialect, rewrite);
         if !self.is_foreign() {
             compiler::rewrite(cache, scripts, dialect, rewrite)?;
         }
         self.check_bundled(is_windows, rewrite)
+    }
+
+    /// A project whose list could not be edited often has a setting of its own for it.
+    fn point_at_own_settings(&self, set: &[(&str, Value)], rewrite: &mut Rewrite) {
+        let is_for_gpus = |name: &str| {
+            ["CUDA_ARCH", "GPU_ARCH", "COMPUTE", "GENCODE"]
+                .iter()
+                .any(|part| name.contains(part))
+                || name.ends_with("SM") && name.len() < 4
+        };
+        let declared = self.scripts.calls().filter_map(|call| match call.name() {
+            "option" => call.texts().next(),
+            _ => call
+                .assignment()
+                .filter(|set| set.is_cached)
+                .map(|set| set.name),
+        });
+        let own: BTreeSet<_> = declared
+            .filter(|name| is_for_gpus(name) && set.iter().all(|(other, _)| other != name))
+            .collect();
+        if rewrite.has_obstacles() && !own.is_empty() {
+            let numbers = words::join(rewrite.plan.sass.iter().map(|code| code.arch), ";");
+            rewrite.warn(format!("the project has its own setting for GPUs, {}: giving it `{numbers}` with cmake's -D may do", words::list(own)));
+        }
     }
 
     fn check_bundled(&self, is_windows: bool, rewrite: &mut Rewrite) -> Result<()> {
@@ -288,6 +343,7 @@ impl CmakeProject {
                     is_legacy: true,
                 };
                 Self {
+                    preset: None,
                     cache: Cache::open(&path)?,
                     sources: None,
                     scripts: Scripts::default(),
@@ -311,6 +367,13 @@ impl CmakeProject {
     pub(super) fn rebuild(&self, rewrite: &Rewrite) -> String {
         let build = rewrite.argument(self.build_folder());
         match &self.sources {
+            Some(sources) if self.preset.is_some() => {
+                let preset = words::shell_word(self.preset.as_deref().unwrap_or_default());
+                format!(
+                    "cmake -S {} --preset {preset} && cmake --build {build}",
+                    rewrite.argument(sources)
+                )
+            }
             Some(sources) if self.cache.source_folder().is_none() => format!(
                 "cmake -S {} -B {build} && cmake --build {build}",
                 rewrite.argument(sources)

@@ -33,11 +33,19 @@ struct Preset<'a> {
     #[serde(default)]
     inherits: serde_json::Value,
     binary_dir: Option<String>,
+    toolchain_file: Option<String>,
     #[serde(default, borrow)]
     cache_variables: BTreeMap<String, &'a RawValue>,
 }
 
 type Defined<'a> = (&'a Source, Preset<'a>);
+
+/// A preset that users can name.
+pub(super) struct Choice {
+    pub name: String,
+    pub build_folder: PathBuf,
+    pub toolchain: Option<PathBuf>,
+}
 
 pub(super) struct Presets {
     folder: PathBuf,
@@ -71,6 +79,48 @@ impl Presets {
             folder: folder.to_owned(),
             sources,
         })
+    }
+
+    /// Those whose build folder can be told.
+    pub(super) fn choices(&self) -> Vec<Choice> {
+        let parsed = self.sources.iter().filter_map(|source| {
+            Some((
+                source,
+                serde_json::from_str::<File<'_>>(&source.text.content).ok()?,
+            ))
+        });
+        let presets: Vec<_> = parsed
+            .flat_map(|(source, file)| {
+                file.configure_presets
+                    .into_iter()
+                    .map(move |preset| (source, preset))
+            })
+            .collect();
+        let choice = |preset: &Defined<'_>| {
+            let in_variables = |preset: &Preset<'_>| {
+                serde_json::from_str(
+                    text_of(preset.cache_variables.get("CMAKE_TOOLCHAIN_FILE")?)?.get(),
+                )
+                .ok()
+            };
+            let toolchain = inherited(&presets, preset, |(_, preset)| {
+                preset
+                    .toolchain_file
+                    .clone()
+                    .or_else(|| in_variables(preset))
+            });
+            let toolchain = toolchain.and_then(|file| self.path(file, preset));
+            Some(Choice {
+                name: preset.1.name.clone(),
+                build_folder: self.build_folder(&presets, preset)?,
+                toolchain,
+            })
+        };
+        presets
+            .iter()
+            .filter(|(_, preset)| !preset.hidden)
+            .filter_map(choice)
+            .collect()
     }
 
     /// Edits the presets that configure `build_folder`; with `is_new`, also a project's only list.
@@ -157,7 +207,14 @@ impl Presets {
     }
 
     fn build_folder(&self, presets: &[Defined<'_>], preset: &Defined<'_>) -> Option<PathBuf> {
-        let mut folder = inherited(presets, preset, |(_, preset)| preset.binary_dir.clone())?;
+        self.path(
+            inherited(presets, preset, |(_, preset)| preset.binary_dir.clone())?,
+            preset,
+        )
+    }
+
+    /// `None` where it has a macro that is not known here.
+    fn path(&self, mut path: String, preset: &Defined<'_>) -> Option<PathBuf> {
         for (name, value) in [
             ("${sourceDir}", self.folder.to_str()?),
             ("${sourceParentDir}", self.folder.parent()?.to_str()?),
@@ -168,9 +225,9 @@ impl Presets {
                 if cfg!(windows) { "Windows" } else { "Linux" },
             ),
         ] {
-            folder = folder.replace(name, value);
+            path = path.replace(name, value);
         }
-        Some(files::real(&files::tidy(&self.folder.join(folder))))
+        (!path.contains('{')).then(|| files::real(&files::tidy(&self.folder.join(path))))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The CMake code that a project's configure step reads.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -105,14 +105,25 @@ impl<'s> Call<'s> {
 
     /// Whether it runs only where one of `names` has no value, or some special one.
     pub(super) fn is_guarded_by(self, names: &[&str]) -> bool {
-        self.blocks()
-            .filter(|block| block.name().contains("if"))
-            .any(|block| {
-                block.texts().any(|text| {
+        let inner = std::iter::once(self).chain(self.blocks());
+        inner
+            .zip(self.blocks())
+            .filter(|(_, block)| block.name().ends_with("if"))
+            .any(|(inner, block)| {
+                let tests = block.texts().any(|text| {
                     syntax::references(text)
                         .chain([text])
                         .any(|name| names.contains(&name))
-                })
+                });
+                let asks_if_set = block.texts().filter(|text| *text != "DEFINED").count() == 1;
+                let asks_if_unset =
+                    block.texts().next() == Some("NOT") && block.arguments().len() <= 3;
+                tests
+                    && if inner.name().starts_with("else") {
+                        !asks_if_unset
+                    } else {
+                        !asks_if_set
+                    }
             })
     }
 
@@ -265,6 +276,21 @@ fn reached_by(call: Call<'_>, root: &Path, known: &HashMap<&str, Vec<&PathBuf>>)
         },
         "include" => match literal().filter(|path| path.is_file()) {
             Some(path) => vec![path],
+            // As in a loop over `file(GLOB …)`.
+            None if syntax::reference(first).is_some()
+                && call.blocks().any(|block| block.name() == "foreach") =>
+            {
+                let modules = known
+                    .iter()
+                    .filter(|(name, _)| **name != LISTS)
+                    .flat_map(|(_, paths)| paths);
+                Vec::from_iter(
+                    modules
+                        .filter(|path| path.starts_with(folder))
+                        .map(|&path| path.clone())
+                        .collect::<BTreeSet<_>>(),
+                )
+            }
             None => {
                 let last = first
                     .rsplit('/')

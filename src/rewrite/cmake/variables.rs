@@ -5,7 +5,7 @@ use super::dialect::{ARCHITECTURES, Value};
 use super::scripts::{Call, Scripts};
 use super::syntax::{self, Argument};
 use crate::error::Result;
-use crate::flags::List;
+use crate::flags::{List, read};
 use crate::host::env;
 use crate::rewrite::changes::Rewrite;
 
@@ -174,6 +174,19 @@ impl<'a> Steering<'a> {
     ) -> Result<()> {
         let old = call.list(values);
         if copied(call, values).is_some_and(|source| self.names.contains(&source)) {
+            // Unquoted, a list would count as several arguments there.
+            let value = self.value.spell(name, None, &rewrite.plan)?;
+            if call.name() == "set_target_properties"
+                && !values[0].is_quoted()
+                && (value.contains(';') || rewrite.is_detected)
+            {
+                rewrite.set(
+                    call.place(),
+                    name,
+                    &value,
+                    vec![(values[0].whole.clone(), format!("\"{old}\""))],
+                );
+            }
             return Ok(());
         }
         if let Some(variable) = old
@@ -192,14 +205,32 @@ impl<'a> Steering<'a> {
         if old.contains('$') {
             return self.unsure(call, rewrite);
         }
-        // With these the project passes flags of its own, or asks the cache.
+        let has_own_flags = || {
+            self.scripts.calls().any(|call| {
+                call.name() == SELECT
+                    || read::mentions_flags(call.code())
+                    || call.code().contains("-arch=")
+            })
+        };
         let is_off = ["OFF", "FALSE"].contains(&old.to_uppercase().as_str());
-        if is_off || values.is_empty() && name != SELECT {
+        if is_off && has_own_flags() || old.is_empty() && name != SELECT {
             return Ok(());
         }
-        let listed = self.value.codes(&old);
+        self.write(call, name, values, &old, rewrite)
+    }
+
+    /// Puts the plan in place of `values`, which ask for `old`.
+    fn write(
+        &self,
+        call: Call<'a>,
+        name: &str,
+        values: &[Argument],
+        old: &str,
+        rewrite: &mut Rewrite,
+    ) -> Result<()> {
+        let listed = self.value.codes(old);
         let wanted = rewrite.wanted(&listed, call.source());
-        let new = self.value.spell(name, Some(&old), &wanted)?;
+        let new = self.value.spell(name, Some(old), &wanted)?;
         if rewrite.keeps_special(call.place(), &listed, &new) {
             return Ok(());
         }
@@ -227,7 +258,8 @@ impl<'a> Steering<'a> {
         Ok(())
     }
 
-    /// Drops a command that adds architectures.
+    /// A command that adds architectures gets the plan's, unless the variable is a rework of another
+    /// list, which the project means to differ.
     fn check_append(
         &self,
         call: Call<'a>,
@@ -235,36 +267,29 @@ impl<'a> Steering<'a> {
         values: &[Argument],
         rewrite: &mut Rewrite,
     ) -> Result<()> {
-        let added = values.iter().flat_map(|value| call.text(value).split(';'));
-        let added = crate::words::join(
-            added.filter(|item| {
-                syntax::reference(item).is_none_or(|used| !self.names.contains(&used))
-            }),
-            ";",
-        );
-        let is_rework = call.blocks().any(|block| {
+        let is_added = |value: &&Argument| {
+            syntax::reference(call.text(value)).is_none_or(|used| !self.names.contains(&used))
+        };
+        let added: Vec<_> = values.iter().filter(is_added).cloned().collect();
+        let loops_over_list = |block: Call<'_>| {
             block.name() == "foreach" && self.names.iter().any(|name| block.code().contains(name))
-        });
-        if added.is_empty() || is_rework {
+        };
+        if added.is_empty()
+            || self
+                .scripts
+                .assignments(name)
+                .iter()
+                .any(|(call, _)| call.blocks().any(loops_over_list))
+        {
             return Ok(());
         }
-        let listed = self.value.codes(&added);
-        if listed.is_empty() {
+        let old = call.list(&added);
+        let is_at_the_end =
+            values.last().map(|last| &last.whole) == added.last().map(|last| &last.whole);
+        if self.value.codes(&old).is_empty() || !is_at_the_end || call.name() == "string" {
             return self.unsure(call, rewrite);
         }
-        let wanted = rewrite.wanted(&listed, call.source());
-        if !listed
-            .iter()
-            .all(|code| wanted.codes().any(|own| own == *code))
-        {
-            let lines = call.source().text.own_lines(&call.range());
-            rewrite.clear(
-                call.place(),
-                name,
-                vec![(lines.unwrap_or(call.range()), String::new())],
-            );
-        }
-        Ok(())
+        self.write(call, name, &added, &old, rewrite)
     }
 
     fn unsure(&self, call: Call<'a>, rewrite: &mut Rewrite) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::flow::Flow;
 use super::syntax::{self, Operator};
-use super::{ARCH, lists, numbers};
+use super::{ARCH, delivery, lists, numbers};
 use crate::flags::read;
 use crate::rewrite::changes::Rewrite;
 use crate::words;
@@ -75,7 +75,11 @@ fn unreadable_lists<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> Vec<&'u str> 
     };
     let mut unreadable = Vec::new();
     for name in flow.variables().into_iter().filter(is_list) {
-        for site in flow.winning(name) {
+        for site in flow
+            .winning(name)
+            .into_iter()
+            .filter(|site| delivery::may_be_read(unit, site.line))
+        {
             let mut others = site
                 .others()
                 .map(|(_, word)| word)

@@ -3,8 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::SWITCHES;
 use super::site::Site;
+use super::switches;
 use super::syntax::{self, Operator};
 use super::unit::{Line, Unit};
 use crate::flags::read;
@@ -23,8 +23,8 @@ struct Value<'u> {
 
 struct Delivery<'u>(HashMap<&'u str, Value<'u>>);
 
-/// For each recipe line in order, whether it gets flags. The `settled` variables count as holding some.
-pub(super) fn recipes_with_flags<'u>(unit: &'u Unit, settled: &HashSet<&'u str>) -> Vec<bool> {
+/// For each command of the recipes in order, whether it gets flags. The `settled` variables count as holding some.
+pub(super) fn commands_with_flags<'u>(unit: &'u Unit, settled: &HashSet<&'u str>) -> Vec<bool> {
     let filled = |&name| {
         (
             name,
@@ -45,7 +45,8 @@ pub(super) fn recipes_with_flags<'u>(unit: &'u Unit, settled: &HashSet<&'u str>)
     }
     let recipes = unit.lines.iter().filter(|line| line.rule().is_some());
     recipes
-        .map(|line| delivery.reaches(&Site::new(unit, line)))
+        .flat_map(|line| Site::new(unit, line).commands())
+        .map(|command| delivery.reaches(&command))
         .collect()
 }
 
@@ -80,7 +81,10 @@ impl<'u> Delivery<'u> {
     /// Whether a line has flags once it is expanded.
     fn reaches(&self, site: &Site<'u>) -> bool {
         let (mut pending, mut seen): (Vec<_>, _) = (
-            syntax::references(site.line.text()).collect(),
+            site.words
+                .iter()
+                .flat_map(|word| syntax::references(word))
+                .collect(),
             HashSet::new(),
         );
         while let Some(name) = pending.pop() {
@@ -99,7 +103,7 @@ fn has_own(site: &Site<'_>) -> bool {
 }
 
 /// False only where a test on the way to the line is known to go the other way.
-fn may_be_read(unit: &Unit, line: &Line) -> bool {
+pub(super) fn may_be_read(unit: &Unit, line: &Line) -> bool {
     let mut way = line.file.syntax.way_to(line).take(MOST_TESTS);
     way.all(|(test, needed)| {
         answer(unit, &line.source().text.content[test]).is_none_or(|answer| answer == needed)
@@ -114,7 +118,7 @@ fn answer(unit: &Unit, test: &str) -> Option<bool> {
     let names =
         syntax::references(operands).chain(directive.ends_with("def").then_some(operands.trim()));
     if names.into_iter().any(|name| {
-        SWITCHES.contains(&name)
+        switches::is_switch(name)
             || unit.lines_of(name).any(|line| !line.is_certain)
             || unit.assignments(name).len() > 1
     }) {

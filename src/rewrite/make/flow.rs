@@ -17,6 +17,8 @@ pub(super) struct Flow<'u> {
     pub unit: &'u Unit,
     /// One for each line of the unit.
     pub sites: Vec<Site<'u>>,
+    /// The Makefiles that may run this one, and hand it variables.
+    pub parents: Vec<&'u Unit>,
     /// The variables that hold flags and nothing else.
     pub pure: HashMap<&'u str, Flag>,
     /// The variables that flags reach.
@@ -36,6 +38,7 @@ impl<'u> Flow<'u> {
         let mut flow = Self {
             unit,
             sites,
+            parents: Vec::new(),
             pure: HashMap::new(),
             carriers: HashSet::new(),
             used: borrowed.clone(),
@@ -221,7 +224,11 @@ impl<'u> Flow<'u> {
                 .line
                 .name()
                 .is_some_and(|name| name == ARCH || self.pure.contains_key(name));
-            if is_list || pieces.len() + site.flags.len() > 1 {
+            let names: HashSet<_> = pieces
+                .iter()
+                .map(|piece| site.words[piece.words.start])
+                .collect();
+            if is_list || names.len() + site.flags.len() > 1 {
                 site.flags.extend(pieces);
                 site.flags.sort_by_key(|flag| flag.words.start);
             }

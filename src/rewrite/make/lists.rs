@@ -21,20 +21,24 @@ impl Spelled {
         } else {
             site.replace(&self.flags)
         };
-        rewrite.set(site.line.place(), name, &self.text(), splices);
+        rewrite.set(site.place(), name, &self.text(), splices);
     }
 }
 
 /// Replaces the flags in a recipe, a `define` or a rule's own variable.
 pub(super) fn set_in_place(site: &Site<'_>, rewrite: &mut Rewrite) {
-    let wanted = rewrite.wanted(&site.codes(), site.line.source());
-    if !rewrite.keeps_special(
-        site.line.place(),
-        &site.codes(),
-        &wanted.gencode().join(" "),
-    ) && let Some(spelled) = Spelled::new(wanted, site.output(), site.line.place(), rewrite)
+    for command in site
+        .commands()
+        .iter()
+        .filter(|command| !command.flags.is_empty())
     {
-        spelled.put_on(site, site.line.name().unwrap_or("nvcc"), rewrite);
+        let (listed, place) = (command.codes(), command.place());
+        let wanted = rewrite.wanted(&listed, place.source);
+        if !rewrite.keeps_special(place, &listed, &wanted.gencode().join(" "))
+            && let Some(spelled) = Spelled::new(wanted, command.output(), place, rewrite)
+        {
+            spelled.put_on(command, site.line.name().unwrap_or("nvcc"), rewrite);
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod lists;
 mod numbers;
 mod recipes;
 mod site;
+mod switches;
 mod syntax;
 mod toolkit;
 mod unit;
@@ -16,7 +17,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use self::flow::Flow;
-use self::syntax::{Kind, Operator};
+use self::syntax::Kind;
 use self::unit::{Reader, Unit};
 use super::changes::{Rewrite, Source};
 use crate::error::Result;
@@ -29,16 +30,6 @@ const EXAMPLE: &str = "Makefile.config.example";
 const ARCH: &str = "CUDA_ARCH";
 /// In the order that make tries them.
 const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
-/// With one of these at 0, as darknet ships, no GPU code is built.
-const SWITCHES: [&str; 7] = [
-    "GPU",
-    "CUDA",
-    "USE_CUDA",
-    "USE_GPU",
-    "WITH_CUDA",
-    "WITH_GPU",
-    "ENABLE_CUDA",
-];
 
 /// The Makefile that make would read in a folder, unless CMake wrote it.
 pub(crate) fn makefile_in(folder: &Path) -> Option<PathBuf> {
@@ -172,10 +163,15 @@ impl MakeProject {
                 .filter(|name| unit.assignments(name).is_empty())
                 .collect();
             flow.feed(from_outside.clone());
+            flow.parents = self
+                .units
+                .iter()
+                .filter(|other| !std::ptr::eq(*other, unit) && other.runs_make())
+                .collect();
             let mut settled = architectures::set(flow, rewrite);
             settled.extend(from_outside);
             recipes::fill(flow, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
-            check_switches(unit, rewrite);
+            assignments.extend(switches::rewrite(unit, rewrite));
             assignments.extend(toolkit::rewrite(unit, rewrite)?);
             for source in unit.files.iter().map(|file| &file.source) {
                 if !source.exists {
@@ -208,11 +204,11 @@ impl MakeProject {
         let is_on_path = |toolkit: &crate::toolkit::Toolkit| {
             which::which("nvcc").is_ok_and(|nvcc| toolkit.is_at(&nvcc))
         };
-        let toolkit = rewrite
-            .plan
-            .toolkit
-            .as_ref()
-            .filter(|toolkit| !names_toolkit && assignments.is_empty() && !is_on_path(toolkit));
+        let toolkit = rewrite.plan.toolkit.as_ref().filter(|toolkit| {
+            !names_toolkit
+                && !assignments.iter().any(|word| word.contains('/'))
+                && !is_on_path(toolkit)
+        });
         let path = toolkit
             .and_then(|toolkit| toolkit.nvcc.parent())
             .map(|bin| format!("PATH={}:$PATH ", words::shell_word(&bin.to_string_lossy())));
@@ -231,38 +227,6 @@ impl MakeProject {
                 .map(|assignment| format!(" {assignment}")),
         );
         format!("{clean}{}{make}", path.unwrap_or_default())
-    }
-}
-
-fn check_switches(unit: &Unit, rewrite: &mut Rewrite) {
-    let last_is = |name, value| {
-        unit.lines_of(name)
-            .next_back()
-            .filter(|line| line.branch.is_none() && line.text() == value)
-    };
-    if let Some(line) = last_is("CPU_ONLY", "1") {
-        rewrite.obstruct_at(
-            line.place(),
-            "CPU_ONLY is set, so no GPU code is built: remove this line".to_owned(),
-        );
-    }
-    let is_tested = |name: &str| {
-        unit.lines.iter().any(|line| {
-            line.kind == Kind::Test && syntax::references(line.text()).any(|used| used == name)
-        })
-    };
-    let switches = SWITCHES.into_iter().filter(|name| is_tested(name));
-    if switches.clone().all(|name| last_is(name, "1").is_none())
-        && let Some((name, line)) = switches
-            .into_iter()
-            .find_map(|name| Some((name, last_is(name, "0")?)))
-    {
-        rewrite.set(
-            line.place(),
-            name,
-            "1",
-            vec![(line.value.clone(), "1".to_owned())],
-        );
     }
 }
 

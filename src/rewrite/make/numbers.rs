@@ -7,7 +7,8 @@ use super::expand::Bindings;
 use super::flow::{self, Flow};
 use super::lists;
 use super::site::{self, Site};
-use super::syntax::{self, Operator};
+use super::syntax::{self, Kind, Operator};
+use super::unit::{Line, Unit};
 use crate::arch::{Arch, Code};
 use crate::flags::{Output, read};
 use crate::rewrite::changes::Rewrite;
@@ -57,6 +58,56 @@ fn assign(flow: &Flow<'_>, name: &str, value: &str, rewrite: &mut Rewrite) {
         rewrite.set(line.place(), name, value, splice.into_iter().collect());
     }
     lists::note_overrides(name, &sites, |old| old == value, rewrite);
+    flow.parents
+        .iter()
+        .for_each(|parent| hand_down(parent, name, value, rewrite));
+}
+
+/// Sets what a Makefile exports, or passes as `NAME=…` to the make that it runs, since that wins.
+fn hand_down(parent: &Unit, name: &str, value: &str, rewrite: &mut Rewrite) {
+    let is_listed = |line: &Line| {
+        line.kind == Kind::Export && line.text().split_whitespace().any(|word| word == name)
+    };
+    let is_exported = parent.lines.iter().any(is_listed)
+        || parent
+            .lines_of(name)
+            .any(|line| line.has_modifier("export"));
+    let own = parent
+        .lines_of(name)
+        .map(|line| (line, line.text(), value.to_owned()));
+    let quoted = &if value.contains(' ') {
+        format!("\"{value}\"")
+    } else {
+        value.to_owned()
+    };
+    let passed: Vec<_> = parent
+        .lines
+        .iter()
+        .filter(|line| line.runs_make())
+        .filter_map(|line| {
+            let rest = line.text().split_once(&format!(" {name}="))?.1;
+            let length = rest
+                .strip_prefix('"')
+                .map_or(rest.find([' ', '\t', ';']), |inner| {
+                    inner.find('"').map(|end| end + 2)
+                });
+            Some((line, &rest[..length.unwrap_or(rest.len())], quoted.clone()))
+        })
+        .collect();
+    let is_itself = |old: &str| syntax::inside(old.trim_matches('"')) == Some(name);
+    let counts = is_exported || passed.iter().any(|(_, old, _)| is_itself(old));
+    for (line, old, new) in own
+        .filter(|_| counts)
+        .chain(passed)
+        .filter(|(_, old, _)| !is_itself(old))
+    {
+        if !old.is_empty() && old.trim_matches('"').split_whitespace().all(is_bare) {
+            let splice = (old != new).then(|| (line.source().text.place_of(old), new));
+            rewrite.set(line.place(), name, value, Vec::from_iter(splice));
+        } else {
+            rewrite.unsure(line.place(), old, value);
+        }
+    }
 }
 
 /// Sets each parameter for which that alone gives the right flags, and marks those flags as right.
@@ -179,14 +230,33 @@ impl<'u> Loop<'u> {
 /// variables that are then done with.
 pub(super) fn set_loops<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u str> {
     let mut done = HashSet::new();
-    for site in &flow.sites {
+    // In `-gencode $(PAIR)` the whole flag is replaced.
+    let parameters: HashSet<_> = flow.sites.iter().flat_map(Site::parameters).collect();
+    let is_spent = |name: &str| {
+        (parameters.contains(name) || !flow.unit.refers_to(name)) && !flow.is_used(name)
+    };
+    for site in flow.sites.iter().filter(|site| {
+        !site
+            .line
+            .name()
+            .is_some_and(|name| is_spent(name) && site.line.text().starts_with("arch="))
+    }) {
         for (_, word) in site.others().filter(|(_, word)| read::mentions_flags(word)) {
             done.extend(site.line.name().or(flow::evaluated(word)));
             if Loop::parse(word)
                 .and_then(|each| set_loop(flow, site, word, &each, rewrite))
                 .is_none()
             {
-                let flags = rewrite.plan.gencode().join(" ");
+                let for_clang = rewrite
+                    .plan
+                    .sass
+                    .iter()
+                    .map(|code| format!("--cuda-gpu-arch={code}"));
+                let flags = if word.contains("-cuda-gpu-arch") || word.contains("-offload-arch") {
+                    words::join(for_clang, " ")
+                } else {
+                    rewrite.plan.gencode().join(" ")
+                };
                 rewrite.unsure(site.line.place(), word, &flags);
             }
         }

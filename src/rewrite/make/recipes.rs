@@ -5,87 +5,160 @@ use std::collections::HashSet;
 use super::delivery;
 use super::flow::Flow;
 use super::site::Site;
-use super::syntax;
+use super::syntax::{self, Operator};
 use super::unit::Unit;
 use crate::flags::Output;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
 const LONGEST_CHAIN: u32 = 4;
+/// After these, a link needs the architectures too.
+const RELOCATABLE: [&str; 5] = [
+    "-rdc",
+    "-dc",
+    "--device-c",
+    "--relocatable-device-code",
+    "-dlink",
+];
 
-/// The word of a recipe that runs nvcc on some file.
-pub(super) fn nvcc_in<'u>(unit: &Unit, site: &Site<'u>) -> Option<&'u str> {
-    site.line.rule()?;
-    let at = site
+/// Whether a word stands for nvcc.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum IsNvcc {
+    Never,
+    /// As `$(CC)`, which one branch makes nvcc and another g++.
+    Sometimes,
+    Always,
+}
+
+/// The word of a recipe's command that runs nvcc on some file.
+pub(super) fn nvcc_in<'u>(unit: &Unit, command: &Site<'u>) -> Option<(&'u str, IsNvcc)> {
+    command.line.rule()?;
+    let judged = command
         .words
         .iter()
-        .position(|word| is_nvcc(unit, word.trim_start_matches(['@', '-', '+']), 0))?;
-    let is_file = |word: &&str| ["-o", "-c", "$<", "$^"].contains(word) || word.ends_with(".cu");
-    site.words[at + 1..]
-        .iter()
+        .map(|word| is_nvcc(unit, word.trim_start_matches(['@', '-', '+']), 0));
+    let (at, answer) = judged
+        .enumerate()
+        .find(|(_, answer)| *answer != IsNvcc::Never)?;
+    let is_file = |word: &str| ["-o", "-c", "$<", "$^"].contains(&word) || word.ends_with(".cu");
+    words_behind(unit, &command.words[at..])
+        .into_iter()
         .any(is_file)
-        .then_some(site.words[at])
+        .then_some((command.words[at], answer))
 }
 
-fn is_nvcc(unit: &Unit, word: &str, depth: u32) -> bool {
+/// `words`, and those of every variable that they use.
+fn words_behind<'u>(unit: &'u Unit, words: &[&'u str]) -> Vec<&'u str> {
+    let lines = unit
+        .used_by(words.iter().copied())
+        .into_iter()
+        .flat_map(|name| unit.lines_of(name));
+    lines
+        .flat_map(|line| syntax::words(line.text()))
+        .chain(words.iter().copied())
+        .collect()
+}
+
+fn is_nvcc(unit: &Unit, word: &str, depth: u32) -> IsNvcc {
     let word = word.trim_matches('"');
-    let last = word
+    let variable = word
         .rfind('$')
-        .and_then(|start| syntax::inside(&word[start..]));
-    match last {
-        Some(name) if !name.contains(' ') => {
-            let mut words = unit
-                .lines_of(name)
-                .flat_map(|line| syntax::words(line.text()).into_iter().take(2));
-            name == "NVCC"
-                || depth < LONGEST_CHAIN && words.any(|word| is_nvcc(unit, word, depth + 1))
-        }
-        _ => word
-            .trim_end_matches([')', '`'])
-            .rsplit(['/', ' ', ')'])
-            .next()
-            .is_some_and(|name| name == "nvcc" || name == "nvcc.exe"),
-    }
+        .and_then(|start| syntax::inside(&word[start..]))
+        .filter(|name| !name.contains(' '));
+    let Some(name) = variable.filter(|_| depth < LONGEST_CHAIN) else {
+        // Also `$(shell which nvcc)`.
+        let is_named = word
+            .split([' ', '(', ')', '`'])
+            .any(|part| matches!(part.rsplit('/').next(), Some("nvcc" | "nvcc.exe")));
+        let is_program =
+            !word.contains(' ') || word.contains("which ") || word.contains("command -v ");
+        return if is_named && is_program && !word.contains('|') {
+            IsNvcc::Always
+        } else {
+            IsNvcc::Never
+        };
+    };
+    let values = unit
+        .lines_of(name)
+        .filter(|line| line.operator() != Some(Operator::Append));
+    let of_value = |text| {
+        syntax::words(text)
+            .into_iter()
+            .take(2)
+            .map(|word| is_nvcc(unit, word, depth + 1))
+            .max()
+    };
+    let answers = values.map(
+        |line| match of_value(line.text()).unwrap_or(IsNvcc::Never) {
+            IsNvcc::Never if name == "NVCC" && line.text().contains('$') => IsNvcc::Always,
+            answer => answer,
+        },
+    );
+    let unset = if name == "NVCC" {
+        IsNvcc::Always
+    } else {
+        IsNvcc::Never
+    };
+    answers
+        .reduce(|a, b| if a == b { a } else { IsNvcc::Sometimes })
+        .unwrap_or(unset)
 }
 
-/// Adds the flags where nvcc would use its default even in the `edited` Makefile. Where other recipes have flags, only those that
-/// compile CUDA get them; otherwise links too, which need them after `-rdc`.
+/// Adds the flags where nvcc would use its default even in the `edited` Makefile. Beside calls that
+/// have flags, only those that compile CUDA or link relocatable code get them.
 pub(super) fn fill(flow: &Flow<'_>, edited: &Unit, settled: &HashSet<&str>, rewrite: &mut Rewrite) {
-    let recipes = flow.sites.iter().filter(|site| site.line.rule().is_some());
-    let with_state = recipes.zip(delivery::recipes_with_flags(edited, settled));
+    let unit = flow.unit;
+    let commands = flow
+        .sites
+        .iter()
+        .filter(|site| site.line.rule().is_some())
+        .flat_map(Site::commands);
+    let with_state = commands.zip(delivery::commands_with_flags(edited, settled));
     let calls: Vec<_> = with_state
-        .filter_map(|(site, has_flags)| Some((site, nvcc_in(flow.unit, site)?, has_flags)))
+        .filter_map(|(command, has_flags)| Some((nvcc_in(unit, &command)?, command, has_flags)))
         .collect();
-    let are_all_bare = calls.iter().all(|(_, _, has_flags)| !has_flags);
-    for (site, nvcc, _) in calls.into_iter().filter(|(_, _, has_flags)| !has_flags) {
-        let texts = [site.line.text(), site.line.rule().unwrap_or_default()];
-        let through = flow
-            .unit
-            .used_by(texts)
-            .into_iter()
-            .flat_map(|name| flow.sites_of(name));
-        let is_cuda = |text: &str| {
-            text.split([' ', '\t', ':', ')'])
-                .any(|word| word.ends_with(".cu"))
-        };
-        if !are_all_bare && !texts.into_iter().any(is_cuda) {
+    let is_relocatable =
+        |word: &&str| RELOCATABLE.contains(&word.split('=').next().unwrap_or(word));
+    let fills_all = calls.iter().all(|(_, _, has_flags)| !has_flags)
+        || flow
+            .sites
+            .iter()
+            .flat_map(|site| &site.words)
+            .any(is_relocatable);
+    let has_any_flags =
+        flow.carriers().next().is_some() || flow.sites.iter().any(|site| !site.flags.is_empty());
+    for ((nvcc, answer), command, _) in calls.iter().filter(|(_, _, has_flags)| !has_flags) {
+        let words = words_behind(unit, &command.words);
+        let named = command.words.iter().copied().chain(
+            command
+                .line
+                .rule()
+                .unwrap_or_default()
+                .split([' ', '\t', ':', ')']),
+        );
+        let is_cuda = named.into_iter().any(|word| word.ends_with(".cu"))
+            || words.iter().any(|word| matches!(*word, "cu" | "-x=cu"));
+        if !fills_all && !is_cuda {
             continue;
         }
-        let output = through
-            .chain([site])
-            .map(Site::output)
-            .max()
-            .unwrap_or(Output::Any);
-        if let Some(spelled) =
-            Spelled::new(rewrite.plan.clone(), output, site.line.place(), rewrite)
-        {
-            let end = site.place_of(nvcc).end;
+        let Some(spelled) = Spelled::new(
+            rewrite.plan.clone(),
+            Output::of(words),
+            command.place(),
+            rewrite,
+        ) else {
+            continue;
+        };
+        let (end, flags) = (command.place_of(nvcc).end, spelled.text());
+        if *answer == IsNvcc::Always {
             rewrite.set(
-                site.line.place(),
+                command.place(),
                 "nvcc",
-                &spelled.text(),
-                vec![(end..end, format!(" {}", spelled.text()))],
+                &flags,
+                vec![(end..end, format!(" {flags}"))],
             );
+        } else if !has_any_flags {
+            rewrite.obstruct_at(command.place(), format!("`{nvcc}` is nvcc only in some builds, so it was left; in those it needs: {flags}"));
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::arch::Code;
 use crate::flags::Output;
 use crate::flags::read::{self, Flag};
 use crate::host::text::Splice;
+use crate::rewrite::changes::Place;
 
 pub(super) struct Site<'u> {
     pub line: &'u Line,
@@ -70,6 +71,43 @@ impl<'u> Site<'u> {
             }
         }
         site
+    }
+
+    /// Each shell command of the line by itself.
+    pub(super) fn commands(&self) -> Vec<Self> {
+        let ends_command = |word: &&str| word.ends_with(';') || ["&&", "||", "|"].contains(word);
+        let mut start = 0;
+        let command = |words: &[&'u str]| {
+            let own = start..start + words.len();
+            let moved = |flag: &Flag| Flag {
+                words: flag.words.start - own.start..flag.words.end.min(own.end) - own.start,
+                ..flag.clone()
+            };
+            let flags = self
+                .flags
+                .iter()
+                .filter(|flag| own.contains(&flag.words.start))
+                .map(moved)
+                .collect();
+            start = own.end;
+            Self {
+                line: self.line,
+                words: words.to_vec(),
+                flags,
+                is_removable: false,
+            }
+        };
+        self.words
+            .split_inclusive(ends_command)
+            .map(command)
+            .collect()
+    }
+
+    /// Where its first word stands.
+    pub(super) fn place(&self) -> Place<'u> {
+        self.words.first().map_or(self.line.place(), |word| {
+            self.line.source().at(self.place_of(word).start)
+        })
     }
 
     /// What a flag builds once its variables are filled in.

@@ -1,5 +1,6 @@
 //! The variables through which a Makefile finds its toolkit and its host compiler.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::syntax::{self, Operator};
@@ -24,7 +25,7 @@ const FOLDERS: [&str; 9] = [
 const COMPILER: &str = "NVCC";
 
 /// Each variable in use that names a toolkit, with the place that it names.
-fn places(unit: &Unit) -> Vec<(&'static str, Option<PathBuf>)> {
+fn places(unit: &Unit) -> Vec<(&str, Option<PathBuf>)> {
     let place = |name| {
         unit.value(name)
             .filter(|value| !value.is_empty())
@@ -32,7 +33,17 @@ fn places(unit: &Unit) -> Vec<(&'static str, Option<PathBuf>)> {
     };
     let is_path = |line: &Line| line.text().contains('/') && !line.text().contains([' ', '$']);
     let compiler = Some(COMPILER).filter(|name| unit.lines_of(name).any(is_path));
-    let folders = FOLDERS.into_iter().filter(|name| unit.refers_to(name));
+    let before_nvcc = unit.lines.iter().filter_map(|line| {
+        let before = line.text().split_once("/bin/nvcc")?.0;
+        syntax::inside(&before[before.rfind('$')?..]).filter(|name| {
+            !name.contains(' ') && !before[..before.len() - name.len() - 3].ends_with('/')
+        })
+    });
+    let folders: BTreeSet<_> = FOLDERS
+        .into_iter()
+        .filter(|name| unit.refers_to(name))
+        .chain(before_nvcc)
+        .collect();
     compiler
         .into_iter()
         .chain(folders)

@@ -84,6 +84,16 @@ impl Line {
         head.split_whitespace().any(|word| word == modifier)
     }
 
+    pub(super) fn runs_make(&self) -> bool {
+        let is_make = |word: &str| {
+            matches!(
+                word.trim_start_matches(['@', '+', '-', '(']),
+                "make" | "$(MAKE)" | "${MAKE}"
+            )
+        };
+        self.kind != Kind::Test && self.text().split_whitespace().any(is_make)
+    }
+
     /// The first line of a recipe's rule.
     pub(super) fn rule(&self) -> Option<&str> {
         let Kind::Recipe(rule) = self.kind else {
@@ -164,35 +174,48 @@ impl Unit {
         Reader { known, read }.unit(&self.files[0].source.path)
     }
 
-    /// The folders that its recipes run make in; `None` for one that takes running make to know.
-    fn subfolders(&self) -> Vec<Option<PathBuf>> {
-        let mut folders = Vec::new();
-        for line in self.lines.iter().filter(|line| line.kind != Kind::Test) {
-            let words = syntax::words(line.text());
-            let is_make = |word: &&str| {
-                matches!(
-                    word.trim_start_matches(['@', '+', '-', '(']),
-                    "make" | "$(MAKE)" | "${MAKE}"
-                )
-            };
-            if !words.iter().any(is_make) {
-                continue;
-            }
+    pub(super) fn runs_make(&self) -> bool {
+        self.lines.iter().any(Line::runs_make)
+    }
+
+    /// The Makefiles that its recipes run make on; `None` for one that takes running make to know.
+    fn children(&self) -> Vec<Option<PathBuf>> {
+        let mut children = Vec::new();
+        for line in self.lines.iter().filter(|line| line.runs_make()) {
+            let (words, mut folder) = (syntax::words(line.text()), self.folder.clone());
+            let known = |path: &str| self.expand(path.trim_matches([';', '"']));
             for (index, word) in words.iter().enumerate() {
-                let folder = match word.trim_start_matches(['@', '+', '(']) {
-                    "-C" | "cd" | "--directory" => words.get(index + 1).copied(),
+                let next = words.get(index + 1).copied();
+                let subfolder = match word.trim_start_matches(['@', '+', '(']) {
+                    "-C" | "cd" | "--directory" => next,
+                    "-f" => {
+                        children.extend(
+                            next.and_then(known)
+                                .map(|file| files::real(&folder.join(file)))
+                                .filter(|file| file.is_file() && super::is_make_file(file))
+                                .map(Some),
+                        );
+                        continue;
+                    }
                     word => word
                         .strip_prefix("-C")
                         .or(word.strip_prefix("--directory=")),
                 };
-                let known = |folder: &str| {
-                    self.expand(folder.trim_matches([';', '"']))
-                        .map(|folder| self.folder.join(folder))
-                };
-                folders.extend(folder.map(|folder| known(folder).filter(|folder| folder.is_dir())));
+                match subfolder.map(|name| {
+                    known(name)
+                        .map(|name| self.folder.join(name))
+                        .filter(|path| path.is_dir())
+                }) {
+                    Some(Some(found)) => {
+                        folder = files::real(&found);
+                        children.extend(super::makefile_in(&folder).map(Some));
+                    }
+                    Some(None) => children.push(None),
+                    None => {}
+                }
             }
         }
-        folders
+        children
     }
 }
 
@@ -217,24 +240,21 @@ impl<'t> Reader<'t> {
         let mut seen = HashSet::from([first.to_owned()]);
         while let Some(path) = pending.pop() {
             let unit = self.unit(&path)?;
-            let mut folders = if recurse {
-                unit.subfolders()
-            } else {
-                Vec::new()
-            };
-            if folders.contains(&None) {
+            let mut children = if recurse { unit.children() } else { Vec::new() };
+            if children.contains(&None) {
                 let below = self
                     .known
                     .iter()
                     .filter(|path| path.starts_with(&unit.folder));
-                folders.extend(below.map(|path| path.parent().map(Path::to_owned)));
+                children.extend(below.map(|path| super::makefile_in(path.parent()?)));
             }
-            let makefiles = folders
-                .iter()
-                .rev()
-                .flatten()
-                .filter_map(|folder| super::makefile_in(&files::real(folder)));
-            pending.extend(makefiles.filter(|path| seen.insert(path.clone())));
+            pending.extend(
+                children
+                    .into_iter()
+                    .rev()
+                    .flatten()
+                    .filter(|path| seen.insert(path.clone())),
+            );
             units.push(unit);
         }
         Ok(units)

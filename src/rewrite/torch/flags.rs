@@ -2,8 +2,10 @@
 
 use super::lexer::{Statement, Token};
 use super::script::Script;
+use crate::flags::Output;
 use crate::flags::read::{self, Flag};
 use crate::host::text::Splice;
+use crate::resolve::Plan;
 use crate::rewrite::changes::Rewrite;
 use crate::words;
 
@@ -15,28 +17,41 @@ pub(super) struct Run<'s> {
     words: Vec<&'s str>,
 }
 
+/// Whether the first of `tokens` is a string with a flag, or with a flag's value.
+fn is_part(tokens: &[Token<'_>]) -> bool {
+    const STARTS: [&str; 8] = [
+        "-gencode",
+        "--generate-code",
+        "-arch",
+        "--gpu-",
+        "-code",
+        "arch=compute_",
+        "sm_",
+        "compute_",
+    ];
+    match tokens {
+        [first, ..] if !first.is_string => false,
+        // Apple's compilers have `-arch arm64`.
+        [option, _, value, ..] if option.text == "-arch" && value.is_string => {
+            !read::flags(&["-arch", value.text]).is_empty()
+        }
+        [first, ..] => {
+            STARTS.iter().any(|start| first.text.starts_with(start))
+                || first.text.starts_with('-') && read::mentions_flags(first.text)
+        }
+        [] => false,
+    }
+}
+
 impl<'s> Script<'s> {
     pub(super) fn runs(&self) -> Vec<Run<'s>> {
         let mut runs = Vec::<Run<'s>>::new();
-        let is_part = |token: &Token<'_>| {
-            let starts = [
-                "-gencode",
-                "--generate-code",
-                "-arch",
-                "--gpu-",
-                "-code",
-                "arch=compute_",
-                "sm_",
-                "compute_",
-            ];
-            token.is_string && starts.iter().any(|start| token.text.starts_with(start))
-        };
         for (index, statement) in self.statements.iter().enumerate() {
             for (at, token) in statement
                 .tokens
                 .iter()
                 .enumerate()
-                .filter(|(_, token)| is_part(token))
+                .filter(|(at, _)| is_part(&statement.tokens[*at..]))
             {
                 let continues = |run: &&mut Run<'s>| match run.strings[run.strings.len() - 1] {
                     (last, before) if last == index => {
@@ -106,21 +121,31 @@ impl<'s> Script<'s> {
             let listed = read::codes(&run.flags);
             let wanted = rewrite.wanted(&listed, self.source);
             let flags = wanted.gencode_words();
-            if !self.is_literal(run) {
-                let code = self.code(
-                    self.string(run.strings[0]).whole.start
-                        ..self.statements[run.strings[run.strings.len() - 1].0]
-                            .range()
-                            .end,
-                );
+            let is_right =
+                run.flags.iter().all(|flag| !flag.is_vague) && wanted.is_listed_as(&listed);
+            let in_string = (!self.is_literal(run)).then(|| self.replace_in_string(run, &wanted));
+            if let Some(None) = in_string {
+                let strings = run
+                    .strings
+                    .iter()
+                    .map(|&string| self.code(self.string(string).whole.clone()));
                 rewrite.unsure(
                     place,
-                    code.lines().next().unwrap_or(code),
-                    &words::list(flags.iter().map(|flag| format!("\"{flag}\""))),
+                    &words::list(strings),
+                    &format!("the flags {}", flags.join(" ")),
                 );
                 continue;
             }
             if rewrite.keeps_special(place, &listed, &flags.join(" ")) {
+                continue;
+            }
+            if let Some(Some(splices)) = in_string {
+                rewrite.set(
+                    place,
+                    "nvcc flags",
+                    &flags.join(" "),
+                    if is_right { Vec::new() } else { splices },
+                );
                 continue;
             }
             let mut statements: Vec<_> = run
@@ -129,20 +154,10 @@ impl<'s> Script<'s> {
                 .map(|(statement, _)| *statement)
                 .collect();
             statements.dedup();
-            let runs_after = |&carrier: &usize| {
-                let indent = self.statements[carrier].indent;
-                let name = self.receiver(first).filter(|name| {
-                    self.code(self.statements[carrier].range())
-                        .starts_with(name)
-                });
-                name.is_some()
-                    && self.statements[carrier..=first]
-                        .iter()
-                        .all(|between| between.indent >= indent)
-            };
-            let is_right =
-                run.flags.iter().all(|flag| !flag.is_vague) && wanted.is_listed_as(&listed);
-            if !is_right && !rewrite.is_detected && carriers.iter().any(runs_after) {
+            if !is_right
+                && !rewrite.is_detected
+                && carriers.iter().any(|&carrier| self.reaches(carrier, first))
+            {
                 dropped.extend(statements);
                 continue;
             }
@@ -170,6 +185,58 @@ impl<'s> Script<'s> {
         }
     }
 
+    /// Whether the list that one statement fills is sure to be the one that a later one appends to.
+    fn reaches(&self, earlier: usize, later: usize) -> bool {
+        let Some(name) = self.receiver(later) else {
+            return false;
+        };
+        let rest = |statement: &Statement<'_>| {
+            self.code(statement.range())
+                .strip_prefix(name)
+                .map(str::trim_start)
+        };
+        let (first, between) = (
+            &self.statements[earlier],
+            &self.statements[earlier + 1..=later],
+        );
+        let keeps_it = |statement: &Statement<'_>| {
+            statement.indent >= first.indent
+                && !rest(statement).is_some_and(|rest| rest.starts_with('='))
+        };
+        rest(first).is_some_and(|rest| rest.starts_with(['=', '.', '+']))
+            && between.iter().all(keeps_it)
+    }
+
+    /// For a string that is no item of a list: one that is split takes all flags, and any other one.
+    fn replace_in_string(&self, run: &Run<'s>, plan: &Plan) -> Option<Vec<Splice>> {
+        let [(statement, at)] = run.strings[..] else {
+            return None;
+        };
+        let tokens = &self.statements[statement].tokens[at..];
+        let is_split = tokens.get(2).is_some_and(|method| method.is("split"));
+        let is_whole =
+            tokens.get(1).is_none_or(|next| ")],}".contains(next.text)) && run.words.len() == 1;
+        let new = match plan.single_flag(Output::Cubin) {
+            _ if is_split => plan.gencode_words().join(" "),
+            Some((flag, codes)) if is_whole && plan.is_listed_as(&codes) => flag,
+            _ => return None,
+        };
+        let place = |index: usize| self.source.text.place_of(run.words[index]);
+        let mut new =
+            Some(new).filter(|_| !run.flags.is_empty() && !tokens[0].text.contains(['{', '%']))?;
+        Some(
+            run.flags
+                .iter()
+                .map(|flag| {
+                    (
+                        place(flag.words.start).start..place(flag.words.end - 1).end,
+                        std::mem::take(&mut new),
+                    )
+                })
+                .collect(),
+        )
+    }
+
     fn string(&self, (statement, token): (usize, usize)) -> &Token<'s> {
         &self.statements[statement].tokens[token]
     }
@@ -179,8 +246,9 @@ impl<'s> Script<'s> {
         let is_item = |&(statement, at): &(usize, usize)| {
             let tokens = &self.statements[statement].tokens;
             let (before, after) = (at.checked_sub(1).map(|at| &tokens[at]), tokens.get(at + 1));
-            let is_in_list = before.is_some_and(|token| token.is("[") || token.is(","))
-                && after.is_some_and(|token| token.is("]") || token.is(",") || token.is(")"));
+            let is_apart = before.is_some_and(|token| "[(,".contains(token.text))
+                && after.is_some_and(|token| "]),".contains(token.text));
+            let is_in_list = is_apart && is_in_sequence(&tokens[..at], after);
             (is_in_list || self.receiver(statement).is_some())
                 && !tokens[at].text.contains(['{', '%'])
         };
@@ -295,4 +363,26 @@ impl<'s> Script<'s> {
                 && !dropped.contains(&earlier)
         })
     }
+}
+
+/// Whether the bracket that is open after `before` is a list's or a tuple's, and not a call's.
+fn is_in_sequence(before: &[Token<'_>], after: Option<&Token<'_>>) -> bool {
+    let mut depth = 0;
+    let is_open = |token: &Token<'_>| {
+        depth += i32::from(!token.is_string && ")]}".contains(token.text))
+            - i32::from(!token.is_string && "([{".contains(token.text));
+        depth < 0
+    };
+    let Some(open) = before.iter().rposition(is_open) else {
+        return false;
+    };
+    let follows_value = open.checked_sub(1).is_some_and(|lead| {
+        let lead = &before[lead];
+        !["in", "else", "or", "and", "return"].contains(&lead.text)
+            && lead
+                .text
+                .ends_with(|c: char| c.is_alphanumeric() || "_)]".contains(c))
+    });
+    let has_comma = open + 1 < before.len() || after.is_some_and(|token| token.is(","));
+    !follows_value && (before[open].is("[") || before[open].is("(") && has_comma)
 }

@@ -5,19 +5,25 @@ mod installed;
 mod lexer;
 mod script;
 
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use memchr::memmem;
 use rayon::prelude::*;
 
 pub(crate) use self::installed::Installed;
 use self::script::Script;
 use super::changes::{Rewrite, Source};
 use crate::error::Result;
-use crate::flags::List;
+use crate::flags::{List, read};
 use crate::host::{env, files, text::Text};
 
 pub(super) const LIST: &str = "TORCH_CUDA_ARCH_LIST";
 pub(crate) const SETUP: &str = "setup.py";
+/// Larger Python files are data, and are searched only this far.
+const LARGEST_SCRIPT: u64 = 1 << 20;
 
 pub(super) fn is_checkout(folder: &Path) -> bool {
     ["aten", "c10", "torch"]
@@ -64,6 +70,7 @@ impl TorchProject {
                 .any(|above| python.binary_search(&above.join(SETUP)).is_ok())
         };
         let mut scripts = vec![Source::read(&setup)?];
+        scripts.extend(helpers_of(&scripts[0]));
         scripts.extend(
             compiling_scripts(folder, python)
                 .into_iter()
@@ -148,6 +155,7 @@ impl TorchProject {
                     .switches()
                     .into_iter()
                     .for_each(|(name, value)| set(&name, value));
+                script.note_condition(rewrite);
                 if !rewrite.is_detected {
                     script.allow_no_gpu(rewrite);
                 }
@@ -187,19 +195,47 @@ impl TorchProject {
     }
 }
 
+/// The modules beside a script that it imports, and that hold flags.
+fn helpers_of(script: &Source) -> Vec<Source> {
+    let statements = lexer::statements(&script.text.content);
+    let imports = statements
+        .iter()
+        .filter(|statement| statement.tokens[0].is("import") || statement.tokens[0].is("from"));
+    let names: BTreeSet<_> = imports
+        .filter_map(|statement| Some(statement.tokens.get(1)?.text))
+        .collect();
+    let modules = names
+        .into_iter()
+        .filter_map(|name| Source::read(&script.folder().join(format!("{name}.py"))).ok());
+    modules
+        .filter(|module| read::mentions_flags(&module.text.content))
+        .collect()
+}
+
 /// The Python files below `folder` that compile an extension or set the list.
 fn compiling_scripts(folder: &Path, python: &[PathBuf]) -> Vec<Source> {
-    let sets_list = format!("{LIST}\"]");
+    // Most files have neither word, and are not decoded. In UTF-16 a NUL follows each letter.
+    let may_matter = |path: &&PathBuf| {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(LARGEST_SCRIPT).read_to_end(&mut bytes));
+        read.is_ok()
+            && ["cpp_extension", LIST, "\0"]
+                .iter()
+                .any(|sign| memmem::find(&bytes, sign.as_bytes()).is_some())
+    };
     let compiles = |source: &Source| {
         let content = &source.text.content;
-        content.contains("cpp_extension") && content.contains("load") && content.contains(".cu")
-            || content.replace('\'', "\"").contains(&sets_list)
+        ["cpp_extension", "load", ".cu"]
+            .iter()
+            .all(|sign| content.contains(sign))
+            || content.contains(LIST) && content.contains("environ")
     };
-    let mentions = |source: &Source| {
-        source.text.content.contains("cpp_extension") || source.text.content.contains(LIST)
-    };
-    let below = python.par_iter().filter(|path| path.starts_with(folder));
+    let below = python
+        .par_iter()
+        .filter(|path| path.starts_with(folder))
+        .filter(may_matter);
     below
-        .filter_map(|path| Source::read(path).ok().filter(mentions).filter(compiles))
+        .filter_map(|path| Source::read(path).ok().filter(compiles))
         .collect()
 }

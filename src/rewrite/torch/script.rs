@@ -38,32 +38,80 @@ impl<'s> Script<'s> {
     pub(super) fn rewrite(&self, list: &str, rewrite: &mut Rewrite) {
         let runs = self.runs();
         self.set_flags(&runs, rewrite);
-        // With flags of its own, PyTorch does not read the variable.
-        if runs.is_empty() {
-            self.set_variable(list, rewrite);
+        self.set_variable(list, !runs.is_empty(), rewrite);
+        for call in self.tokens().filter(|token| token.is("get_gencode_flags")) {
+            let flags = format!("\"{}\"", rewrite.plan.gencode().join(" "));
+            rewrite.unsure(
+                self.source.at(call.whole.start),
+                "torch.cuda.get_gencode_flags()",
+                &flags,
+            );
         }
     }
 
-    /// `os.environ["TORCH_CUDA_ARCH_LIST"] = "…"`.
-    fn set_variable(&self, list: &str, rewrite: &mut Rewrite) {
+    /// The `if`, `def` and other statements around one, the innermost first.
+    fn headers(&self, index: usize) -> impl Iterator<Item = &Statement<'s>> {
+        let mut indent = self.statements[index].indent;
+        self.statements[..index]
+            .iter()
+            .rev()
+            .filter(move |earlier| {
+                let is_header = earlier.indent < indent;
+                indent = indent.min(earlier.indent);
+                is_header
+            })
+    }
+
+    /// Points out the first condition of the script's own under which it builds CUDA code.
+    pub(super) fn note_condition(&self, rewrite: &mut Rewrite) {
+        let is_use = |statement: &Statement<'_>| {
+            statement
+                .tokens
+                .iter()
+                .any(|token| token.is("CUDAExtension"))
+                && !statement.tokens.iter().any(|token| token.is("import"))
+        };
+        let Some(index) = self.statements.iter().position(is_use) else {
+            return;
+        };
+        let mut tests = self
+            .headers(index)
+            .filter(|header| header.tokens[0].text.ends_with("if"))
+            .map(|header| self.code(header.range()));
+        let is_handled = |test: &str| {
+            SWITCH_ENDINGS
+                .iter()
+                .chain(&["is_available", "CUDA_HOME"])
+                .any(|sign| test.contains(sign))
+        };
+        if let Some(test) = tests.find(|test| !is_handled(test)) {
+            let (file, test) = (
+                rewrite.shown(&self.source.path),
+                crate::words::excerpt(test.trim_end_matches(':')),
+            );
+            rewrite.may_override(format!(
+                "`{test}` in {file}: where that is false, the CUDA code may be left out"
+            ));
+        }
+    }
+
+    fn set_variable(&self, list: &str, has_flags: bool, rewrite: &mut Rewrite) {
         for (index, statement) in self.statements.iter().enumerate() {
-            let is_target = |tokens: &[Token<'_>]| {
-                tokens[0].is_string
-                    && tokens[0].text == LIST
-                    && tokens[1].is("]")
-                    && tokens[2].is("=")
-                    && !tokens[3].is("=")
-            };
-            let Some(at) = statement.tokens.windows(4).position(is_target) else {
+            let Some(value) = assigned_list(&statement.tokens) else {
                 continue;
             };
-            let header = self.statements[..index]
-                .iter()
-                .rfind(|earlier| earlier.indent < statement.indent);
-            let is_default = header.is_some_and(|header| self.code(header.range()).contains(LIST));
+            let is_default = self.headers(index).next().is_some_and(|header| {
+                self.code(header.range()).contains(LIST)
+                    && header
+                        .tokens
+                        .iter()
+                        .any(|token| token.is("not") || token.is("None") || token.is("="))
+            });
             let place = self.source.at(statement.range().start);
-            match &statement.tokens[at + 3..] {
+            match value {
                 _ if is_default => {}
+                // It is cleared because the script has flags of its own.
+                [value] if value.text.is_empty() && has_flags => {}
                 [value] if value.is_string && !value.text.contains('{') => {
                     let listed = List::Torch.read(value.text).unwrap_or_default();
                     let kept = rewrite.is_detected.then(|| {
@@ -119,18 +167,28 @@ impl<'s> Script<'s> {
 
     /// Makes a script that compiles CUDA only where it sees a GPU obey `FORCE_CUDA` too.
     pub(super) fn allow_no_gpu(&self, rewrite: &mut Rewrite) {
-        const TEST: [&str; 7] = ["torch", ".", "cuda", ".", "is_available", "(", ")"];
-        // One that goes on to ask the GPU would then fail.
-        let asks_gpu = self
-            .tokens()
-            .any(|token| token.text.starts_with("get_device_"));
-        if asks_gpu
+        const TEST: [&str; 5] = ["cuda", ".", "is_available", "(", ")"];
+        let tokens: Vec<_> = self.tokens().collect();
+        let is_test = |at: &usize| {
+            tokens
+                .get(*at..at + TEST.len())
+                .is_some_and(|found| found.iter().zip(TEST).all(|(token, text)| token.is(text)))
+        };
+        let tests: Vec<_> = (0..tokens.len()).filter(is_test).collect();
+        if tests.is_empty()
             || self
                 .switches()
                 .iter()
                 .any(|(name, _)| name.ends_with("FORCE_CUDA"))
         {
             return;
+        }
+        let asks_gpu = |next: &[&Token<'_>]| {
+            next[0].is("cuda") && next[1].is(".") && next[2].text.contains("device")
+        };
+        if tokens.windows(3).any(asks_gpu) {
+            let file = rewrite.shown(&self.source.path);
+            return rewrite.warn(format!("`{file}` asks the GPU about itself, so it builds its CUDA code only where a GPU is visible"));
         }
         let imports_os = self
             .statements
@@ -141,14 +199,17 @@ impl<'s> Script<'s> {
         } else {
             "__import__(\"os\")"
         };
-        let tokens: Vec<_> = self.tokens().collect();
-        for test in tokens
-            .windows(TEST.len())
-            .filter(|found| found.iter().zip(TEST).all(|(token, text)| token.is(text)))
-        {
-            let range = test[0].whole.start..test[TEST.len() - 1].whole.end;
-            let forced =
-                format!("(torch.cuda.is_available() or {os}.getenv(\"FORCE_CUDA\") == \"1\")");
+        for at in tests {
+            let first = if at >= 2 && tokens[at - 1].is(".") {
+                at - 2
+            } else {
+                at
+            };
+            let range = tokens[first].whole.start..tokens[at + TEST.len() - 1].whole.end;
+            let forced = format!(
+                "({} or {os}.getenv(\"FORCE_CUDA\") == \"1\")",
+                self.code(range.clone())
+            );
             rewrite.set(
                 self.source.at(range.start),
                 "the test for a GPU",
@@ -168,5 +229,26 @@ impl<'s> Script<'s> {
                     || is_in_such_a_folder && token.text.starts_with("-I"))
         };
         self.runs().is_empty() && self.tokens().any(hides)
+    }
+}
+
+/// What a statement gives the variable, in `environ[…] =`, `environ.update({…})` or `putenv(…)`.
+fn assigned_list<'t, 's>(tokens: &'t [Token<'s>]) -> Option<&'t [Token<'s>]> {
+    let at = tokens
+        .iter()
+        .position(|token| token.is_string && token.text == LIST)?;
+    let is_call = tokens[..at]
+        .iter()
+        .any(|token| token.is("update") || token.is("putenv"));
+    match &tokens[at + 1..] {
+        [close, equals, value @ ..]
+            if close.is("]") && equals.is("=") && !value.first()?.is("=") =>
+        {
+            Some(value)
+        }
+        [separator, rest @ ..] if is_call && (separator.is(":") || separator.is(",")) => rest
+            .split(|token| !token.is_string && ",})".contains(token.text))
+            .next(),
+        _ => None,
     }
 }
