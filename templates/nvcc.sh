@@ -14,7 +14,7 @@ for argument do
         -X*) is_passed_on=yes ;;
         -gencode* | --generate-code* | -arch | -arch=* | --gpu-architecture*) has_own=yes ;;
         -ptx | --ptx | -optix-ir | --optix-ir) flags=$ptx_flags ;;
-        -cubin | --cubin) flags=$cubin_flags ;;
+        -cubin | --cubin | -dlto) flags=$cubin_flags ;;
         -V | --version | -h | --help | --list-gpu-* | -arch-ls | -code-ls) exec "$nvcc" "$@" ;;
     esac
 done

@@ -1,6 +1,6 @@
 //! What the pipeline needs of a build system, and which one a project uses.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::BuildOptions;
@@ -87,7 +87,7 @@ pub(super) fn keep_one_part(project: &mut Project, options: &BuildOptions) -> Re
         .parts
         .iter()
         .filter(|part| best.0 || rank(part) == best)
-        .map(folder_of)
+        .map(Part::folder)
         .collect();
     if rivals.iter().any(|folder| *folder != rivals[0]) {
         let folders: Vec<_> = rivals
@@ -110,14 +110,6 @@ pub(super) fn keep_one_part(project: &mut Project, options: &BuildOptions) -> Re
         matches!(&project.parts[0], Part::Torch(torch) if torch.kind == TorchKind::Checkout);
     project.parts.truncate(if is_checkout { 2 } else { 1 });
     Ok(())
-}
-
-fn folder_of(part: &Part) -> &Path {
-    match part {
-        Part::Torch(torch) => &torch.folder,
-        Part::Make(make) => make.folder(),
-        Part::Cmake(cmake) => cmake.build_folder(),
-    }
 }
 
 pub(super) fn of<'p>(

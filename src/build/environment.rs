@@ -73,7 +73,7 @@ impl Environment {
             .unwrap_or_default()
     }
 
-    fn search_first(&mut self, name: &str, folder: PathBuf) {
+    pub(super) fn search_first(&mut self, name: &str, folder: PathBuf) {
         self.search(name, |folders| folders.insert(0, folder));
     }
 
@@ -103,7 +103,8 @@ impl Environment {
     /// With `is_named`, the view also stands for the toolkit, and not only for `nvcc` on PATH.
     pub(super) fn put_front(&mut self, view: &Toolkit, is_named: bool) {
         self.search_first("PATH", view.path.join("bin"));
-        if is_named {
+        // Scripts seldom quote these variables.
+        if is_named && files::is_plain(&view.path) {
             self.name_toolkit(view);
         }
     }

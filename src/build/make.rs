@@ -6,7 +6,9 @@ use std::process::Command;
 use super::driver::{self, Arguments, Driver};
 use super::environment::Environment;
 use crate::error::Result;
+use crate::resolve::Plan;
 use crate::rewrite::make::MakeProject;
+use crate::toolkit::layout;
 
 pub(super) struct Make<'p> {
     project: &'p MakeProject,
@@ -37,6 +39,12 @@ impl Driver for Make<'_> {
     /// The Makefile may leave its nvcc calls to a script.
     fn needs_default_flags(&self) -> bool {
         cfg!(unix) && !self.project.uses_cuda()
+    }
+
+    fn prepare(&self, plan: &Plan, environment: &mut Environment) {
+        for (name, folder) in plan.toolkit.iter().flat_map(layout::usual_paths) {
+            environment.search_first(name, folder);
+        }
     }
 
     /// As in `src/Makefile` with a rule for `../bin/app`.

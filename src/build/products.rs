@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::BuildOptions;
 use super::driver::Driver;
 use crate::binary::{self, BinaryFile, Wanted};
 use crate::bounds;
@@ -36,8 +37,9 @@ type Stamps = BTreeMap<PathBuf, Stamp>;
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     toolkit: String,
+    /// With the command that used them.
     flags: Vec<String>,
-    /// The headers and make files, which a Makefile may not track.
+    /// The headers, make files and scripts, which a Makefile may not track.
     inputs: Stamps,
     files: Stamps,
 }
@@ -63,7 +65,7 @@ pub(super) struct Products {
 #[derive(Default)]
 pub(super) struct Artifacts {
     pub files: Vec<PathBuf>,
-    /// No program, library or loose file with device code was found, so these are objects.
+    /// The build linked nothing and made no loose file, so these are objects.
     pub are_parts: bool,
     /// Programs and libraries with device code that the build neither made nor links.
     pub unchecked: Vec<PathBuf>,
@@ -77,7 +79,7 @@ impl Products {
         plan: &Plan,
         toolkit: &Toolkit,
         was_configured: bool,
-        is_forced: bool,
+        options: &BuildOptions,
     ) -> Result<Self> {
         let (source_folder, build_folder) = (driver.source_folder(), driver.build_folder());
         let record_path = state.build_record();
@@ -94,11 +96,17 @@ impl Products {
         } else {
             old.toolkit != toolkit_id
         };
-        let flags = [
-            plan.gencode(),
-            Vec::from_iter(is_forced.then(|| "forced".to_owned())),
-        ]
-        .concat();
+        let is_forced = options.force_arch;
+        let command = options
+            .command
+            .iter()
+            .map(|word| word.to_string_lossy().into_owned());
+        let flags: Vec<_> = plan
+            .gencode()
+            .into_iter()
+            .chain(is_forced.then(|| "forced".to_owned()))
+            .chain(command)
+            .collect();
         let is_same = old.toolkit == toolkit_id && old.flags == flags;
         let record = Record {
             toolkit: toolkit_id,
@@ -120,7 +128,10 @@ impl Products {
     }
 
     /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
-    pub(super) fn refresh<T>(&mut self, compile: impl FnOnce() -> T) -> Result<T> {
+    pub(super) fn refresh<E>(
+        &mut self,
+        compile: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Result<(), E>> {
         let (paths, foreign) = self.paths();
         if self.record.inputs != stamps(&paths, is_input) {
             self.record.files.clear();
@@ -136,11 +147,12 @@ impl Products {
             let is_object = file.as_ref().is_some_and(|file| file.is_object);
             let is_outdated = file.is_none_or(|file| file.has_device_code())
                 || (is_object && self.is_new_toolkit);
-            if is_outdated
-                && files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO)
-                && !is_object
-            {
-                linked.push((path.clone(), stamp));
+            if is_outdated {
+                // A file of another owner keeps its date. If that leaves stale code, the verdict shows it.
+                files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO);
+                let is_outside =
+                    !path.starts_with(&self.source_folder) && !path.starts_with(&self.build_folder);
+                linked.extend((!is_object || is_outside).then(|| (path.clone(), stamp)));
             }
         }
         self.is_new_toolkit = false;
@@ -156,9 +168,16 @@ impl Products {
         self.foreign = foreign;
 
         // Objects stay outdated, for the targets that this build did not make.
-        linked.retain(|(path, old)| {
-            after.get(path) == before.get(path) && files::set_modified(path, old.modified)
-        });
+        linked.retain(|(path, _)| after.get(path) == before.get(path));
+        linked
+            .iter()
+            .for_each(|(path, old)| _ = files::set_modified(path, old.modified));
+        if outcome.is_err() {
+            // A compiler that was stopped may have left half a file.
+            after.retain(|path, stamp| {
+                before.get(path) == Some(stamp) || read(path, Wanted::default()).is_some()
+            });
+        }
         self.not_rebuilt = linked.into_iter().map(|(path, _)| path).collect();
         after.retain(|path, stamp| {
             before.get(path) != Some(stamp) || self.record.files.get(path) == Some(stamp)
@@ -192,11 +211,14 @@ impl Products {
     pub(super) fn artifacts(&self) -> Artifacts {
         let (mut linked, mut parts, mut loose, mut libraries) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut has_host_output = false;
         for path in self.record.files.keys() {
             let file = read(path, Wanted::default()).filter(|_| !is_wheel(path));
             libraries.extend(file.iter().flat_map(|file| file.libraries.clone()));
             match file {
-                Some(file) if !file.has_device_code() => {}
+                Some(file) if !file.has_device_code() => {
+                    has_host_output |= !file.is_object && !file.is_loose
+                }
                 Some(file) if file.is_object => parts.push(path.clone()),
                 Some(file) if file.is_loose => loose.push(path.clone()),
                 // A damaged output must be reported, not skipped.
@@ -220,7 +242,9 @@ impl Products {
                 .filter(|path| is_loaded(path) && has_code(path))
                 .cloned(),
         );
-        let are_parts = linked.is_empty() && loose.is_empty() && !parts.is_empty();
+        // Objects prove nothing of a program that was linked without them.
+        let are_parts =
+            linked.is_empty() && loose.is_empty() && !has_host_output && !parts.is_empty();
         Artifacts {
             files: [if are_parts { parts } else { linked }, loose, loaded].concat(),
             are_parts,
@@ -297,7 +321,10 @@ fn is_wheel(path: &Path) -> bool {
 }
 
 fn is_input(path: &Path) -> bool {
-    bounds::is_header(path) || make::is_make_file(path) || files::name(path) == torch::SETUP
+    bounds::is_header(path)
+        || make::is_make_file(path)
+        || files::name(path) == torch::SETUP
+        || files::name(path).ends_with(".sh")
 }
 
 fn read(path: &Path, wanted: Wanted<'_>) -> Option<BinaryFile> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::arch::Code;
+use crate::arch::{Arch, Code};
 use crate::binary::{BinaryFile, ImageKind, Inventory, symbol};
 use crate::bounds::LaunchFinding;
 use crate::catalog::{Catalog, Gpu};
@@ -38,18 +38,17 @@ pub(super) fn judge(plan: &Plan, inventory: &Inventory, gpu: &Gpu) -> TargetRepo
     // A program picks among `k_75.cubin`, `k_86.cubin` and `k.ptx`.
     let mut alternatives = BTreeMap::<_, Vec<_>>::new();
     for file in loose {
-        let name = file
-            .path
-            .rsplit(['/', '\\'])
-            .next()
+        let is_for_a_gpu = |part: &&str| {
+            Arch::parse(part.trim_start_matches("sm")).is_some() || ["sm", "compute"].contains(part)
+        };
+        let name = Path::new(&file.path)
+            .file_stem()
             .unwrap_or_default()
-            .split('.')
-            .next()
-            .unwrap_or_default();
-        let stem = name
-            .replace("sm", "")
-            .replace("compute", "")
-            .replace(|c: char| c.is_ascii_digit() || c == '_' || c == '-', "");
+            .to_string_lossy();
+        let stem: String = name
+            .split(['.', '_', '-'])
+            .filter(|part| !is_for_a_gpu(part))
+            .collect();
         let key = (Path::new(&file.path).parent().map(Path::to_owned), stem);
         alternatives
             .entry(key)

@@ -29,7 +29,7 @@ pub enum Format {
 pub(crate) enum Output {
     Any,
     Ptx,
-    /// Also for flags that serve both PTX and objects.
+    /// Also for flags that serve both PTX and objects, and for `-dlto`, which takes no `-gencode`.
     Cubin,
 }
 
@@ -37,7 +37,7 @@ impl Output {
     pub(crate) fn of<'w>(words: impl IntoIterator<Item = &'w str>) -> Self {
         let of_word = |word| match word {
             "-ptx" | "--ptx" | "-optix-ir" | "--optix-ir" => Self::Ptx,
-            "-cubin" | "--cubin" => Self::Cubin,
+            "-cubin" | "--cubin" | "-dlto" => Self::Cubin,
             _ => Self::Any,
         };
         words.into_iter().map(of_word).max().unwrap_or(Self::Any)

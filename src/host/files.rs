@@ -54,6 +54,7 @@ pub(crate) struct Draft {
 
 impl Draft {
     const PREFIX: &str = ".archfit-";
+    const SUFFIX: &str = ".draft";
 
     pub(crate) fn new(path: &Path, bytes: &[u8]) -> Result<Self> {
         let path = real(path);
@@ -68,6 +69,7 @@ impl Draft {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
         let mut draft = builder
             .prefix(Self::PREFIX)
+            .suffix(Self::SUFFIX)
             .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
         if let Ok(old) = fs::metadata(path) {
             #[cfg(unix)]
@@ -90,8 +92,7 @@ impl Draft {
 
     /// Removes what a killed run left in a folder.
     pub(crate) fn sweep(folder: &Path) {
-        const RANDOM_LETTERS: usize = 6;
-        let is_draft = |path: &&PathBuf| name(path).len() == Self::PREFIX.len() + RANDOM_LETTERS;
+        let is_draft = |path: &&PathBuf| name(path).ends_with(Self::SUFFIX);
         for draft in starting_with(folder, Self::PREFIX).iter().filter(is_draft) {
             let _ = fs::remove_file(draft);
         }
@@ -147,6 +148,14 @@ pub(crate) fn name(path: &Path) -> &str {
     path.file_name()
         .and_then(|name| name.to_str())
         .unwrap_or_default()
+}
+
+/// Whether make and a shell take `path` as one word, with no quotes.
+pub(crate) fn is_plain(path: &Path) -> bool {
+    path.to_str().is_some_and(|path| {
+        path.chars()
+            .all(|c| c.is_alphanumeric() || "/._-+@~".contains(c))
+    })
 }
 
 /// What a folder holds, sorted; nothing where it cannot be read.

@@ -7,12 +7,15 @@ use serde::Serialize;
 
 use crate::arch::{Code, Suffix};
 use crate::edit::{Edit, Mode};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
 use crate::host::text::{Splice, Text};
 use crate::resolve::Plan;
 use crate::toolkit::Toolkit;
 use crate::words;
+
+/// Each is weighed against the others, so the work grows with the square of their number.
+const MOST_SETTINGS: usize = 1000;
 
 /// A setting that decides what is built, with the value that it has after the fix.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -42,9 +45,27 @@ pub(crate) struct Source {
 
 impl Source {
     pub(super) fn read(path: &Path) -> Result<Self> {
+        let text = Text::read(path)?;
+        let signs = ["-gencode", "-arch", "--generate-code", "CUDA_ARCH"];
+        if signs
+            .iter()
+            .map(|sign| text.content.matches(sign).count())
+            .sum::<usize>()
+            > MOST_SETTINGS
+        {
+            let message = format!(
+                "`{}` is over the limit of {MOST_SETTINGS} architecture settings in a file",
+                path.display()
+            );
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                message,
+                "if a program wrote it, change that program's input; or use `archfit build --force-arch -- COMMAND`",
+            ));
+        }
         Ok(Self {
             path: path.to_owned(),
-            text: Text::read(path)?,
+            text,
             exists: true,
             is_site_file: false,
         })
@@ -52,7 +73,7 @@ impl Source {
 
     /// A site file that may not exist yet.
     pub(super) fn site_file(path: &Path) -> Result<Self> {
-        let exists = path.exists();
+        let exists = path.exists() || path.is_symlink();
         let text = if exists {
             Text::read(path)?
         } else {

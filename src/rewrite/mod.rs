@@ -12,6 +12,7 @@ pub(crate) mod stale;
 pub(crate) mod torch;
 mod tree;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
@@ -22,6 +23,7 @@ pub(crate) use self::project::{Part, Project, Release};
 use self::tree::Tree;
 use crate::edit::{self, FileChange, Mode, StateFolder, UndoReport};
 use crate::error::Result;
+use crate::host::files;
 use crate::resolve::{Goal, Plan, Request};
 use crate::toolkit::{Toolkit, layout};
 
@@ -111,11 +113,17 @@ pub fn undo(folder: impl AsRef<Path>, force: bool) -> Result<UndoReport> {
 }
 
 impl Project {
-    /// A run in a build folder edits its sources too, and must not mix with one there.
+    /// A run must not mix with one in a project inside its folder, or in the sources of its build folder.
     pub(crate) fn lock_sources(&self) -> Result<Vec<StateFolder>> {
-        let mut others = self.territory();
-        others
+        let mut sources = self.territory();
+        sources
             .retain(|folder| !folder.starts_with(&self.root) && folder.join(cmake::LISTS).exists());
+        let inner = self
+            .parts
+            .iter()
+            .map(Part::folder)
+            .filter(|folder| *folder != self.root && StateFolder::path_in(folder).exists());
+        let others: BTreeSet<_> = inner.map(files::real).chain(sources).collect();
         others
             .iter()
             .map(|folder| StateFolder::lock(folder))

@@ -24,6 +24,17 @@ pub(crate) enum Part {
     Torch(TorchProject),
 }
 
+impl Part {
+    /// Where its build runs.
+    pub(crate) fn folder(&self) -> &Path {
+        match self {
+            Self::Torch(torch) => &torch.folder,
+            Self::Make(make) => make.folder(),
+            Self::Cmake(cmake) => cmake.build_folder(),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Release {
     Foreign(CudaVersion),
@@ -83,6 +94,14 @@ impl Project {
             .iter()
             .filter_map(open)
             .collect::<Result<Vec<_>>>()?;
+        // A link may lead to the build of another project.
+        let is_own = |folder: &Path| files::real(folder).starts_with(&self.root);
+        builds.retain(|build| {
+            is_own(build.build_folder())
+                || build
+                    .noted_sources()
+                    .is_some_and(|sources| is_own(&sources))
+        });
         // Beside a CUDA build, one without is meant to be so.
         if builds.iter().any(CmakeProject::has_found_cuda) {
             builds.retain(CmakeProject::has_found_cuda);
@@ -251,14 +270,20 @@ impl Project {
         folders
     }
 
-    /// The toolkits that the project points at. One inside the project is run only if `may_run`.
+    /// The toolkits that the project points at. One inside the project or its repository is run only if `may_run`.
     pub(crate) fn toolkits(&self, may_run: bool) -> Vec<Toolkit> {
         let places = self.parts.iter().flat_map(|part| match part {
             Part::Make(make) => make.toolkits(),
             Part::Cmake(cmake) => cmake.toolkits(),
             Part::Torch(_) => Vec::new(),
         });
-        let (mut seen, territory) = (BTreeSet::new(), self.territory());
+        let (mut seen, mut territory) = (BTreeSet::new(), self.territory());
+        territory.extend(
+            self.root
+                .ancestors()
+                .find(|folder| folder.join(".git").exists())
+                .map(Path::to_owned),
+        );
         let open = |(place, source): (PathBuf, String)| {
             let place = front::behind(&place).unwrap_or(place);
             let is_inside = territory

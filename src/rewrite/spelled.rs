@@ -25,7 +25,7 @@ impl Spelled {
             });
         }
         let Some((flag, codes)) = plan.single_flag(output) else {
-            let why = "these flags go to `nvcc -cubin` or `-ptx`, which takes one architecture: name one GPU, or have the rule make a `-fatbin`";
+            let why = "these flags go to `nvcc -cubin`, `-ptx` or `-dlto`, which takes one architecture: name one GPU, or change the rule";
             rewrite.obstruct_at(place, why.to_owned());
             return None;
         };

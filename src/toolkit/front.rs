@@ -37,6 +37,14 @@ pub(crate) fn view(toolkit: &Toolkit, scratch: &Path) -> Result<Toolkit> {
         ));
     }
     let path = scratch.join(FOLDER);
+    if path.to_string_lossy().contains(':') {
+        let message = format!("`{}` cannot go on PATH, as it has a colon", path.display());
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            message,
+            "move the project to a plain path",
+        ));
+    }
     Ok(Toolkit {
         nvcc: path.join("bin").join(NVCC),
         path,

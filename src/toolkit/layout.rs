@@ -72,16 +72,8 @@ pub(crate) fn search_paths(
 ) -> Result<Vec<(&'static str, PathBuf)>> {
     let runtime = runtime_folder(&toolkit.path);
     let mut folders = Vec::new();
-    // Makefiles such as darknet's look in /usr/local/cuda alone. The system's own folders need no help.
-    if runtime != Path::new("/usr") {
-        let lib = Some(runtime.join("lib64"))
-            .filter(|lib| lib.exists())
-            .unwrap_or(runtime.join("lib"));
-        folders.extend([
-            ("CPATH", runtime.join("include")),
-            ("LIBRARY_PATH", lib.join("stubs")),
-            ("LIBRARY_PATH", lib),
-        ]);
+    if runtime != toolkit.path {
+        folders.push(("CPATH", runtime.join("include")));
     }
     if let Some(library) = unlinkable_runtime(toolkit) {
         let lib = scratch.join("lib");
@@ -93,4 +85,22 @@ pub(crate) fn search_paths(
         folders.extend([("LIBRARY_PATH", lib.clone()), ("CMAKE_LIBRARY_PATH", lib)]);
     }
     Ok(folders)
+}
+
+/// For Makefiles such as darknet's, which look in /usr/local/cuda alone. Not for CMake, which would
+/// take these folders for the compiler's own, and then fail without them.
+pub(crate) fn usual_paths(toolkit: &Toolkit) -> Vec<(&'static str, PathBuf)> {
+    let runtime = runtime_folder(&toolkit.path);
+    let lib = Some(runtime.join("lib64"))
+        .filter(|lib| lib.exists())
+        .unwrap_or(runtime.join("lib"));
+    let folders = [
+        ("CPATH", runtime.join("include")),
+        ("LIBRARY_PATH", lib.join("stubs")),
+        ("LIBRARY_PATH", lib),
+    ];
+    folders
+        .into_iter()
+        .filter(|_| runtime != Path::new("/usr"))
+        .collect()
 }

@@ -127,10 +127,25 @@ pub(super) fn standings(
     gpu: Sm,
     strict: bool,
 ) -> Vec<Standing> {
-    if strict || counted.iter().all(Counted::is_specialised) {
+    if strict {
         return vec![Standing::Needed; counted.len()];
     }
     let all = || counted.iter().zip(fits.iter().copied());
+    if counted.iter().all(Counted::is_specialised) {
+        // Such a file may hold one implementation per generation, each named for it.
+        let has_one = fits.contains(&Verdict::Runs);
+        let is_for_another =
+            |module: &Counted<'_>, fit| has_one && fit == Verdict::Fails && module.is_named();
+        return all()
+            .map(|(module, fit)| {
+                if is_for_another(module, fit) {
+                    Standing::Named
+                } else {
+                    Standing::Needed
+                }
+            })
+            .collect();
+    }
     let general = || all().filter(|(module, _)| !module.is_specialised());
     let covered = general().filter(|(_, fit)| *fit >= Verdict::Jit).count();
     let jit = general().filter(|(_, fit)| *fit == Verdict::Jit).count();

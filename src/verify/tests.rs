@@ -82,6 +82,9 @@ fn the_rule_tells_stale_objects_from_modules_for_other_gpus() {
         (&[BROAD, "k: sm_90a"], 86, Runs),
         (&["k: sm_90a"], 100, Fails),
         (&["k: sm_90a"], 90, Runs),
+        (&["k: sm_90a", "sm100_k: sm_100a"], 90, Runs),
+        (&["k: sm_90a", "sm100_k: sm_100a"], 100, Partial),
+        (&["k: sm_90a", "sm100_k: sm_100a"], 80, Fails),
         (&[BROAD, ": ?"], 86, Unknown),
         (&["k: sm_86 ?"], 86, Runs),
     ] {

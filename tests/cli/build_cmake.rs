@@ -195,3 +195,20 @@ fn a_library_from_a_build_inside_the_sources_is_verified_too() {
         &["libold.so: no code for sm_86"],
     );
 }
+
+#[test]
+fn a_folder_that_build_configured_builds_without_archfit() {
+    let sandbox = Sandbox::with_kernel();
+    let targets = "find_package(CUDAToolkit)\nadd_library(k SHARED k.cu host.cpp)\ntarget_link_libraries(k CUDA::cudart)";
+    sandbox.write(
+        "CMakeLists.txt",
+        format!("cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\n{targets}\n"),
+    );
+    sandbox.write(
+        "host.cpp",
+        "#include <cuda_runtime.h>\nint Wait() { return cudaDeviceSynchronize(); }\n",
+    );
+    sandbox.run(0, "build --gpu 3070");
+    sandbox.shell("cmake --build build --clean-first");
+    assert_eq!(sandbox.codes("build/libk.so"), "compute_86 sm_86");
+}

@@ -40,6 +40,27 @@ fn the_artifacts_decide_and_not_the_exit_status() {
         &["sh failed"],
     );
     sandbox.refuses("build --gpu t4 -- ./nothing.sh", &["./nothing.sh"]);
+
+    // Neither an object that was left out nor the output of another command is proof.
+    sandbox.write("main.c", "int main() { return 0; }\n");
+    sandbox.run(
+        1,
+        "build --gpu t4 -- sh -c 'nvcc -c k.cu; cc main.c -o app'",
+    );
+    sandbox.run(0, "build --gpu t4 -- nvcc -dlto main.c k.cu -o gpu");
+    sandbox.run(1, "build --gpu t4 -- cc main.c -o cpu");
+}
+
+#[test]
+fn half_an_object_is_compiled_again() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "Makefile",
+        "k.o: k.cu\n\tnvcc -c k.cu\n\ttest -e ../whole || { truncate -s 999 k.o; false; }\n",
+    );
+    sandbox.run(1, "build --gpu t4");
+    sandbox.write("../whole", "");
+    sandbox.run(0, "build --gpu t4");
 }
 
 #[test]
@@ -118,6 +139,13 @@ fn one_of_several_cubins_serves_each_gpu() {
             "verdict"
         ),
         ["runs", "runs", "fails"]
+    );
+    let script = "sh -c 'nvcc -cubin -arch=sm_86 k.cu -o a.in.cubin; nvcc -cubin -arch=sm_75 k.cu -o a.out.cubin'";
+    assert_has(
+        &sandbox
+            .run(1, &format!("build --gpu 3070 -- {script}"))
+            .stdout,
+        &["a.out.cubin"],
     );
 }
 

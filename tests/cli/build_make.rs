@@ -346,3 +346,17 @@ fn the_local_driver_and_the_projects_own_nvcc_are_pointed_out() {
         &["needs driver 580", "compiled by CUDA 12.9, not 13.5"],
     );
 }
+
+#[test]
+fn a_makefile_with_fixed_cuda_folders_finds_the_chosen_toolkit() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "host.cpp",
+        "#include <cuda_runtime.h>\nint main() { return cudaDeviceSynchronize(); }\n",
+    );
+    sandbox.write("Makefile", "app: k.cu\n\tnvcc -c k.cu\n\tc++ -I/nowhere/include host.cpp k.o -L/nowhere/lib64 -lcudart -o $@\n");
+    assert_has(
+        &sandbox.run(0, "build --gpu 3070").stdout,
+        &["app: it has sm_86"],
+    );
+}

@@ -241,6 +241,7 @@ fn what_cannot_be_fixed_for_sure_is_no_success() {
     }
     project("CUDA_ARCH := OLD\n\0").refuses(FIX, &["Makefile.config", "not text"]);
     project("# old Mac\rCUDA_ARCH := OLD\r").refuses(FIX, &["Makefile.config", "CR alone"]);
+    project(&"CUDA_ARCH += OLD\n".repeat(501)).refuses(FIX, &["limit of 1000"]);
     project(&"#".repeat(17 << 20)).refuses(FIX, &["16 MiB"]);
     for config in [
         "CUDA_ARCH = sm_35",

@@ -21,7 +21,7 @@ fn half_a_set_of_edits_is_taken_back_by_the_next_run() {
     sandbox.run(0, FIX);
     // As a kill between the two renames leaves it.
     sandbox.write("001/Makefile", OLD);
-    sandbox.write("001/.archfit-a1B2c3", "draft");
+    sandbox.write("001/.archfit-a1B2c3.draft", "draft");
     sandbox.replace(
         ".archfit/undo/1/journal.json",
         "\"files\"",
@@ -32,7 +32,7 @@ fn half_a_set_of_edits_is_taken_back_by_the_next_run() {
         &sandbox.run(0, "fix --gpu t4 --cuda 12.4").stderr,
         &["cut off"],
     );
-    assert!(!sandbox.path("001/.archfit-a1B2c3").exists());
+    assert!(!sandbox.path("001/.archfit-a1B2c3.draft").exists());
     sandbox.run(0, "undo");
     assert_eq!(sandbox.changed_since(&original), [""; 0]);
     assert_has(&sandbox.run(0, "undo").stdout, &["Nothing to undo"]);
@@ -114,4 +114,41 @@ fn the_cache_of_a_copied_project_does_not_lead_to_the_originals_sources() {
         ],
         [lists.to_owned(), lists.replace("75", "86")]
     );
+}
+
+#[test]
+fn links_lead_to_no_other_projects_build_and_a_dead_one_stays() {
+    let sandbox = Sandbox::new();
+    let cache = format!(
+        "CMAKE_CUDA_ARCHITECTURES:STRING=75\nCMAKE_HOME_DIRECTORY:INTERNAL={}\n",
+        sandbox.outside("other").display()
+    );
+    sandbox.write("../other/build/CMakeCache.txt", &cache);
+    symlink("../other/build", sandbox.path("dependency")).unwrap();
+    sandbox.write("Makefile", OLD);
+    sandbox.run(0, FIX);
+    assert_eq!(sandbox.read("../other/build/CMakeCache.txt"), cache);
+
+    sandbox.write("Makefile", "include Makefile.config\n");
+    sandbox.write("Makefile.config.example", "CUDA_ARCH := -arch=sm_35\n");
+    symlink("site.mk", sandbox.path("Makefile.config")).unwrap();
+    sandbox.refuses(FIX, &["Makefile.config"]);
+    assert!(sandbox.path("Makefile.config").is_symlink());
+}
+
+#[test]
+fn a_subfolder_runs_no_nvcc_of_its_repository_and_keeps_a_run_above_it_out() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("git init --quiet");
+    sandbox.script("project/tools/bin/nvcc", "touch \"$0.ran\"");
+    sandbox.write(
+        "src/Makefile",
+        "NVCC = ../tools/bin/nvcc\nk.o: k.cu\n\t$(NVCC) -c $<\n",
+    );
+    sandbox.run(0, &format!("{FIX} src"));
+    assert!(!sandbox.path("tools/bin/nvcc.ran").exists());
+
+    let held = std::fs::File::open(sandbox.path("src/.archfit/lock")).unwrap();
+    held.lock().unwrap();
+    sandbox.refuses("fix --gpu t4 --cuda 12.4", &["another archfit"]);
 }

@@ -150,6 +150,11 @@ impl CmakeProject {
         self.sources.as_deref()
     }
 
+    /// The sources that its cache names.
+    pub(super) fn noted_sources(&self) -> Option<PathBuf> {
+        self.cache.source_folder()
+    }
+
     pub(crate) fn moved_from(&self) -> Option<&str> {
         self.cache.moved_from()
     }

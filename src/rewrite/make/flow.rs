@@ -86,7 +86,8 @@ impl<'u> Flow<'u> {
 
     /// The assignments that can still count once make has read every file.
     pub(super) fn winning(&self, name: &str) -> Vec<&Site<'u>> {
-        let (mut winning, mut is_set, mut last) = (Vec::new(), false, 0);
+        let (mut winning, mut is_set) = (Vec::new(), false);
+        let mut last = self.unit.assignments(name).first().copied().unwrap_or(0);
         let mut is_overridden = false;
         for &index in self.unit.assignments(name) {
             let line = self.sites[index].line;

@@ -154,6 +154,7 @@ impl MakeProject {
             .flat_map(Flow::carriers)
             .filter(|name| borrowed.contains(name))
             .collect();
+        let parents: Vec<_> = self.units.iter().filter(|unit| unit.runs_make()).collect();
         let mut assignments = Vec::new();
         for flow in &mut flows {
             let unit = flow.unit;
@@ -163,10 +164,10 @@ impl MakeProject {
                 .filter(|name| unit.assignments(name).is_empty())
                 .collect();
             flow.feed(from_outside.clone());
-            flow.parents = self
-                .units
+            flow.parents = parents
                 .iter()
-                .filter(|other| !std::ptr::eq(*other, unit) && other.runs_make())
+                .copied()
+                .filter(|other| !std::ptr::eq(*other, unit))
                 .collect();
             let mut settled = architectures::set(flow, rewrite);
             settled.extend(from_outside);
@@ -219,6 +220,7 @@ impl MakeProject {
         let clean = if can_clean {
             format!("{make} clean && ")
         } else {
+            make += " -B";
             String::new()
         };
         make.extend(

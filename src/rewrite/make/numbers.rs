@@ -239,7 +239,7 @@ pub(super) fn set_loops<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&
         !site
             .line
             .name()
-            .is_some_and(|name| is_spent(name) && site.line.text().starts_with("arch="))
+            .is_some_and(|name| site.line.text().starts_with("arch=") && is_spent(name))
     }) {
         for (_, word) in site.others().filter(|(_, word)| read::mentions_flags(word)) {
             done.extend(site.line.name().or(flow::evaluated(word)));

@@ -12,6 +12,8 @@ use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
 const LONGEST_CHAIN: u32 = 4;
+/// A variable with more assignments is a list of files, not a compiler.
+const MOST_VALUES: usize = 16;
 /// After these, a link needs the architectures too.
 const RELOCATABLE: [&str; 5] = [
     "-rdc",
@@ -80,6 +82,7 @@ fn is_nvcc(unit: &Unit, word: &str, depth: u32) -> IsNvcc {
     };
     let values = unit
         .lines_of(name)
+        .take(MOST_VALUES)
         .filter(|line| line.operator() != Some(Operator::Append));
     let of_value = |text| {
         syntax::words(text)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::syntax::{self, Operator};
 use super::unit::{Line, Unit};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host::files;
 use crate::rewrite::changes::{Rewrite, Source};
 use crate::toolkit::Toolkit;
 
@@ -54,7 +55,7 @@ fn places(unit: &Unit) -> Vec<(&str, Option<PathBuf>)> {
 /// The toolkits that a Makefile points at, each with the name of the file that does.
 pub(super) fn configured(unit: &Unit) -> Vec<(PathBuf, String)> {
     let with_file = |(name, place): (&str, Option<PathBuf>)| {
-        let file = crate::host::files::name(&unit.lines_of(name).next_back()?.source().path);
+        let file = files::name(&unit.lines_of(name).next_back()?.source().path);
         Some((place?, file.to_owned()))
     };
     let only_config = || {
@@ -85,21 +86,19 @@ pub(super) fn host_compiler(unit: &Unit) -> Option<String> {
 
 /// Makefiles put these variables into shell commands unquoted.
 fn plain<'p>(name: &str, path: &'p Path) -> Result<&'p str> {
-    let is_plain = |path: &&str| {
-        path.chars()
-            .all(|c| c.is_alphanumeric() || "/._-+@~".contains(c))
-    };
-    path.to_str().filter(is_plain).ok_or_else(|| {
-        let message = format!(
-            "make cannot use `{}` as {name}: the path has a space or another special character",
-            path.display()
-        );
-        Error::new(
-            ErrorKind::UnsafeEdit,
-            message,
-            "move or link it to a plain path; name a toolkit's with `--cuda`",
-        )
-    })
+    path.to_str()
+        .filter(|_| files::is_plain(path))
+        .ok_or_else(|| {
+            let message = format!(
+                "make cannot use `{}` as {name}: the path has a space or another special character",
+                path.display()
+            );
+            Error::new(
+                ErrorKind::UnsafeEdit,
+                message,
+                "move or link it to a plain path; name a toolkit's with `--cuda`",
+            )
+        })
 }
 
 /// Points a Makefile.config at the toolkit. Returns the `NAME=path` words for make's command line

@@ -360,7 +360,7 @@ impl<'t> Reader<'t> {
         let is_site_file = files::name(path).eq_ignore_ascii_case(CONFIG);
         let example = path
             .parent()
-            .filter(|_| is_site_file && !path.exists())
+            .filter(|_| is_site_file && !path.exists() && !path.is_symlink())
             .and_then(|folder| files::named(folder, EXAMPLE));
         let text = Source::read(example.as_deref().unwrap_or(path))?.text;
 
