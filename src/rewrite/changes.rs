@@ -5,17 +5,15 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::source::{Place, Source};
 use crate::arch::{Code, Suffix};
 use crate::edit::{Edit, Mode};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::host::files;
 use crate::host::text::{Splice, Text};
 use crate::resolve::Plan;
 use crate::toolkit::Toolkit;
 use crate::words;
-
-/// Each is weighed against the others, so the work grows with the square of their number.
-const MOST_SETTINGS: usize = 1000;
 
 /// A setting that decides what is built, with the value that it has after the fix.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -30,79 +28,6 @@ pub struct Setting {
     pub name: String,
     /// The architectures, or whatever else was set.
     pub value: String,
-}
-
-/// A file that a rewrite reads and may change.
-#[derive(Clone)]
-pub(crate) struct Source {
-    pub path: PathBuf,
-    pub text: Text,
-    /// False where the text is that of a file yet to be made.
-    pub exists: bool,
-    /// It belongs to this machine, and is not under version control.
-    pub is_site_file: bool,
-}
-
-impl Source {
-    pub(super) fn read(path: &Path) -> Result<Self> {
-        let text = Text::read(path)?;
-        let signs = ["-gencode", "-arch", "--generate-code", "CUDA_ARCH"];
-        if signs
-            .iter()
-            .map(|sign| text.content.matches(sign).count())
-            .sum::<usize>()
-            > MOST_SETTINGS
-        {
-            let message = format!(
-                "`{}` is over the limit of {MOST_SETTINGS} architecture settings in a file",
-                path.display()
-            );
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                message,
-                "if a program wrote it, change that program's input; or use `archfit build --force-arch -- COMMAND`",
-            ));
-        }
-        Ok(Self {
-            path: path.to_owned(),
-            text,
-            exists: true,
-            is_site_file: false,
-        })
-    }
-
-    /// A site file that may not exist yet.
-    pub(super) fn site_file(path: &Path) -> Result<Self> {
-        let exists = path.exists() || path.is_symlink();
-        let text = if exists {
-            Text::read(path)?
-        } else {
-            Text::new(String::new())
-        };
-        Ok(Self {
-            path: path.to_owned(),
-            text,
-            exists,
-            is_site_file: true,
-        })
-    }
-
-    pub(super) fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(&self.path)
-    }
-
-    pub(super) fn at(&self, offset: usize) -> Place<'_> {
-        Place {
-            source: self,
-            offset,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Place<'s> {
-    pub source: &'s Source,
-    pub offset: usize,
 }
 
 /// The programs that `build` puts between a project and its toolkit.

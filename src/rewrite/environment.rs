@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::changes::{Rewrite, Setting, Source};
+use super::changes::{Rewrite, Setting};
+use super::source::Source;
 use crate::edit::StateFolder;
 use crate::error::Result;
 

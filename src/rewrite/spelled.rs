@@ -1,6 +1,7 @@
 //! The flags for one call of nvcc.
 
-use super::changes::{Place, Rewrite};
+use super::changes::Rewrite;
+use super::source::Place;
 use crate::flags::Output;
 use crate::resolve::Plan;
 

@@ -8,7 +8,8 @@ use super::syntax;
 use crate::edit::Since;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, text::Text};
-use crate::rewrite::changes::{Rewrite, Source};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::source::Source;
 
 pub(crate) const NAME: &str = "CMakeCache.txt";
 /// What CMake found out about the CUDA compiler.

@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use super::dialect::Value;
 use crate::error::Result;
 use crate::host::files;
-use crate::rewrite::changes::{Rewrite, Source};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::source::Source;
 
 const SHARED: &str = "CMakePresets.json";
 const OWN: &str = "CMakeUserPresets.json";

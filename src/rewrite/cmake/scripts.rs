@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::syntax::{self, Argument, Command};
 use crate::error::Result;
 use crate::host::files;
-use crate::rewrite::changes::{Place, Source};
+use crate::rewrite::source::{Place, Source};
 
 pub(crate) const LISTS: &str = "CMakeLists.txt";
 const DEEPEST_BLOCK: usize = 256;

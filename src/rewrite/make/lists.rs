@@ -7,7 +7,8 @@ use super::unit::Line;
 use crate::flags::read;
 use crate::host::env;
 use crate::host::text::Splice;
-use crate::rewrite::changes::{Rewrite, Source};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::source::Source;
 use crate::rewrite::spelled::Spelled;
 
 impl Spelled {

@@ -9,7 +9,7 @@ use crate::arch::Code;
 use crate::flags::Output;
 use crate::flags::read::{self, Flag};
 use crate::host::text::Splice;
-use crate::rewrite::changes::Place;
+use crate::rewrite::source::Place;
 
 pub(super) struct Site<'u> {
     pub line: &'u Line,

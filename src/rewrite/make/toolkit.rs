@@ -7,7 +7,8 @@ use super::syntax::{self, Operator};
 use super::unit::{Line, Unit};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
-use crate::rewrite::changes::{Rewrite, Source};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::source::Source;
 use crate::toolkit::Toolkit;
 
 /// Caffe's, which Makefile.config holds.

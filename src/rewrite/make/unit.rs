@@ -9,7 +9,8 @@ use super::syntax::{self, Kind, Operator, Statement, Syntax};
 use super::{CONFIG, EXAMPLE};
 use crate::error::Result;
 use crate::host::files;
-use crate::rewrite::changes::{Place, Rewrite, Source};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::source::{Place, Source};
 
 const DEEPEST_INCLUDE: usize = 32;
 

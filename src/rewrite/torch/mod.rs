@@ -15,7 +15,8 @@ use rayon::prelude::*;
 
 pub(crate) use self::installed::Installed;
 use self::script::Script;
-use super::changes::{Rewrite, Source};
+use super::changes::Rewrite;
+use super::source::Source;
 use crate::error::Result;
 use crate::flags::{List, read};
 use crate::host::{env, files, text::Text};

@@ -6,7 +6,8 @@ use std::ops::Range;
 use super::LIST;
 use super::lexer::{self, Statement, Token};
 use crate::flags::List;
-use crate::rewrite::changes::{Rewrite, Source};
+use crate::rewrite::changes::Rewrite;
+use crate::rewrite::source::Source;
 
 /// A variable that ends so makes a project compile its CUDA code, and not skip or download it.
 const SWITCH_ENDINGS: [&str; 3] = ["FORCE_CUDA", "FORCE_BUILD", "KEEP_CUDA_BUILD"];

@@ -1,0 +1,175 @@
+//! Giving a build folder's cache the plan, and mending all that would override it.
+
+use std::collections::BTreeSet;
+
+use super::cache::{self, Cache};
+use super::dialect::{ARCHITECTURES, Dialect, FLAGS, Family, LEGACY_FLAGS, Value};
+use super::presets::{self, Presets};
+use super::scripts::Scripts;
+use super::variables::Steering;
+use super::{CmakeProject, compiler, flags, installed_version, openpose, switches};
+use crate::arch::Code;
+use crate::error::Result;
+use crate::flags::List;
+use crate::resolve::Plan;
+use crate::rewrite::changes::Rewrite;
+use crate::words;
+
+impl CmakeProject {
+    pub(in crate::rewrite) fn rewrite(&self, rewrite: &mut Rewrite) -> Result<()> {
+        let (cache, scripts, dialect) = (&self.cache, &self.scripts, &self.dialect);
+        let is_windows = cfg!(windows) || cache.is_from_windows();
+        let version = cache
+            .version()
+            .or_else(|| (dialect.has_language && !self.is_foreign()).then(installed_version)?);
+        let listed =
+            |(name, value): (&str, Value)| value.codes(cache.get(name).unwrap_or_default());
+        let listed: Vec<Code> = dialect
+            .variables(&rewrite.plan, None, is_windows)
+            .into_iter()
+            .flat_map(listed)
+            .collect();
+        let wanted = rewrite.wanted(&listed, &cache.source);
+        let mut variables = dialect.variables(&wanted, version, is_windows);
+
+        flags::rewrite(scripts, cache, dialect, rewrite);
+        if dialect.family == Family::Plain {
+            let selections = Steering::of_selections(scripts, cache);
+            variables.extend(
+                selections
+                    .rewrite(rewrite)?
+                    .into_iter()
+                    .map(|name| (name, Value::List(List::Torch))),
+            );
+        }
+        for index in 0..variables.len() {
+            match variables[index] {
+                (name, Value::Flags { has_plan: true }) => flags::complete(scripts, name, rewrite),
+                (_, Value::Flags { .. }) => {}
+                (name, value) => {
+                    let own =
+                        Steering::of_variable(scripts, cache, name, value).rewrite(rewrite)?;
+                    variables.extend(own.into_iter().map(|name| (name, value)));
+                }
+            }
+        }
+        let per_configuration =
+            cache
+                .entries()
+                .into_iter()
+                .map(|entry| entry.name)
+                .filter(|name| {
+                    [FLAGS, LEGACY_FLAGS].iter().any(|flags| {
+                        name.strip_prefix(flags)
+                            .is_some_and(|rest| rest.starts_with('_') && !rest.contains('-'))
+                    })
+                });
+        variables.extend(per_configuration.map(|name| (name, Value::Flags { has_plan: false })));
+        for &(name, value) in &variables {
+            let old = cache.get(name);
+            let new = value.spell(name, old, &wanted)?;
+            let is_void =
+                matches!(value, Value::Flags { has_plan: false }) && old.unwrap_or_default() == new;
+            let is_open = name == ARCHITECTURES
+                && rewrite.is_detected
+                && old.is_some_and(|old| serves_this_machine(old, &wanted));
+            if !is_void && !is_open {
+                cache.set(name, "STRING", &new, rewrite);
+            }
+        }
+        if let Some(sources) = &self.sources {
+            let presets = Presets::read(sources)?;
+            let is_apart = |choice: &presets::Choice| {
+                !choice.build_folder.join(cache::NAME).exists()
+                    && choice.build_folder != self.build_folder()
+            };
+            if presets.choices().iter().any(is_apart) {
+                rewrite.may_override("a preset with a build folder of its own: run `archfit fix` again once that is configured".to_owned());
+            }
+            presets.rewrite(
+                self.build_folder(),
+                cache.source_folder().is_none(),
+                &variables,
+                rewrite,
+            )?;
+        }
+        self.point_at_own_settings(&variables, rewrite);
+        rewrite.may_override("-D on cmake's command line, or deleting the build folder".to_owned());
+        switches::rewrite(cache, scripts, dialect, rewrite);
+        if !self.is_foreign() {
+            compiler::rewrite(cache, scripts, dialect, rewrite)?;
+        }
+        self.check_bundled(is_windows, rewrite)
+    }
+
+    /// A project whose list could not be edited often has a setting of its own for it.
+    fn point_at_own_settings(&self, set: &[(&str, Value)], rewrite: &mut Rewrite) {
+        let is_for_gpus = |name: &str| {
+            ["CUDA_ARCH", "GPU_ARCH", "COMPUTE", "GENCODE"]
+                .iter()
+                .any(|part| name.contains(part))
+                || name.ends_with("SM") && name.len() < 4
+        };
+        let declared = self.scripts.calls().filter_map(|call| match call.name() {
+            "option" => call.texts().next(),
+            _ => call
+                .assignment()
+                .filter(|set| set.is_cached)
+                .map(|set| set.name),
+        });
+        let own: BTreeSet<_> = declared
+            .filter(|name| is_for_gpus(name) && set.iter().all(|(other, _)| other != name))
+            .collect();
+        if rewrite.has_obstacles() && !own.is_empty() {
+            let numbers = words::join(rewrite.plan.sass.iter().map(|code| code.arch), ";");
+            rewrite.warn(format!("the project has its own setting for GPUs, {}: giving it `{numbers}` with cmake's -D may do", words::list(own)));
+        }
+    }
+
+    fn check_bundled(&self, is_windows: bool, rewrite: &mut Rewrite) -> Result<()> {
+        if let Some(torch) = self.torch() {
+            torch.check(rewrite);
+        }
+        if self.dialect.family != Family::OpenPose {
+            return Ok(());
+        }
+        openpose::check_prebuilt(&self.cache, self.source_folder(), is_windows, rewrite);
+        // OpenPose passes its lists on, but not its toolkit.
+        match openpose::inner_cache(self.build_folder()) {
+            Some(path) => {
+                let dialect = Dialect {
+                    family: Family::Caffe,
+                    has_language: false,
+                    is_legacy: true,
+                };
+                Self {
+                    preset: None,
+                    cache: Cache::open(&path)?,
+                    sources: None,
+                    scripts: Scripts::default(),
+                    dialect,
+                }
+                .rewrite(rewrite)
+            }
+            None => {
+                let toolkit = rewrite.plan.toolkit.as_ref().filter(|_| !is_windows);
+                rewrite.notes.environment.extend(toolkit.map(|toolkit| {
+                    (
+                        "CUDA_BIN_PATH".to_owned(),
+                        toolkit.path.display().to_string(),
+                    )
+                }));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// These leave the choice to nvcc, which is right for a GPU that was detected.
+fn serves_this_machine(value: &str, plan: &Plan) -> bool {
+    let is_tegra = plan
+        .gpus
+        .iter()
+        .any(|gpu| plan.architectures().is_tegra(gpu.cc));
+    matches!(value, "all" | "native") || value == "all-major" && !is_tegra
+}
