@@ -27,6 +27,11 @@ impl CudaVersion {
             minor: minor.parse().ok()?,
         })
     }
+
+    /// The release of a version that may go on, as `12.4.131` does.
+    pub(crate) fn parse_start(text: &str) -> Option<Self> {
+        Self::parse(&crate::words::join(text.split('.').take(2), "."))
+    }
 }
 
 impl fmt::Display for CudaVersion {

@@ -38,7 +38,7 @@ impl Environment {
             .for_each(|(name, value)| environment.set(name, value));
         environment.name_toolkit(toolkit);
         // Only where it is needed: that folder may have a Python too.
-        if !which::which("nvcc").is_ok_and(|nvcc| toolkit.is_at(&nvcc)) {
+        if !toolkit.is_on_path() {
             environment.search_first(
                 "PATH",
                 toolkit.nvcc.parent().unwrap_or(&toolkit.path).to_owned(),

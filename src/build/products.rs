@@ -171,7 +171,7 @@ impl Products {
         linked.retain(|(path, _)| after.get(path) == before.get(path));
         linked
             .iter()
-            .for_each(|(path, old)| _ = files::set_modified(path, old.modified));
+            .for_each(|(path, old)| files::set_modified(path, old.modified));
         if outcome.is_err() {
             // A compiler that was stopped may have left half a file.
             after.retain(|path, stamp| {

@@ -60,6 +60,11 @@ impl Plan {
         self.codes().map(|code| self.pair(code)).collect()
     }
 
+    /// Whether `flags` ask for exactly this plan's code, and for nothing that cannot be read.
+    pub(crate) fn is_built_by(&self, flags: &[read::Flag]) -> bool {
+        flags.iter().all(|flag| !flag.is_vague) && self.is_listed_as(&read::codes(flags))
+    }
+
     /// As [`Plan::gencode`], with each flag as one word.
     pub(crate) fn gencode_words(&self) -> Vec<String> {
         let word = |code| self.pair(code).replacen(' ', "=", 1);

@@ -196,11 +196,13 @@ pub(crate) fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
-/// False for a file of another owner.
-pub(crate) fn set_modified(path: &Path, time: SystemTime) -> bool {
+/// A file of another owner keeps its date.
+pub(crate) fn set_modified(path: &Path, time: SystemTime) {
     let now = path.metadata().and_then(|metadata| metadata.modified());
     let open = || File::options().read(true).write(cfg!(windows)).open(path);
-    now.is_ok_and(|now| now == time) || open().and_then(|file| file.set_modified(time)).is_ok()
+    if !now.is_ok_and(|now| now == time) {
+        _ = open().and_then(|file| file.set_modified(time));
+    }
 }
 
 /// What lies below a folder, in name order.

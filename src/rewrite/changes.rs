@@ -68,7 +68,7 @@ pub(crate) struct Rewrite {
     removals: Vec<Edit>,
     settings: Vec<(Mark, String, String)>,
     obstacles: Vec<(Option<Mark>, String)>,
-    /// The first list that differs from the plan.
+    /// The plan with the first list that detected GPUs joined.
     widened: Option<Plan>,
     pub(super) notes: Notes,
 }

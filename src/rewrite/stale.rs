@@ -19,7 +19,7 @@ pub(super) fn outdate(tree: &Tree, changes: &[FileChange]) {
         let now = SystemTime::now();
         tree.cuda_sources
             .iter()
-            .for_each(|source| _ = files::set_modified(source, now));
+            .for_each(|source| files::set_modified(source, now));
     }
     for cache in tree.caches.iter().filter(|_| !changes.is_empty()) {
         remove_stamps(cache.parent().unwrap_or(cache));

@@ -120,6 +120,11 @@ impl Toolkit {
     pub(crate) fn is_at(&self, place: &Path) -> bool {
         nvcc_at(place).is_some_and(|nvcc| files::real(&nvcc) == files::real(&self.nvcc))
     }
+
+    /// Whether a bare `nvcc` runs this toolkit's.
+    pub(crate) fn is_on_path(&self) -> bool {
+        which::which("nvcc").is_ok_and(|nvcc| self.is_at(&nvcc))
+    }
 }
 
 fn nvcc_at(place: &Path) -> Option<PathBuf> {

@@ -41,10 +41,8 @@ pub(super) fn host_compiler(cache: &Cache) -> Option<String> {
 
 /// The release that a cache was configured with, from what CMake noted.
 pub(super) fn noted_release(cache: &Cache) -> Option<CudaVersion> {
-    let first_two =
-        |text: &str| CudaVersion::parse(&crate::words::join(text.split('.').take(2), "."));
     let from_notes = notes(cache).into_iter().find_map(|path| {
-        first_two(
+        CudaVersion::parse_start(
             Text::read(&path)
                 .ok()?
                 .content
@@ -54,13 +52,12 @@ pub(super) fn noted_release(cache: &Cache) -> Option<CudaVersion> {
     });
     // As in `C:/…/CUDA/v11.1/bin/nvcc.exe`.
     let in_path = |name| {
-        cache
-            .get(name)?
-            .split('/')
-            .find_map(|part| first_two(part.strip_prefix('v').or(part.strip_prefix("cuda-"))?))
+        cache.get(name)?.split('/').find_map(|part| {
+            CudaVersion::parse_start(part.strip_prefix('v').or(part.strip_prefix("cuda-"))?)
+        })
     };
     from_notes
-        .or_else(|| first_two(cache.get("CUDA_VERSION")?))
+        .or_else(|| CudaVersion::parse_start(cache.get("CUDA_VERSION")?))
         .or_else(|| in_path(COMPILER))
         .or_else(|| in_path(LEGACY_TOOLKIT))
 }

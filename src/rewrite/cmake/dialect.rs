@@ -242,10 +242,7 @@ fn flag_words(value: &str) -> Vec<&str> {
 fn with_flags(old: &str, plan: Option<&Plan>, separator: &str) -> String {
     let words = flag_words(old);
     let flags = read::flags(&words);
-    let is_right = |plan: &Plan| {
-        flags.iter().all(|flag| !flag.is_vague) && plan.is_listed_as(&read::codes(&flags))
-    };
-    if plan.map_or(flags.is_empty(), is_right) {
+    if plan.map_or(flags.is_empty(), |plan| plan.is_built_by(&flags)) {
         return old.to_owned();
     }
     let mut kept = old.to_owned();

@@ -280,8 +280,7 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
             site.is_string(scripts),
         );
         let appends = call.assignment().is_some_and(|set| set.is_append);
-        let is_right =
-            site.flags.iter().all(|flag| !flag.is_vague) && spelled.plan.is_listed_as(&listed);
+        let is_right = spelled.plan.is_built_by(&site.flags);
         if appends
             && !is_right
             && !rewrite.is_detected

@@ -157,7 +157,7 @@ impl<'u> Flow<'u> {
         self.carriers.iter().copied()
     }
 
-    /// Counts these variables as holding flags, since a fix or another Makefile fills them.
+    /// Counts these variables as holding flags, since another Makefile fills them.
     pub(super) fn feed(&mut self, names: impl IntoIterator<Item = &'u str>) {
         self.carriers.extend(names);
         self.find_carriers();

@@ -13,7 +13,7 @@ use crate::rewrite::spelled::Spelled;
 
 impl Spelled {
     fn is_on(&self, site: &Site<'_>) -> bool {
-        !site.is_vague() && self.plan.is_listed_as(&site.codes())
+        self.plan.is_built_by(&site.flags)
     }
 
     fn put_on(&self, site: &Site<'_>, name: &str, rewrite: &mut Rewrite) {

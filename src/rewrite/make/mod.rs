@@ -203,13 +203,10 @@ impl MakeProject {
             .units
             .iter()
             .any(|unit| !toolkit::configured(unit).is_empty());
-        let is_on_path = |toolkit: &crate::toolkit::Toolkit| {
-            which::which("nvcc").is_ok_and(|nvcc| toolkit.is_at(&nvcc))
-        };
         let toolkit = rewrite.plan.toolkit.as_ref().filter(|toolkit| {
             !names_toolkit
                 && !assignments.iter().any(|word| word.contains('/'))
-                && !is_on_path(toolkit)
+                && !toolkit.is_on_path()
         });
         let path = toolkit
             .and_then(|toolkit| toolkit.nvcc.parent())

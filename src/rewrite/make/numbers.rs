@@ -52,8 +52,7 @@ fn assign(flow: &Flow<'_>, name: &str, value: &str, rewrite: &mut Rewrite) {
         let splice = match line.operator() {
             Some(Operator::Append) => Some((line.lines.clone(), String::new())),
             _ if line.text() == value => None,
-            _ if line.value.is_empty() => Some((line.value.clone(), format!(" {value}"))),
-            _ => Some((line.value.clone(), value.to_owned())),
+            _ => Some(line.replace_value(value)),
         };
         rewrite.set(line.place(), name, value, splice.into_iter().collect());
     }

@@ -58,12 +58,6 @@ pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Option<String> {
         ));
         return Some(format!("{name}={on}"));
     };
-    let gap = if line.value.is_empty() { " " } else { "" };
-    rewrite.set(
-        line.place(),
-        name,
-        on,
-        vec![(line.value.clone(), format!("{gap}{on}"))],
-    );
+    rewrite.set(line.place(), name, on, vec![line.replace_value(on)]);
     None
 }

@@ -146,9 +146,8 @@ fn set_dir(unit: &Unit, config: &Source, toolkit: &Toolkit, rewrite: &mut Rewrit
     }
     let path = plain(DIR, &toolkit.path)?;
     let replace = |line: &&Line| {
-        let gap = if line.value.is_empty() { " " } else { "" };
         matches!(line.operator()?, Operator::Set | Operator::Default)
-            .then(|| (line.value.clone(), format!("{gap}{path}")))
+            .then(|| line.replace_value(path))
     };
     match (
         lines.last(),

@@ -9,6 +9,7 @@ use super::syntax::{self, Kind, Operator, Statement, Syntax};
 use super::{CONFIG, EXAMPLE};
 use crate::error::Result;
 use crate::host::files;
+use crate::host::text::Splice;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::source::{Place, Source};
 
@@ -52,6 +53,11 @@ impl Line {
 
     pub(super) fn text(&self) -> &str {
         &self.source().text.content[self.value.clone()]
+    }
+
+    pub(super) fn replace_value(&self, value: &str) -> Splice {
+        let gap = if self.value.is_empty() { " " } else { "" };
+        (self.value.clone(), format!("{gap}{value}"))
     }
 
     pub(super) fn place(&self) -> Place<'_> {

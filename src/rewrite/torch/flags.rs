@@ -121,8 +121,7 @@ impl<'s> Script<'s> {
             let listed = read::codes(&run.flags);
             let wanted = rewrite.wanted(&listed, self.source);
             let flags = wanted.gencode_words();
-            let is_right =
-                run.flags.iter().all(|flag| !flag.is_vague) && wanted.is_listed_as(&listed);
+            let is_right = wanted.is_built_by(&run.flags);
             let in_string = (!self.is_literal(run)).then(|| self.replace_in_string(run, &wanted));
             if let Some(None) = in_string {
                 let strings = run

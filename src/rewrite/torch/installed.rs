@@ -37,9 +37,7 @@ impl Installed {
                         .split(['\'', '"'])
                         .nth(1)
                 };
-                let cuda = value("cuda").and_then(|cuda| {
-                    CudaVersion::parse(&crate::words::join(cuda.split('.').take(2), "."))
-                });
+                let cuda = value("cuda").and_then(CudaVersion::parse_start);
                 (value("__version__")?.to_owned(), cuda)
             }
             None => {
