@@ -43,8 +43,9 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `cli` (default) | the `archfit` program, and the next two |
+//! | `cli` (default) | the `archfit` program, and the next three |
 //! | `projects` | `fix`, `patch`, `build`, `undo`, `init` and `explain` |
+//! | `downloads` | installing toolkits from NVIDIA's archives; `projects` brings it, and it brings `archives` |
 //! | `archives` | reading wheels, tars, conda packages, container images, and the zlib images of very old toolkits |
 //! | `cc`, `cmake` | [`BuildScript`]'s methods for those crates |
 
@@ -69,6 +70,7 @@ mod error;
 mod explain;
 mod flags;
 mod host;
+mod nvcc;
 mod resolve;
 #[cfg(feature = "projects")]
 mod rewrite;
@@ -87,7 +89,7 @@ pub use flags::Format;
 pub use host::Progress;
 pub use resolve::{Plan, Purpose, Request};
 pub use script::BuildScript;
-pub use toolkit::{Toolkit, install_toolkit, toolkits};
+pub use toolkit::{Toolkit, install_toolkit, install_toolkit_with, toolkits};
 pub use verify::{
     Evidence, FileReport, ModuleReport, PackageReport, Problem, ProblemKind, SurveyRow,
     TargetReport, Verdict, VerifyOptions, VerifyReport, inspect, verify,
@@ -95,7 +97,7 @@ pub use verify::{
 #[cfg(feature = "projects")]
 pub use {
     bounds::{LaunchFinding, LaunchSite, LaunchStatus, PatchOptions, PatchReport, patch},
-    build::{BuildOptions, BuildReport, Cure, build},
+    build::{BuildOptions, BuildReport, Call, Cure, HollowKernel, build},
     cross::CrossReport,
     edit::{EditMode, FileEdit, UndoReport},
     explain::{

@@ -2,9 +2,8 @@
 
 mod abi;
 mod compat;
-pub(crate) mod gencode;
 pub(crate) mod launch;
-pub(crate) mod listed;
+mod serial;
 mod sm;
 mod version;
 

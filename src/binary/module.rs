@@ -122,4 +122,7 @@ pub struct Kernel {
     pub stack: u32,
     /// Bytes of static shared memory.
     pub shared: u64,
+    /// Bytes of machine code.
+    #[serde(skip)]
+    pub(crate) code_bytes: u64,
 }

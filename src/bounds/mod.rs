@@ -22,7 +22,7 @@ use self::choice::Choice;
 use self::kernel::Kernels;
 pub use self::report::{LaunchFinding, LaunchSite, LaunchStatus, PatchReport};
 use self::source::Index;
-pub(crate) use self::source::{Sources, is_header};
+pub(crate) use self::source::{Guards, Sources, is_header};
 pub(crate) use self::survey::{Instance, Survey, survey, survey_of};
 use crate::binary::{self, Wanted};
 use crate::catalog::Catalog;

@@ -13,6 +13,7 @@ const KERNEL: &str = "__global__ void k(int *p) {}\n";
 /// Plans for kernels given as symbol, bound and largest block.
 fn survey_all(compiled: &[(&str, Option<u32>, u32)], files: &[(&str, &str)]) -> Survey {
     let kernel = |&(symbol, max_threads, largest_block): &(&str, Option<u32>, u32)| Kernel {
+        code_bytes: 0,
         symbol: symbol.to_owned(),
         name: symbol::demangle(symbol),
         arch: Code::sass(Sm::from_number(62)),

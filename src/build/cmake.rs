@@ -4,18 +4,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::driver::{self, Arguments, Driver};
+use crate::edit::StateFolder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rewrite::cmake::CmakeProject;
-use crate::toolkit::{Toolkit, layout};
 
 pub(super) struct Cmake<'p> {
     project: &'p CmakeProject,
     sources: &'p Path,
     program: PathBuf,
-}
-
-pub(super) fn program() -> Result<PathBuf> {
-    driver::program("cmake", "install it, for example with `pip install cmake`")
 }
 
 pub(super) fn sources(project: &CmakeProject) -> Result<&Path> {
@@ -47,7 +43,7 @@ impl<'p> Cmake<'p> {
         Ok(Self {
             project,
             sources: sources(project)?,
-            program: program()?,
+            program: driver::program("cmake")?,
         })
     }
 }
@@ -61,12 +57,16 @@ impl Driver for Cmake<'_> {
         self.project.build_folder().to_owned()
     }
 
-    /// FindCUDA knows no launcher, and neither pip's nor conda's layout.
-    fn needs_front(&self, toolkit: &Toolkit, has_launcher: bool) -> bool {
-        self.project.uses_find_cuda() && (has_launcher || layout::needs_bridge(toolkit))
+    fn tracks_headers(&self) -> bool {
+        true
     }
 
-    fn configure(&self, was_edited: bool) -> Option<Command> {
+    /// The cache names it, so it lives as long as the cache does.
+    fn shadow_folder(&self) -> Option<PathBuf> {
+        Some(StateFolder::path_in(self.project.build_folder()))
+    }
+
+    fn configure(&self, arguments: &Arguments, is_outdated: bool) -> Vec<Command> {
         let mut cmake = Command::new(&self.program);
         // Not `-S` and `-B`, which need CMake 3.13. JetPack 4 has 3.10.
         cmake
@@ -75,17 +75,40 @@ impl Driver for Cmake<'_> {
         if let Some(preset) = &self.project.preset {
             cmake.current_dir(self.sources).args(["--preset", preset]);
         }
-        (was_edited || !self.project.is_generated()).then_some(cmake)
+        cmake.args(arguments.defined("-D"));
+        Vec::from_iter((is_outdated || !self.project.is_generated()).then_some(cmake))
     }
 
     fn compile(&self, arguments: &Arguments) -> Vec<Command> {
-        let mut cmake = Command::new(&self.program);
-        cmake.arg("--build").arg(self.project.build_folder());
-        if self.project.lacks_parallel_builds() {
+        compile(
+            &self.program,
+            self.project.build_folder(),
+            self.project.lacks_parallel_builds(),
+            arguments,
+        )
+    }
+}
+
+/// A command for each target, as CMake takes several at once only from 3.15.
+pub(super) fn compile(
+    program: &Path,
+    folder: &Path,
+    lacks_parallel_builds: bool,
+    arguments: &Arguments,
+) -> Vec<Command> {
+    let command = |target: Option<&String>| {
+        let mut cmake = Command::new(program);
+        cmake.arg("--build").arg(folder);
+        cmake.args(target.into_iter().flat_map(|target| ["--target", target]));
+        if lacks_parallel_builds {
             cmake.args(["--", &format!("-j{}", arguments.jobs)]);
         } else {
             cmake.args(["--parallel", &arguments.jobs.to_string()]);
         }
-        vec![cmake]
+        cmake
+    };
+    match arguments.targets {
+        [] => vec![command(None)],
+        targets => targets.iter().map(Some).map(command).collect(),
     }
 }

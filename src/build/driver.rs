@@ -1,27 +1,42 @@
 //! What the pipeline needs of a build system, and which one a project uses.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::BuildOptions;
 use super::cmake::Cmake;
-use super::command::OwnCommand;
+use super::commands::Commands;
 use super::environment::Environment;
 use super::make::Make;
 use super::torch::Torch;
+use super::{BuildOptions, remedies};
+use crate::catalog::Knowledge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::resolve::Plan;
 use crate::rewrite::torch::TorchKind;
 use crate::rewrite::{Part, Project};
-use crate::toolkit::Toolkit;
 use crate::words;
 
 pub(super) const COMPILE_COMMANDS: &str = "compile_commands.json";
 
-/// What a compile's command line takes from the plan.
-pub(super) struct Arguments {
+/// What a build's command lines are made of.
+pub(super) struct Arguments<'a> {
     pub jobs: usize,
+    /// The `NAME=value` words with which archfit overrides a Makefile.
     pub make_variables: Vec<String>,
+    pub definitions: &'a [(String, String)],
+    pub targets: &'a [String],
+    /// The stand-in for nvcc.
+    pub stand_in: PathBuf,
+}
+
+impl Arguments<'_> {
+    /// The user's definitions, each as `NAME=value` after `lead`.
+    pub(super) fn defined(&self, lead: &str) -> Vec<String> {
+        self.definitions
+            .iter()
+            .map(|(name, value)| format!("{lead}{name}={value}"))
+            .collect()
+    }
 }
 
 pub(super) trait Driver {
@@ -45,21 +60,40 @@ pub(super) trait Driver {
         Ok(())
     }
 
-    /// Whether the build must see the toolkit through archfit's view of it.
-    fn needs_front(&self, _: &Toolkit, has_launcher: bool) -> bool {
-        has_launcher
+    /// Whether its objects depend on the headers that they include.
+    fn tracks_headers(&self) -> bool {
+        false
     }
 
-    /// Whether it may call nvcc with no architecture, as no setting is known.
-    fn needs_default_flags(&self) -> bool {
-        false
+    /// Where the shadow toolkit lies, if not in the project's `.archfit`.
+    fn shadow_folder(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Where the record of its outputs lies, if not there.
+    fn record_folder(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// Tells it of the kit of a cross-build.
+    fn move_into(&mut self, _kit: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn warning(&self) -> Option<String> {
+        None
+    }
+
+    /// The user's own command, or the script that is run.
+    fn command_text(&self) -> String {
+        String::new()
     }
 
     fn prepare(&self, _: &Plan, _: &mut Environment) {}
 
-    /// The command to run before compiling, if one is needed.
-    fn configure(&self, _was_edited: bool) -> Option<Command> {
-        None
+    /// The commands to run before compiling. With `is_outdated`, what they made before no longer holds.
+    fn configure(&self, _: &Arguments, _is_outdated: bool) -> Vec<Command> {
+        Vec::new()
     }
 
     fn compile(&self, arguments: &Arguments) -> Vec<Command>;
@@ -70,15 +104,37 @@ pub(super) trait Driver {
     }
 }
 
-/// Leaves the project with the part to build, first. A Python package goes before the Makefile that
-/// wraps it, and the build folder of a bundled project is not this project's.
-pub(super) fn keep_one_part(project: &mut Project, options: &BuildOptions) -> Result<()> {
+/// Leaves the project with the one part to build, or else with none and returns the commands that build it.
+pub(super) fn choose(project: &mut Project, options: &BuildOptions) -> Result<Option<Commands>> {
+    let root = project.root.clone();
     if !options.command.is_empty() {
-        return Ok(());
+        return Commands::own(&root, &options.command).map(Some);
     }
-    if project.parts.is_empty() {
+    let is_at_root = |part: &Part| part.folder() == root || part.source_folder() == Some(&root);
+    let has_setup = |part: &Part| is_at_root(part) && !matches!(part, Part::Make(_));
+    let mut commands = None;
+    if !project.parts.iter().any(has_setup) {
+        commands = Commands::autotools(&root)?;
+    }
+    if commands.is_none() && !project.parts.iter().any(is_at_root) {
+        commands = Commands::meson(&root)?;
+    }
+    if commands.is_none() && project.parts.is_empty() {
         project.assume_cuda()?;
     }
+    if commands.is_none() && project.parts.is_empty() {
+        commands = Commands::script(&root);
+    }
+    match commands {
+        Some(_) => project.parts.clear(),
+        None => keep_one_part(project)?,
+    }
+    Ok(commands)
+}
+
+/// A Python package goes before the Makefile that wraps it, and the build folder of a bundled project is
+/// not this project's.
+fn keep_one_part(project: &mut Project) -> Result<()> {
     let root = project.root.clone();
     let rank = |part: &Part| match part {
         Part::Torch(torch) => (torch.folder != root, 0),
@@ -93,7 +149,7 @@ pub(super) fn keep_one_part(project: &mut Project, options: &BuildOptions) -> Re
     project.parts.sort_by_key(rank);
     let Some(best) = project.parts.first().map(rank) else {
         let message = format!(
-            "`{}` has no Makefile or CMakeLists.txt, and no setup.py with a CUDA extension",
+            "`{}` has no Makefile or CMakeLists.txt, no meson.build or configure, no setup.py with a CUDA extension, and no one script that calls nvcc",
             root.display()
         );
         let help = "name the project's folder: `archfit build DIR`; or its build command: `archfit build -- COMMAND`";
@@ -128,24 +184,37 @@ pub(super) fn keep_one_part(project: &mut Project, options: &BuildOptions) -> Re
     Ok(())
 }
 
-pub(super) fn of<'p>(
-    project: &'p Project,
-    options: &'p BuildOptions,
-) -> Result<Box<dyn Driver + 'p>> {
-    Ok(match project.parts.first() {
-        Some(Part::Make(make)) => Box::new(Make::new(make)?),
-        Some(Part::Cmake(cmake)) => Box::new(Cmake::new(cmake)?),
-        Some(Part::Torch(torch)) => Box::new(Torch::new(torch)?),
-        None => Box::new(OwnCommand::new(&project.root, &options.command)?),
+/// For a project that [`choose`] has left with a part.
+pub(super) fn of(project: &Project) -> Result<Box<dyn Driver + '_>> {
+    Ok(match &project.parts[0] {
+        Part::Make(make) => Box::new(Make::new(make)?),
+        Part::Cmake(cmake) => Box::new(Cmake::new(cmake)?),
+        Part::Torch(torch) => Box::new(Torch::new(torch)?),
     })
 }
 
-pub(super) fn program(name: &str, how_to_get: &str) -> Result<PathBuf> {
-    which::which(name).map_err(|_| {
-        Error::new(
-            ErrorKind::MissingTool,
-            format!("this project needs `{name}`, which is not on PATH"),
-            how_to_get,
-        )
-    })
+pub(super) fn program(name: &str) -> Result<PathBuf> {
+    programs(&[name]).map(|()| which::which(name).unwrap_or_default())
+}
+
+/// Checks that all of these are on PATH.
+pub(super) fn programs(names: &[&str]) -> Result<()> {
+    let missing: Vec<_> = names
+        .iter()
+        .filter(|name| which::which(name).is_err())
+        .collect();
+    let rows: Vec<_> = missing
+        .iter()
+        .filter_map(|name| Knowledge::builtin().dependency(name))
+        .collect();
+    let Some(first) = missing.first() else {
+        return Ok(());
+    };
+    let (command, elsewhere) = remedies::install_line(&rows);
+    let message = format!("this project needs `{first}`, which is not on PATH");
+    Err(Error::new(
+        ErrorKind::MissingTool,
+        message,
+        format!("run `{command}` (with {elsewhere})"),
+    ))
 }

@@ -7,20 +7,19 @@ use std::process::Command;
 
 use crate::arch::CudaVersion;
 use crate::error::Result;
-use crate::host::{env, files};
+use crate::host::env;
+use crate::nvcc::FLAG_VARIABLES;
 use crate::resolve::Plan;
-use crate::rewrite::Notes;
+use crate::rewrite::{Notes, environment::Shell};
 use crate::toolkit::host_compiler::Replacement;
-use crate::toolkit::{Toolkit, layout};
+use crate::toolkit::{Toolkit, layout, libraries};
 
 /// nvcc adds this variable's words to every call.
-const APPENDED_FLAGS: &str = "NVCC_APPEND_FLAGS";
+const APPENDED_FLAGS: &str = FLAG_VARIABLES[1];
 const APPENDED_FLAGS_SINCE: CudaVersion = CudaVersion {
     major: 11,
     minor: 5,
 };
-/// What that variable holds for the calls that come through the front.
-const BEHIND_FRONT: &str = "ARCHFIT_APPEND_FLAGS";
 
 /// `None` unsets a variable.
 #[derive(Clone)]
@@ -108,38 +107,57 @@ impl Environment {
             .for_each(|name| self.set(name, &toolkit.nvcc));
     }
 
-    /// With `is_named`, the view also stands for the toolkit, and not only for `nvcc` on PATH.
-    pub(super) fn put_front(&mut self, view: &Toolkit, is_named: bool) {
-        self.search_first("PATH", view.path.join("bin"));
-        // Scripts seldom quote these variables.
-        if is_named && files::is_plain(&view.path) {
-            self.name_toolkit(view);
+    /// Makes every name for the toolkit lead to its shadow.
+    pub(super) fn put_shadow(&mut self, shadow: &Toolkit) {
+        self.search_first("PATH", shadow.path.join("bin"));
+        // On Windows the shadow has nothing but its nvcc.
+        if cfg!(unix) {
+            self.name_toolkit(shadow);
+        }
+        for name in ["CUDACXX", "CUDA_NVCC_EXECUTABLE"]
+            .into_iter()
+            .chain(cfg!(windows).then_some("PYTORCH_NVCC"))
+        {
+            self.set(name, &shadow.nvcc);
         }
     }
 
-    /// With `is_named`, the project passes a compiler of its own, which only a later flag beats.
-    pub(super) fn put_host_compiler(
-        &mut self,
-        found: &Replacement,
-        is_named: bool,
-        scratch: &Path,
-    ) -> Result<()> {
+    /// Lets the build find the libraries that archfit has installed beside the toolkit, and run what it links.
+    pub(super) fn put_libraries(&mut self, toolkit: &Toolkit) {
+        for folder in libraries::beside(toolkit) {
+            self.search_last("CPATH", folder.join("include"));
+            self.search_last("LIBRARY_PATH", folder.join("lib"));
+            self.search_last("LIBRARY_PATH", folder.join("lib/stubs"));
+            self.search_last("LD_LIBRARY_PATH", folder.join("lib"));
+            self.search_last("CMAKE_PREFIX_PATH", folder);
+        }
+        if toolkit.path != Path::new("/usr") {
+            self.search_last("LD_LIBRARY_PATH", layout::library_folder(toolkit));
+        }
+    }
+
+    /// For a build that looks in /usr/local/cuda alone. With the linker's variable, what it makes finds the
+    /// toolkit's libraries when it is started.
+    pub(super) fn put_usual_paths(&mut self, plan: &Plan) {
+        let is_native = plan.gpus.iter().all(|gpu| gpu.foreign_platform().is_none());
+        for (name, folder) in plan
+            .toolkit
+            .iter()
+            .filter(|_| is_native)
+            .flat_map(layout::usual_paths)
+        {
+            self.search_first(name, folder);
+        }
+    }
+
+    /// The stand-in gives it to nvcc, and these give it to the rest of the build.
+    pub(super) fn put_host_compiler(&mut self, found: &Replacement, scratch: &Path) -> Result<()> {
         let (links, variables) = found.environment(scratch)?;
         self.search_first("PATH", links);
         variables
             .into_iter()
             .for_each(|(name, value)| self.set(name, value));
-        if is_named || files::name(&found.compiler).contains("clang") {
-            self.append(&format!("-ccbin {}", found.compiler.display()));
-        }
         Ok(())
-    }
-
-    /// For the calls that name nvcc by its full path, and so pass the front. They keep their own
-    /// flags too.
-    pub(super) fn append_everywhere(&mut self, plan: &Plan) {
-        self.set(BEHIND_FRONT, self.get(APPENDED_FLAGS));
-        self.append(&plan.gencode().join(" "));
     }
 
     pub(super) fn cap_registers(&mut self, limit: u32, toolkit: Option<CudaVersion>) {
@@ -150,12 +168,7 @@ impl Environment {
         } else {
             "PTXAS_FLAGS"
         };
-        for name in [name]
-            .into_iter()
-            .chain(self.0.contains_key(BEHIND_FRONT).then_some(BEHIND_FRONT))
-        {
-            self.append_to(name, &flag);
-        }
+        self.append_to(name, &flag);
         // A compiler cache does not see a flag in the environment.
         self.set("CCACHE_DISABLE", "1");
         self.set("SCCACHE_RECACHE", "1");
@@ -167,22 +180,43 @@ impl Environment {
         self.set(name, all);
     }
 
-    fn append(&mut self, flags: &str) {
+    /// Also reaches the calls that bypass the stand-in.
+    pub(super) fn append(&mut self, flags: &str) {
         self.append_to(APPENDED_FLAGS, flags);
     }
 
-    /// For any CMake that the build configures. The front launches nvcc by itself.
-    pub(super) fn put_launcher(&mut self, launcher: &Path, is_behind_front: bool) {
-        for language in ["C", "CXX"]
-            .into_iter()
-            .chain((!is_behind_front).then_some("CUDA"))
-        {
+    /// For any CMake that the build configures. The stand-in hands CUDA to the launcher itself.
+    pub(super) fn put_launcher(&mut self, launcher: &Path) {
+        for language in ["C", "CXX"] {
             self.set(&format!("CMAKE_{language}_COMPILER_LAUNCHER"), launcher);
         }
     }
 
+    /// A file for `shell` that sets the variables.
+    pub(super) fn script(&self, shell: &Shell) -> String {
+        let set = self
+            .0
+            .iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?.to_string_lossy())));
+        let lines: String = set
+            .map(|(name, value)| (shell.line)(name, &value))
+            .collect();
+        format!(
+            "# Written by archfit: the environment of its last build, for building again and for running the result.\n{lines}"
+        )
+    }
+
+    /// A variable that the command already has stays as it is.
     pub(super) fn apply_to(&self, command: &mut Command) {
-        for (name, value) in &self.0 {
+        let own: Vec<_> = command
+            .get_envs()
+            .map(|(name, _)| name.to_owned())
+            .collect();
+        for (name, value) in self
+            .0
+            .iter()
+            .filter(|(name, _)| !own.contains(&name.into()))
+        {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),

@@ -8,29 +8,25 @@ use super::environment::Environment;
 use crate::error::Result;
 use crate::resolve::Plan;
 use crate::rewrite::make::MakeProject;
-use crate::toolkit::layout;
 
 pub(super) struct Make<'p> {
     project: &'p MakeProject,
     program: PathBuf,
 }
 
-pub(super) fn program() -> Result<PathBuf> {
-    driver::program("make", "install it with your system's package manager")
-}
-
 impl<'p> Make<'p> {
     pub(super) fn new(project: &'p MakeProject) -> Result<Self> {
         Ok(Self {
             project,
-            program: program()?,
+            program: driver::program("make")?,
         })
     }
 
     fn command(&self, arguments: &Arguments) -> Command {
         let mut make = Command::new(&self.program);
         make.current_dir(self.project.folder())
-            .args(&arguments.make_variables);
+            .args(&arguments.make_variables)
+            .args(arguments.defined(""));
         make
     }
 }
@@ -40,15 +36,8 @@ impl Driver for Make<'_> {
         self.project.folder().to_owned()
     }
 
-    /// The Makefile may leave its nvcc calls to a script.
-    fn needs_default_flags(&self) -> bool {
-        cfg!(unix) && !self.project.uses_cuda()
-    }
-
     fn prepare(&self, plan: &Plan, environment: &mut Environment) {
-        for (name, folder) in plan.toolkit.iter().flat_map(layout::usual_paths) {
-            environment.search_first(name, folder);
-        }
+        environment.put_usual_paths(plan);
     }
 
     /// As in `src/Makefile` with a rule for `../bin/app`.
@@ -83,7 +72,9 @@ impl Driver for Make<'_> {
 
     fn compile(&self, arguments: &Arguments) -> Vec<Command> {
         let mut make = self.command(arguments);
-        make.arg(format!("-j{}", arguments.jobs));
+        make.arg(format!("-j{}", arguments.jobs))
+            .args(arguments.targets);
+        make.args((arguments.targets.is_empty() && self.project.needs_goal_all()).then_some("all"));
         vec![make]
     }
 }

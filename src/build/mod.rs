@@ -1,18 +1,26 @@
 //! The pipeline: resolve, fix, compile, bound, recompile, verify.
 
+mod calls;
 mod cmake;
-mod command;
+mod commands;
 mod cross;
 mod cure;
 mod driver;
+mod effects;
 mod environment;
+mod hollow;
 mod make;
 mod mirror;
+mod missing;
 mod pipeline;
 mod products;
 mod proof;
+mod rebuild;
+mod remedies;
 mod runner;
 mod setup;
+mod sources;
+mod toolchain;
 mod torch;
 
 use std::ffi::OsString;
@@ -22,6 +30,8 @@ use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 
+pub use self::calls::Call;
+pub use self::hollow::HollowKernel;
 use crate::bounds::LaunchFinding;
 use crate::cross::CrossReport;
 use crate::edit::FileEdit;
@@ -49,7 +59,8 @@ pub enum Cure {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BuildOptions {
-    /// Install a toolkit into the user's cache folder where none serves the GPUs.
+    /// Install a toolkit into the user's cache folder where none serves the GPUs, and the libraries and the
+    /// host compiler that the build turns out to need.
     pub install_toolkit: bool,
     /// The files to verify, from the project's folder. Where empty, all that the build made.
     pub artifacts: Vec<PathBuf>,
@@ -62,7 +73,12 @@ pub struct BuildOptions {
     /// A program and its arguments, to run in place of the project's own build. No setting is edited:
     /// the plan is in its environment.
     pub command: Vec<OsString>,
-    /// Replace the architecture flags of each call to nvcc, and edit no setting under version control.
+    /// The project's own options, each a name and a value: CMake's and meson's `-D`, make's variables,
+    /// autoconf's `with-…` and `enable-…`; for any other build, environment variables.
+    pub definitions: Vec<(String, String)>,
+    /// What to build, in place of the project's default.
+    pub targets: Vec<String>,
+    /// Let no file keep architectures of its own, and edit no setting under version control.
     pub force_arch: bool,
     /// A compiler cache to hand the compiles to, such as `sccache` or `ccache`.
     pub launcher: Option<PathBuf>,
@@ -86,6 +102,12 @@ pub struct BuildReport {
     pub settings: Vec<Setting>,
     /// The configs and sources that were changed.
     pub edits: Vec<FileEdit>,
+    /// Each CUDA source that was compiled, with what was asked and what was built.
+    pub calls: Vec<Call>,
+    /// The kernels that do nothing on one of the GPUs.
+    pub hollow_kernels: Vec<HollowKernel>,
+    /// A line for the project's folder that builds it again without archfit.
+    pub rebuild: Option<String>,
     /// The kernels that do not simply fit.
     pub kernels: Vec<LaunchFinding>,
     /// A verdict per GPU. Empty where there is a `failure`.
@@ -118,6 +140,9 @@ impl BuildReport {
             cross: None,
             settings: Vec::new(),
             edits: Vec::new(),
+            calls: Vec::new(),
+            hollow_kernels: Vec::new(),
+            rebuild: None,
             kernels: Vec::new(),
             targets: Vec::new(),
             failure: None,
@@ -128,7 +153,7 @@ impl BuildReport {
     }
 }
 
-/// Builds the make, CMake or PyTorch project in `folder` for the request's GPUs, and proves the result from
+/// Builds the project in `folder` for the request's GPUs, and proves the result from
 /// its binaries. One [`undo`](crate::undo) takes back all its edits.
 pub fn build(
     folder: impl AsRef<Path>,

@@ -4,24 +4,42 @@ use std::path::{Path, PathBuf};
 
 use super::driver::{Arguments, Driver};
 use super::products::{Artifacts, Products};
-use super::proof;
 use super::runner::{Runner, Stop};
-use super::{BuildOptions, BuildReport};
+use super::sources::Use;
+use super::{BuildOptions, BuildReport, calls, proof};
 use crate::binary::{self, Inventory, Wanted};
 use crate::bounds::{self, Sources, Survey};
+use crate::catalog::KnownProject;
 use crate::edit::{Edit, Run};
 use crate::error::Result;
-use crate::resolve::Plan;
+use crate::host::files;
+use crate::nvcc::Instructions;
+use crate::resolve::{Goal, Plan};
+use crate::rewrite::Project;
 use crate::rewrite::cmake::cache;
+use crate::rewrite::own_lists::OwnLists;
+use crate::toolkit::shadow::StandIn;
+use crate::toolkit::{Toolkit, libraries};
+use crate::verify::BuildPolicy;
 use crate::words;
 
 pub(super) struct Pipeline<'a> {
     pub root: &'a Path,
+    pub project: &'a Project,
+    pub goal: &'a Goal,
+    pub known: Option<&'a KnownProject>,
+    /// Where the sources use an interface that some release has removed.
+    pub uses: Vec<Use>,
     pub options: &'a BuildOptions,
+    pub toolkit: &'a Toolkit,
     pub driver: &'a dyn Driver,
-    pub commands: Arguments,
+    pub commands: Arguments<'a>,
+    pub stand_in: StandIn,
+    pub instructions: Instructions,
+    pub lists: OwnLists,
+    pub policy: BuildPolicy<'a>,
     pub products: Products,
-    /// Of the last compile.
+    /// The files that the most recent compile produced.
     pub artifacts: Artifacts,
     pub run: Run,
     pub runner: Runner<'a>,
@@ -43,8 +61,14 @@ impl Pipeline<'_> {
             Err(Stop::Error(error)) => return Err(error),
         };
         if self.report.failure.is_some() {
-            self.report.findings = self.runner.explain(&self.report.plan);
+            let log = self.runner.latest_output();
+            self.report.findings = [
+                self.remedies(&log),
+                Runner::explain(&log, &self.report.plan),
+            ]
+            .concat();
         }
+        self.leave_for_plain_builds()?;
         self.report.log = self
             .runner
             .keep_log(self.report.failure.is_some())?
@@ -56,40 +80,56 @@ impl Pipeline<'_> {
         self.runner.check_interrupt()?;
         self.run.apply(config_edits)?;
         self.note(config_edits);
-        if let Some(command) = self.driver.configure(!config_edits.is_empty()) {
-            self.runner.step("Configuring")?;
-            self.driver.stage()?;
-            self.runner.run(command)?;
+        if !self.report.settings.is_empty() {
+            self.lists.save(self.root, &self.report.plan)?;
         }
-        self.products.outside = [
-            self.driver
-                .outside_outputs(&self.commands, &self.runner.environment),
-            self.named_artifacts(),
-        ]
-        .concat();
-        let inventory = self.compile(&format!(
-            "Compiling for {}",
-            words::list(self.report.plan.codes())
-        ))?;
+        self.products.notice_changed_sources();
+        let mut inventory =
+            self.build_with_libraries(!config_edits.is_empty() || self.products.is_new_setup)?;
+        if self.learn_limits()? {
+            inventory = self
+                .compile("Recompiling the files that the project builds for fewer architectures")?;
+        }
         let survey = self.survey(&inventory)?;
         let (inventory, survey) = self.cure(inventory, survey)?;
 
+        self.report.hollow_kernels = self.hollow_kernels(&inventory)?;
+
+        // A program may use CUDA for copies or cuBLAS alone. It has not fallen back to the CPU if nvcc compiled it.
+        let has_no_kernel = !inventory
+            .files
+            .iter()
+            .any(|file| file.kernels().next().is_some())
+            && self
+                .products
+                .calls()
+                .iter()
+                .any(|record| !record.invocation.cuda_sources().is_empty())
+            && !self.products.has_kernel_in_sources();
         let plan = &self.report.plan;
         self.report.targets = plan
             .gpus
             .iter()
-            .map(|gpu| proof::judge(plan, &inventory, gpu))
+            .map(|gpu| proof::judge(plan, &mut self.policy, &inventory, has_no_kernel, gpu))
             .collect();
-        self.report.ok =
-            self.report.targets.iter().all(|target| target.ok) && !survey.has_failures();
+        self.report.ok = self.report.targets.iter().all(|target| target.ok)
+            && !survey.has_failures()
+            && self
+                .report
+                .hollow_kernels
+                .iter()
+                .all(|kernel| kernel.is_accepted);
+        self.report.warnings.extend(self.policy.applied());
         self.report.kernels.extend(survey.findings);
         self.report
             .warnings
             .extend(proof::other_toolkit(&self.report.plan, &inventory));
-        self.report
-            .warnings
-            .extend(proof::unplanned(&self.report.plan, &inventory));
-        if !inventory.files.is_empty() {
+        self.report.warnings.extend(proof::unplanned(
+            &self.report.plan,
+            &self.products.calls(),
+            &inventory,
+        ));
+        if !inventory.files.is_empty() && !has_no_kernel {
             self.report.warnings.extend(survey.warnings);
         }
         self.warn_of_gaps();
@@ -98,6 +138,82 @@ impl Pipeline<'_> {
             self.products.outdate_all()?;
         }
         Ok(())
+    }
+
+    /// Configures and compiles. Only the build itself shows which of NVIDIA's libraries it needs, so where
+    /// it stops for want of one, that is installed and the build goes on.
+    fn build_with_libraries(&mut self, mut is_outdated: bool) -> Result<Inventory, Stop> {
+        loop {
+            let outcome = self.configure_and_compile(is_outdated);
+            let log = match outcome {
+                Err(Stop::Failure(_))
+                    if self.options.install_toolkit && self.runner.check_interrupt().is_ok() =>
+                {
+                    self.runner.latest_output()
+                }
+                _ => return outcome,
+            };
+            let lacking = self.lacking_libraries(&log);
+            for library in &lacking {
+                libraries::add(self.toolkit, library, self.runner.progress())?;
+            }
+            if lacking.is_empty()
+                || !lacking
+                    .iter()
+                    .all(|library| libraries::is_present(self.toolkit, library))
+            {
+                return outcome;
+            }
+            self.runner.environment.put_libraries(self.toolkit);
+            is_outdated = true;
+        }
+    }
+
+    fn configure_and_compile(&mut self, is_outdated: bool) -> Result<Inventory, Stop> {
+        let commands = self.driver.configure(&self.commands, is_outdated);
+        if !commands.is_empty() {
+            self.runner.step("Configuring")?;
+            self.driver.stage()?;
+            self.stand_in
+                .watch(|| {
+                    commands
+                        .into_iter()
+                        .try_for_each(|command| self.runner.run(command))
+                })?
+                .0?;
+        }
+        let outside = self
+            .driver
+            .outside_outputs(&self.commands, &self.runner.environment);
+        self.products.outside = [outside, self.named_artifacts()].concat();
+        self.compile(&format!(
+            "Compiling for {}",
+            words::list(self.report.plan.codes())
+        ))
+    }
+
+    /// Tells the stand-in which lists are narrower than the others, which shows only once all calls were
+    /// seen. Returns whether any file must be compiled again for that.
+    fn learn_limits(&mut self) -> Result<bool> {
+        let mut records = self.products.calls();
+        self.instructions.limits = self.limits(&records);
+        self.stand_in.instruct(&self.instructions)?;
+        records.retain(|record| {
+            let due = self
+                .instructions
+                .targets_for(&record.invocation, &record.asked);
+            due != record.built
+                && (!record.fell_back || self.instructions.limits.contains_key(&record.asked))
+        });
+        self.products.outdate_calls(&records)?;
+        Ok(!records.is_empty())
+    }
+
+    /// `path` as the report shows it: from the project's folder, also where a copy of that was built.
+    pub(super) fn shown(&self, path: &Path) -> PathBuf {
+        let (path, copy) = (files::real(path), self.driver.watched_folder());
+        let is_copy = self.report.cross.is_some() && path.starts_with(&copy);
+        words::relative(&path, if is_copy { &copy } else { self.root }).to_owned()
     }
 
     /// Builds, and reads what came of it.
@@ -111,11 +227,35 @@ impl Pipeline<'_> {
             .iter()
             .find_map(|gpu| Some(gpu.foreign_platform()?.cpu));
         let commands = self.driver.compile(&self.commands);
-        self.products.refresh(|| {
-            commands
-                .into_iter()
-                .try_for_each(|command| self.runner.run(command))
-        })??;
+        let mut records = Vec::new();
+        let outcome = self.products.refresh(|made| {
+            let run = || {
+                commands
+                    .into_iter()
+                    .try_for_each(|command| self.runner.run(command))
+            };
+            let outcome;
+            (outcome, records) = self.stand_in.watch(run)?;
+            made.clone_from(&records);
+            outcome
+        })?;
+        let calls = self.report_calls(&records);
+        self.report
+            .calls
+            .retain(|earlier| calls.iter().all(|call| call.source != earlier.source));
+        self.report.calls.extend(calls);
+        outcome?;
+        // A recipe such as `for d in …; do $(MAKE) -C $$d; done` ends well whatever fails in it.
+        let failed: Vec<_> = calls::failed(&records)
+            .iter()
+            .map(|path| self.shown(path).display().to_string())
+            .collect();
+        if !failed.is_empty() {
+            let (files, output) = (words::list_some(&failed, 3), &self.runner.excerpt);
+            return Err(Stop::Failure(format!(
+                "nvcc failed on {files}, though the build went on:\n{output}"
+            )));
+        }
 
         self.artifacts = match self.named_artifacts() {
             files if files.is_empty() => self.products.artifacts(cpu),

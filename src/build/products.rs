@@ -10,12 +10,14 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::BuildOptions;
 use super::driver::Driver;
+use super::sources::{self, Digests};
+use super::{BuildOptions, calls};
 use crate::binary::{self, BinaryFile, Wanted, read_one as read};
 use crate::bounds;
 use crate::error::Result;
 use crate::host::files;
+use crate::nvcc;
 use crate::resolve::Plan;
 use crate::rewrite::cmake::cache;
 use crate::rewrite::{make, stale, torch};
@@ -23,6 +25,9 @@ use crate::toolkit::Toolkit;
 
 /// Not zero, which some tools take for "missing".
 const LONG_AGO: Duration = Duration::from_secs(1);
+
+/// Marks the user's own options among the recorded flags.
+const DEFINITION: &str = "defined ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Stamp {
@@ -41,6 +46,12 @@ struct Record {
     /// The headers, make files and scripts, which a Makefile may not track.
     inputs: Stamps,
     files: Stamps,
+    /// The content of the sources that they were made from.
+    #[serde(default)]
+    sources: Digests,
+    /// The latest call of nvcc for each output, as the stand-in recorded it.
+    #[serde(default)]
+    calls: BTreeMap<String, String>,
 }
 
 pub(super) struct Products {
@@ -50,10 +61,13 @@ pub(super) struct Products {
     pub outside: Vec<PathBuf>,
     record_path: PathBuf,
     record: Record,
-    /// Host objects are compiled against the toolkit's headers too.
-    is_new_toolkit: bool,
-    /// CMake then does not see the flags, so its objects are ours to watch.
-    is_forced: bool,
+    /// The toolkit or a header has changed, which host objects depend on too.
+    outdates_host_objects: bool,
+    /// The plan, the toolkit or the user's options are not those of the last build.
+    pub is_new_setup: bool,
+    /// The build itself compiles an object again when a header changes.
+    tracks_headers: bool,
+    sources: Vec<PathBuf>,
     /// Programs and libraries with device code that the last build left as they were.
     not_rebuilt: Vec<PathBuf>,
     /// The files in other build folders, which count only if this build writes or links them.
@@ -77,6 +91,7 @@ impl Products {
     pub(super) fn open(
         record_path: PathBuf,
         driver: &dyn Driver,
+        sources: Vec<PathBuf>,
         plan: &Plan,
         toolkit: &Toolkit,
         was_configured: bool,
@@ -97,16 +112,26 @@ impl Products {
         } else {
             old.toolkit != toolkit_id
         };
-        let is_forced = options.force_arch;
         let command = options
             .command
             .iter()
             .map(|word| word.to_string_lossy().into_owned());
+        let definitions = options
+            .definitions
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let definitions: Vec<_> = definitions
+            .map(|text| format!("{DEFINITION}{text}"))
+            .collect();
+        let had = old.flags.iter().filter(|flag| flag.starts_with(DEFINITION));
+        // A Makefile's objects seldom depend on its variables.
+        let has_new_options = !driver.tracks_headers() && !had.eq(&definitions);
         let flags: Vec<_> = plan
             .gencode()
             .into_iter()
-            .chain(is_forced.then(|| "forced".to_owned()))
+            .chain(options.force_arch.then(|| "forced".to_owned()))
             .chain(command)
+            .chain(definitions)
             .collect();
         let is_same = old.toolkit == toolkit_id && old.flags == flags;
         let record = Record {
@@ -114,6 +139,8 @@ impl Products {
             flags,
             inputs: old.inputs,
             files: if is_same { old.files } else { BTreeMap::new() },
+            sources: old.sources,
+            calls: old.calls,
         };
         Ok(Self {
             source_folder,
@@ -121,21 +148,80 @@ impl Products {
             outside: Vec::new(),
             record_path,
             record,
-            is_new_toolkit,
-            is_forced,
+            outdates_host_objects: is_new_toolkit || has_new_options,
+            is_new_setup: !is_same,
+            tracks_headers: driver.tracks_headers(),
+            sources,
             not_rebuilt: Vec::new(),
             foreign: Vec::new(),
         })
     }
 
-    /// Runs `compile` with all device code outdated that no earlier build vouches for, and notes what it made.
+    /// Has each source whose content has changed compiled again, whatever its date.
+    pub(super) fn notice_changed_sources(&mut self) {
+        let outputs = stamps(&self.paths().0, binary::is_native_file);
+        let Some(last_built) = outputs.values().map(|stamp| stamp.modified).max() else {
+            return;
+        };
+        let changed = sources::redate_changed(&self.digests(), &self.record.sources, last_built);
+        if !self.tracks_headers && changed.iter().any(|path| bounds::is_header(path)) {
+            self.outdates_host_objects = true;
+            self.record.files.clear();
+        }
+    }
+
+    /// With the sources outside the project that nvcc was seen to compile.
+    fn digests(&self) -> Digests {
+        let compiled = self
+            .calls()
+            .into_iter()
+            .flat_map(|record| record.invocation.sources());
+        let paths: Vec<_> = self
+            .sources
+            .iter()
+            .cloned()
+            .chain(compiled.map(|path| files::real(&path)))
+            .collect();
+        sources::digests(&paths)
+    }
+
+    pub(super) fn has_kernel_in_sources(&self) -> bool {
+        let has_one = |bytes: Vec<u8>| memchr::memmem::find(&bytes, b"__global__").is_some();
+        self.record
+            .sources
+            .keys()
+            .any(|path| std::fs::read(path).is_ok_and(has_one))
+    }
+
+    /// The calls of nvcc that made today's outputs, in this build or an earlier one.
+    pub(super) fn calls(&self) -> Vec<nvcc::Record> {
+        let records = self
+            .record
+            .calls
+            .values()
+            .map(|text| nvcc::Record::parse(text));
+        records
+            .filter(|record| {
+                record
+                    .invocation
+                    .sources()
+                    .iter()
+                    .all(|source| source.exists())
+            })
+            .collect()
+    }
+
+    /// Runs `compile`, which adds its calls of nvcc to the list that it is given, with all device code outdated that no earlier build vouches for, and notes what it made.
     pub(super) fn refresh<E>(
         &mut self,
-        compile: impl FnOnce() -> Result<(), E>,
+        compile: impl FnOnce(&mut Vec<nvcc::Record>) -> Result<(), E>,
     ) -> Result<Result<(), E>> {
         let (paths, foreign) = self.paths();
-        if self.record.inputs != stamps(&paths, is_input) {
+        if self.record.inputs != self.inputs(&paths) {
             self.record.files.clear();
+        }
+        if self.record.files.is_empty() {
+            self.record.calls.clear();
         }
         let mut linked = Vec::new();
         let found = stamps(&paths, binary::is_native_file);
@@ -147,7 +233,7 @@ impl Products {
             let file = read(path, Wanted::default());
             let is_object = file.as_ref().is_some_and(|file| file.is_object);
             let is_outdated = file.is_none_or(|file| file.has_device_code())
-                || (is_object && self.is_new_toolkit);
+                || (is_object && self.outdates_host_objects);
             if is_outdated {
                 // A file of another owner keeps its date. If that leaves stale code, the verdict shows it.
                 files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO);
@@ -156,12 +242,19 @@ impl Products {
                 linked.extend((!is_object || is_outside).then(|| (path.clone(), stamp)));
             }
         }
-        self.is_new_toolkit = false;
+        self.outdates_host_objects = false;
         stale::remove_stamps(&self.build_folder);
         let mut before = stamps(found.keys(), |_| true);
         before.extend(stamps(&paths, is_wheel));
         before.extend(stamps(&foreign, |_| true));
-        let outcome = compile();
+        let mut made = Vec::new();
+        let outcome = compile(&mut made);
+        made.retain(|record| record.succeeded && !record.invocation.makes_no_code());
+        self.record.calls.extend(
+            made.iter()
+                .map(|record| (calls::key(record), record.text())),
+        );
+        self.record.sources = self.digests();
         let (paths, foreign) = self.paths();
         let mut after = stamps(paths.iter().chain(&foreign), |path| {
             is_wheel(path) || binary::is_native_file(path)
@@ -184,7 +277,7 @@ impl Products {
             before.get(path) != Some(stamp) || self.record.files.get(path) == Some(stamp)
         });
         self.record.files = after;
-        self.record.inputs = stamps(&paths, is_input);
+        self.record.inputs = self.inputs(&paths);
         self.save()?;
         Ok(outcome)
     }
@@ -195,7 +288,7 @@ impl Products {
         self.record
             .files
             .retain(|path, _| !read(path, Wanted::NAMES).is_none_or(holds_one));
-        self.record.inputs = stamps(&self.paths().0, is_input);
+        self.record.inputs = self.inputs(&self.paths().0);
         self.save()
     }
 
@@ -215,9 +308,7 @@ impl Products {
                     && (is_named || symbols.is_none_or(|symbols| holds_any(&file, symbols)))
             })
         };
-        let in_cmake =
-            |folder: &Path| files::is_project_folder(folder) || files::name(folder) == "CMakeFiles";
-        let mut paths = files::walk(&self.build_folder, in_cmake).files;
+        let mut paths = self.paths().0;
         paths.extend(self.record.files.keys().cloned());
         let objects: Vec<_> = paths
             .into_iter()
@@ -231,6 +322,17 @@ impl Products {
             Some(symbols) => self.outdate_kernels(symbols),
             None => self.outdate_all(),
         }
+    }
+
+    /// Outdates what these calls of nvcc made, or all device code where one of them names no output.
+    pub(super) fn outdate_calls(&mut self, records: &[nvcc::Record]) -> Result<()> {
+        for record in records {
+            match record.invocation.output() {
+                Some(output) => _ = self.record.files.remove(&files::real(&output)),
+                None => self.record.files.clear(),
+            }
+        }
+        self.save()
     }
 
     pub(super) fn outdate_all(&mut self) -> Result<()> {
@@ -311,10 +413,7 @@ impl Products {
         };
         let is_watched = |folder: &Path| match folder.parent().map(files::name) {
             Some("CMakeFiles") => files::name(folder).ends_with(".dir"),
-            _ => {
-                files::is_project_folder(folder)
-                    || self.is_forced && files::name(folder) == "CMakeFiles"
-            }
+            _ => files::is_project_folder(folder) || files::name(folder) == "CMakeFiles",
         };
         let mut roots = vec![&self.source_folder];
         roots.extend(
@@ -334,12 +433,13 @@ impl Products {
         (own, foreign.collect())
     }
 
+    fn inputs(&self, paths: &[PathBuf]) -> Stamps {
+        stamps(paths.iter().filter(|_| !self.tracks_headers), is_input)
+    }
+
     fn save(&self) -> Result<()> {
         match serde_json::to_vec(&self.record) {
-            Ok(bytes) if files::read_if_present(&self.record_path)?.as_ref() == Some(&bytes) => {
-                Ok(())
-            }
-            Ok(bytes) => files::write_atomically(&self.record_path, &bytes),
+            Ok(bytes) => files::write_if_changed(&self.record_path, &bytes),
             // A path that is not Unicode, or a date before 1970.
             Err(_) => files::remove(&self.record_path),
         }

@@ -6,25 +6,33 @@ use crate::arch::Code;
 use crate::binary::{BinaryFile, ImageKind, Inventory, symbol};
 use crate::bounds::LaunchFinding;
 use crate::catalog::{Catalog, Gpu};
+use crate::nvcc::Record;
 use crate::resolve::Plan;
-use crate::verify::{self, TargetReport, Verdict, VerifyOptions};
+use crate::verify::{BuildPolicy, TargetReport, Verdict, VerifyOptions};
 use crate::words;
 
 /// The verdict on what a build made. It needs SASS, unless the plan has only PTX for the GPU or the
 /// project ships a loose PTX file.
-pub(super) fn judge(plan: &Plan, inventory: &Inventory, gpu: &Gpu) -> TargetReport {
-    let verdict_on = |files: Vec<BinaryFile>, require_sass| {
+pub(super) fn judge(
+    plan: &Plan,
+    policy: &mut BuildPolicy<'_>,
+    inventory: &Inventory,
+    allow_empty: bool,
+    gpu: &Gpu,
+) -> TargetReport {
+    let mut verdict_on = |files: Vec<BinaryFile>, require_sass| {
         let inventory = Inventory {
             files,
             packages: inventory.packages.clone(),
             ..Inventory::default()
         };
-        verify::judge(
+        policy.judge(
             plan.architectures(),
             &inventory,
             gpu,
             VerifyOptions {
                 require_sass,
+                allow_empty,
                 ..VerifyOptions::default()
             },
         )
@@ -99,9 +107,14 @@ pub(super) fn other_toolkit(plan: &Plan, inventory: &Inventory) -> Option<String
 }
 
 /// A warning where the binary holds SASS that was not asked for.
-pub(super) fn unplanned(plan: &Plan, inventory: &Inventory) -> Option<String> {
+pub(super) fn unplanned(plan: &Plan, calls: &[Record], inventory: &Inventory) -> Option<String> {
+    let built: BTreeSet<_> = calls
+        .iter()
+        .flat_map(|record| record.built.linked())
+        .chain(plan.codes())
+        .collect();
     let is_extra =
-        |code: &Code| !code.is_ptx() && plan.codes().all(|own| own.arch.sm != code.arch.sm);
+        |code: &Code| !code.is_ptx() && built.iter().all(|own| own.arch.sm != code.arch.sm);
     let linked = inventory.files.iter().filter(|file| !file.is_loose);
     let extra: BTreeSet<_> = linked
         .flat_map(|file| file.codes().into_keys())
@@ -109,7 +122,7 @@ pub(super) fn unplanned(plan: &Plan, inventory: &Inventory) -> Option<String> {
         .collect();
     (!extra.is_empty()).then(|| {
         format!(
-            "the build also holds {}: the project adds flags of its own, or links prebuilt code",
+            "the build also holds {}: the project runs an nvcc of its own, or links prebuilt code",
             words::list(extra)
         )
     })

@@ -46,6 +46,10 @@ pub(super) struct Runner<'a> {
     /// The named log, or else a file with no name that is kept only after a failure.
     output: File,
     log: PathBuf,
+    /// Where the output of the latest program begins.
+    last_start: u64,
+    /// The lines of it that best explain a failure.
+    pub excerpt: String,
 }
 
 impl<'a> Runner<'a> {
@@ -86,6 +90,8 @@ impl<'a> Runner<'a> {
             progress,
             output,
             log,
+            last_start: 0,
+            excerpt: String::new(),
         })
     }
 
@@ -102,6 +108,10 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
+    pub(super) fn progress(&mut self) -> OnProgress<'_> {
+        self.progress
+    }
+
     pub(super) fn run(&mut self, mut command: Command) -> Result<(), Stop> {
         let program = files::name(Path::new(command.get_program())).to_owned();
         self.environment.apply_to(&mut command);
@@ -109,6 +119,7 @@ impl<'a> Runner<'a> {
         if let Some(folder) = command.get_current_dir().map(Path::to_owned) {
             command.env("PWD", folder);
         }
+        self.last_start = self.output.stream_position().unwrap_or_default();
         let mut logged = Ok(());
         let finished = process::stream_until(command, &self.options.interrupt, &mut |progress| {
             if let (Progress::Output(line), true) = (progress, logged.is_ok()) {
@@ -119,6 +130,7 @@ impl<'a> Runner<'a> {
             }
         })?;
         self.check_interrupt()?;
+        self.excerpt = finished.output.clone();
         if !finished.status.success() {
             return Err(Stop::Failure(format!(
                 "{program} failed ({}):\n{}",
@@ -128,8 +140,22 @@ impl<'a> Runner<'a> {
         Ok(logged.map_err(|cause| Error::io("write", &self.log, cause))?)
     }
 
-    /// The errors in the output so far.
-    pub(super) fn explain(&mut self, plan: &Plan) -> Vec<Finding> {
+    /// The output of the latest program. Blank lines stand for all before it, so that lines keep their numbers.
+    pub(super) fn latest_output(&mut self) -> String {
+        let mut bytes = Vec::new();
+        // A log that is a terminal or a device cannot be read back.
+        if self.output.metadata().is_ok_and(|about| about.is_file()) {
+            _ = self
+                .output
+                .rewind()
+                .and_then(|()| self.output.read_to_end(&mut bytes));
+        }
+        let (earlier, latest) = bytes.split_at(bytes.len().min(self.last_start as usize));
+        "\n".repeat(memchr::memchr_iter(b'\n', earlier).count()) + &String::from_utf8_lossy(latest)
+    }
+
+    /// The CUDA errors in `log`.
+    pub(super) fn explain(log: &str, plan: &Plan) -> Vec<Finding> {
         let options = ExplainOptions {
             gpus: plan
                 .gpus
@@ -140,14 +166,7 @@ impl<'a> Runner<'a> {
             is_own_build: true,
             ..ExplainOptions::default()
         };
-        // A log that is a terminal or a device cannot be read back.
-        let is_file = self.output.metadata().is_ok_and(|about| about.is_file());
-        let found = self
-            .output
-            .rewind()
-            .ok()
-            .filter(|()| is_file)
-            .and_then(|()| explain(&self.output, &options).ok());
+        let found = explain(log.as_bytes(), &options);
         let findings = found.into_iter().flat_map(|found| found.findings);
         findings
             .filter(|finding| finding.kind != FindingKind::HarmlessWarning)

@@ -2,19 +2,46 @@
 
 use std::path::{Path, PathBuf};
 
+use super::commands::Commands;
+use super::cross::CrossBuild;
+use super::driver::{self, Arguments, Driver};
 use super::environment::Environment;
 use super::pipeline::Pipeline;
 use super::products::Products;
 use super::runner::Runner;
-use super::{BuildOptions, BuildReport};
-use super::{cross, driver};
+use super::toolchain::{Needs, Toolchain};
+use super::{BuildOptions, BuildReport, remedies, sources};
+use crate::catalog::{Knowledge, KnownProject};
+use crate::config::Config;
+use crate::cross::{self, CrossReport, KitOptions};
 use crate::edit::{self, EditMode, Run, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::OnProgress;
+use crate::host::{OnProgress, Progress};
+use crate::nvcc::Instructions;
 use crate::resolve::{Goal, Plan, Request};
-use crate::rewrite::{Changes, Project, Release, Tools};
-use crate::toolkit::front::{self, Front};
-use crate::toolkit::{Toolkit, host_compiler};
+use crate::rewrite::{Changes, Part, Project, Tools};
+use crate::toolkit::Toolkit;
+use crate::toolkit::host_compiler::Replacement;
+use crate::toolkit::shadow::{self, StandIn};
+use crate::verify::BuildPolicy;
+
+struct Setup<'a> {
+    project: &'a Project,
+    goal: &'a Goal,
+    options: &'a BuildOptions,
+    launcher: Option<PathBuf>,
+}
+
+/// What a native build and a cross-build each bring to the pipeline.
+struct Prepared {
+    locks: (StateFolder, Vec<StateFolder>),
+    toolkit: Toolkit,
+    stand_in: StandIn,
+    instructions: Instructions,
+    environment: Environment,
+    changes: Changes,
+    cross: Option<CrossReport>,
+}
 
 pub(super) fn run(
     folder: &Path,
@@ -24,99 +51,127 @@ pub(super) fn run(
 ) -> Result<BuildReport> {
     let root = edit::project_root(folder)?;
     let recovery = edit::recover(&root, EditMode::Write)?;
-    let mut project = if options.command.is_empty() {
-        Project::open(folder)?
+    let mut project = match options.command.is_empty() {
+        true => Project::open(folder)?,
+        false => Project::without_parts(root.clone()),
+    };
+    let commands = driver::choose(&mut project, options)?;
+    let config = Config::find(&root)?;
+    let policy = BuildPolicy::new(&config)?;
+    let goal = request.goal_with(&config)?.with_local_driver();
+    let setup = Setup {
+        project: &project,
+        goal: &goal,
+        options,
+        launcher: options.launcher.as_deref().map(find_launcher).transpose()?,
+    };
+    let source_folder = project
+        .parts
+        .first()
+        .and_then(Part::source_folder)
+        .unwrap_or(&root);
+    let known = Knowledge::builtin().project(source_folder);
+    let platform = cross::platform(&goal)?;
+    let warning = known
+        .filter(|_| platform.is_none())
+        .and_then(lacking_packages);
+    warning
+        .iter()
+        .for_each(|warning| progress(Progress::Warning(warning)));
+    let source_files = sources::below(if source_folder.starts_with(&root) {
+        &root
     } else {
-        Project::without_parts(root)
-    };
-    driver::keep_one_part(&mut project, options)?;
+        source_folder
+    });
+    let uses = sources::removed_interfaces(&source_files);
 
-    let launcher = options.launcher.as_deref().map(find_launcher).transpose()?;
-    let goal = request.goal(&project.root)?.with_local_driver();
-    if let Some(platform) = crate::cross::platform(&goal)? {
-        let job = cross::Job {
+    let mut driver: Box<dyn Driver> = match (commands, &platform) {
+        (Some(commands), _) => Box::<Commands>::new(commands),
+        (None, Some(platform)) => Box::new(CrossBuild::new(&project, platform)?),
+        (None, None) => driver::of(&project)?,
+    };
+    let toolchain = match platform {
+        Some(platform) => Toolchain::Cross(cross::Toolchain::find(
+            &goal,
+            platform,
+            options.install_toolkit,
+            progress,
+        )?),
+        None => Needs {
             project: &project,
+            known,
+            uses: &uses,
+            goal: &goal,
             options,
-            launcher,
-            warnings: Vec::from_iter(recovery),
-        };
-        return job.run(&goal, platform, progress);
-    }
-    let driver = driver::of(&project, options)?;
-    let configured = project.toolkits(true);
-    let (plan, toolkit) = plan_for(&project, &goal, &configured, options, progress)?;
-    let named_compiler = project.host_compiler();
-    let replacement = match project.mentions("allow-unsupported-compiler") {
-        true => None,
-        false => host_compiler::replacement(&toolkit, named_compiler.as_deref())?,
+        }
+        .native(progress)?,
     };
-
-    let scratch = StateFolder::path_in(&project.root);
-    let is_behind_front = options.force_arch || driver.needs_front(&toolkit, launcher.is_some());
-    let view = (is_behind_front || driver.needs_default_flags())
-        .then(|| front::view(&toolkit, &scratch))
-        .transpose()?;
-    let tools = Tools {
-        is_building: true,
-        host_compiler: replacement.as_ref().map(|found| found.compiler.clone()),
-        launcher: launcher.clone(),
-        front: view.clone().filter(|_| is_behind_front),
-        is_forced: options.force_arch,
+    let mut prepared = match toolchain {
+        Toolchain::Native {
+            plan,
+            toolkit,
+            replacement,
+        } => setup.native(&*driver, &plan, toolkit, replacement)?,
+        Toolchain::Cross(toolchain) => setup.cross(&mut *driver, &toolchain)?,
     };
+    setup.instruct(&mut prepared)?;
+    let Prepared {
+        locks: (state, _sources),
+        toolkit,
+        stand_in,
+        instructions,
+        mut environment,
+        changes,
+        cross,
+    } = prepared;
     let Changes {
         plan,
         edits,
         settings,
         obstacles,
-        mut notes,
-    } = project.rewrite(&plan, goal.detected, tools, EditMode::Write)?;
-    notes.warnings.extend(recovery);
-
-    let (state, _sources) = (StateFolder::lock(&project.root)?, project.lock_sources()?);
-    let jobs = options.job_count();
-    let mut environment = Environment::new(&notes, &toolkit, &scratch, jobs)?;
-    if let Some(view) = &view {
-        let has_flags = options.force_arch || driver.needs_default_flags();
-        let front = if has_flags {
-            plan.front(options.force_arch)
-        } else {
-            Front::default()
-        };
-        Front {
-            launcher: launcher.clone(),
-            ..front
-        }
-        .write(&toolkit, view)?;
-        environment.put_front(view, is_behind_front);
-    }
-    if let Some(found) = &replacement {
-        environment.put_host_compiler(found, named_compiler.is_some(), &scratch)?;
-        notes.warnings.push(format!(
-            "building with `{}`, as nvcc refuses the usual compiler: {}",
-            found.compiler.display(),
-            found.refusal
-        ));
-    }
-    if options.force_arch {
-        environment.append_everywhere(&plan);
-    }
-    launcher
-        .iter()
-        .for_each(|launcher| environment.put_launcher(launcher, is_behind_front));
+        notes,
+        lists,
+    } = changes;
     driver.prepare(&plan, &mut environment);
 
-    let was_configured = configured.iter().any(|old| toolkit.is_at(&old.nvcc));
+    let was_configured = cross.is_none()
+        && project
+            .toolkits(true)
+            .iter()
+            .any(|old| toolkit.is_at(&old.nvcc));
+    let record = driver
+        .record_folder()
+        .unwrap_or(state.path())
+        .join(StateFolder::BUILD_RECORD);
+    // The binary will show whether an obstacle mattered.
+    let warnings = [notes.warnings, Vec::from_iter(recovery), obstacles].concat();
+    warnings
+        .iter()
+        .for_each(|warning| progress(Progress::Warning(warning)));
     let pipeline = Pipeline {
-        root: &project.root,
+        root: &root,
+        project: &project,
+        goal: &goal,
+        known,
+        uses,
         options,
+        toolkit: &toolkit,
         driver: &*driver,
-        commands: driver::Arguments {
-            jobs,
+        commands: Arguments {
+            jobs: options.job_count(),
             make_variables: notes.make_variables,
+            definitions: &options.definitions,
+            targets: &options.targets,
+            stand_in: stand_in.nvcc.clone(),
         },
+        stand_in,
+        instructions,
+        lists,
+        policy,
         products: Products::open(
-            state.build_record(),
+            record,
             &*driver,
+            source_files,
             &plan,
             &toolkit,
             was_configured,
@@ -124,49 +179,152 @@ pub(super) fn run(
         )?,
         artifacts: Default::default(),
         run: Run::new(&state),
-        runner: Runner::new(environment, options, &scratch, progress)?,
-        // The binary will show whether an obstacle mattered.
+        runner: Runner::new(environment, options, &state.path(), progress)?,
         report: BuildReport {
             settings,
-            ..BuildReport::new(plan, [notes.warnings, obstacles].concat())
+            cross,
+            ..BuildReport::new(plan, warnings)
         },
     };
     pipeline.finish(&edits)
 }
 
-fn plan_for(
-    project: &Project,
-    goal: &Goal,
-    configured: &[Toolkit],
-    options: &BuildOptions,
-    progress: OnProgress<'_>,
-) -> Result<(Plan, Toolkit)> {
-    let of_torch = match project.release() {
-        Some(Release::OfTorch(release)) => goal
-            .narrowed_to(&release.major.to_string())
-            .map(|goal| (goal, release)),
-        _ => None,
-    };
-    let Some((matching, release)) = of_torch else {
-        return goal.plan_to_build(configured.to_vec(), options.install_toolkit, progress);
-    };
-    // Any installed release of torch's major serves; to install, its very release is the safest.
-    let exact = goal
-        .narrowed_to(&release.to_string())
-        .filter(|exact| exact.plan(None).is_ok())
-        .unwrap_or(matching.clone());
-    let found = matching.plan_to_build(configured.to_vec(), false, progress);
-    found
-        .or_else(|_| exact.plan_to_build(Vec::new(), options.install_toolkit, progress))
-        .map_err(|error| {
-            Error::new(
-                error.kind(),
-                format!(
-                    "torch was built with CUDA {release} and needs a toolkit of that major: {error}"
-                ),
-                error.help(),
-            )
+impl Setup<'_> {
+    fn lock(&self) -> Result<(StateFolder, Vec<StateFolder>)> {
+        Ok((
+            StateFolder::lock(&self.project.root)?,
+            self.project.lock_sources()?,
+        ))
+    }
+
+    fn tools(&self, shadow: &Toolkit) -> Tools {
+        Tools {
+            shadow: Some(shadow.clone()),
+            host_compiler: None,
+            launcher: self.launcher.clone(),
+            is_forced: self.options.force_arch,
+            command: String::new(),
+        }
+    }
+
+    fn native(
+        &self,
+        driver: &dyn Driver,
+        plan: &Plan,
+        toolkit: Toolkit,
+        replacement: Option<Replacement>,
+    ) -> Result<Prepared> {
+        let scratch = StateFolder::path_in(&self.project.root);
+        let shadow = shadow::of(&toolkit, &driver.shadow_folder().unwrap_or(scratch.clone()));
+        let host_compiler = replacement.as_ref().map(|found| found.compiler.clone());
+        let tools = Tools {
+            host_compiler: host_compiler.clone(),
+            command: driver.command_text(),
+            ..self.tools(&shadow)
+        };
+        let changes = self
+            .project
+            .rewrite(plan, self.goal.detected, tools, EditMode::Write)?;
+        let locks = self.lock()?;
+        shadow::link(&toolkit, &shadow)?;
+        let mut environment =
+            Environment::new(&changes.notes, &toolkit, &scratch, self.options.job_count())?;
+        environment.put_shadow(&shadow);
+        environment.put_libraries(&toolkit);
+        if let Some(found) = &replacement {
+            environment.put_host_compiler(found, &scratch)?;
+        }
+        Ok(Prepared {
+            locks,
+            stand_in: StandIn { nvcc: shadow.nvcc },
+            instructions: Instructions {
+                host_compiler,
+                known_lists: Some(Default::default()),
+                ..changes.plan.instructions(&toolkit)
+            },
+            toolkit,
+            environment,
+            changes,
+            cross: None,
         })
+    }
+
+    /// The kit is the shadow toolkit. No setting is edited, as the native build shares them.
+    fn cross(&self, driver: &mut dyn Driver, toolchain: &cross::Toolchain) -> Result<Prepared> {
+        let locks = self.lock()?;
+        let folder = StateFolder::cross_in(&self.project.root, &toolchain.name());
+        let kit = toolchain.write_kit(
+            &folder,
+            &KitOptions {
+                make_variables: self.project.cross_variables(),
+            },
+        )?;
+        driver.move_into(&folder)?;
+        let bare = Project::without_parts(self.project.root.clone());
+        let tools = Tools {
+            command: driver.command_text(),
+            ..self.tools(&kit.toolkit)
+        };
+        let mut changes = bare.rewrite(&toolchain.plan, false, tools, EditMode::Write)?;
+        changes.notes.warnings.extend(driver.warning());
+        let mut environment = Environment::new(
+            &changes.notes,
+            &kit.toolkit,
+            &folder,
+            self.options.job_count(),
+        )?;
+        environment.search_first("PATH", folder.join("bin"));
+        kit.variables
+            .iter()
+            .for_each(|(name, value)| environment.set(name, value));
+        Ok(Prepared {
+            locks,
+            cross: Some(toolchain.report(&kit)),
+            stand_in: StandIn {
+                nvcc: kit.toolkit.nvcc.clone(),
+            },
+            instructions: kit.instructions,
+            toolkit: kit.toolkit,
+            environment,
+            changes,
+        })
+    }
+
+    /// What an earlier build for this plan has learnt is kept, which spares a second compile.
+    fn instruct(&self, prepared: &mut Prepared) -> Result<()> {
+        let Prepared {
+            instructions,
+            environment,
+            ..
+        } = prepared;
+        (instructions.is_forced, instructions.launcher) =
+            (self.options.force_arch, self.launcher.clone());
+        if let Some(earlier) = prepared
+            .stand_in
+            .instructions()
+            .filter(|it| it.plan == instructions.plan)
+        {
+            (instructions.limits, instructions.known_lists) = (earlier.limits, earlier.known_lists);
+        }
+        if self.options.force_arch {
+            instructions.appended = prepared.changes.plan.gencode().join(" ");
+            environment.append(&instructions.appended);
+        }
+        self.launcher
+            .iter()
+            .for_each(|launcher| environment.put_launcher(launcher));
+        prepared.stand_in.instruct(instructions)
+    }
+}
+
+/// They may lie in a folder that only the project's settings name, so the build is tried all the same.
+fn lacking_packages(project: &KnownProject) -> Option<String> {
+    let lacking = Some(project.lacking()).filter(|lacking| !lacking.is_empty())?;
+    let (command, _) = remedies::install_line(&lacking);
+    Some(format!(
+        "{} needs packages that are not in the usual places; `{command}` installs them",
+        project.name
+    ))
 }
 
 fn find_launcher(name: &Path) -> Result<PathBuf> {

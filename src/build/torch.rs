@@ -9,7 +9,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, python};
 use crate::resolve::Plan;
 use crate::rewrite::torch::{SETUP, TorchKind, TorchProject};
-use crate::toolkit::Toolkit;
 
 pub(super) struct Torch<'p> {
     project: &'p TorchProject,
@@ -33,6 +32,16 @@ impl<'p> Torch<'p> {
                 "activate the environment that has torch",
             )
         })?;
+        // Without isolation, pip builds with what is installed. setuptools has made wheels by itself since 70.1.
+        let folders = python::package_folders();
+        let has = |path: &str| folders.iter().any(|folder| folder.join(path).exists());
+        if has("setuptools") && !has("setuptools/command/bdist_wheel.py") && !has("wheel") {
+            let help = "run `python3 -m pip install wheel`";
+            return Err(missing(
+                "this Python lacks the package `wheel`, which its setuptools needs to build one",
+                help,
+            ));
+        }
         Ok(Self { project, python })
     }
 
@@ -64,9 +73,8 @@ impl Driver for Torch<'_> {
         self.project.folder.clone()
     }
 
-    /// PyTorch's own build takes CMake's launchers.
-    fn needs_front(&self, _: &Toolkit, has_launcher: bool) -> bool {
-        has_launcher && self.project.kind != TorchKind::Checkout
+    fn tracks_headers(&self) -> bool {
+        self.project.kind == TorchKind::Checkout
     }
 
     fn prepare(&self, _: &Plan, environment: &mut Environment) {
@@ -80,7 +88,7 @@ impl Driver for Torch<'_> {
         }
     }
 
-    fn compile(&self, _: &Arguments) -> Vec<Command> {
+    fn compile(&self, arguments: &Arguments) -> Vec<Command> {
         let pip = [
             "-m",
             "pip",
@@ -101,6 +109,10 @@ impl Driver for Torch<'_> {
         let in_place = self
             .is_built_in_place()
             .then(|| self.command(&[SETUP, "build_ext", "--inplace"]));
-        [wheel].into_iter().chain(in_place).collect()
+        let mut commands: Vec<_> = [wheel].into_iter().chain(in_place).collect();
+        commands
+            .iter_mut()
+            .for_each(|command| _ = command.envs(arguments.definitions.iter().cloned()));
+        commands
     }
 }

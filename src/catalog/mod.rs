@@ -5,7 +5,9 @@ mod driver;
 mod gpu;
 mod library;
 mod names;
+mod packages;
 mod platform;
+mod projects;
 
 use std::sync::LazyLock;
 
@@ -17,8 +19,9 @@ pub(crate) use gpu::Listed;
 pub use gpu::{ComputeMode, Gpu, GpuInfo, gpus};
 pub(crate) use library::{Choice, Library};
 pub(crate) use names::{Likeness, NVIDIA};
-
+pub(crate) use packages::{CudaLibrary, Packages, Stub};
 pub(crate) use platform::{Board, JetPack, Platform, cpu_called};
+pub(crate) use projects::{Dependency, Knowledge, KnownProject, KnownSetting, Removed};
 
 use self::names::Names;
 use self::platform::{Server, System};
@@ -46,7 +49,7 @@ pub(crate) struct Recipe {
     pub packages: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Client {
     Pip,
@@ -109,6 +112,12 @@ impl Catalog {
 
     pub(crate) fn is_newer_than_tables(&self, version: CudaVersion) -> bool {
         self.versions().all(|known| known < version)
+    }
+
+    /// Whether a package client or NVIDIA's archives have this release.
+    pub(crate) fn can_install(&self, version: CudaVersion) -> bool {
+        self.recipe(version).is_some()
+            || cfg!(feature = "downloads") && Packages::builtin().archives.label(version).is_some()
     }
 
     pub(crate) fn recipe(&self, version: CudaVersion) -> Option<&Recipe> {

@@ -151,7 +151,22 @@ pub(crate) fn of_build(report: &BuildReport, folder: &Path) -> impl Iterator<Ite
         .map(|target| {
             Annotation::error("build", None, format!("{}: {}", target.gpu, target.verdict))
         });
+    let hollow = report
+        .hollow_kernels
+        .iter()
+        .filter(|kernel| !kernel.is_accepted)
+        .map(|kernel| {
+            let message = format!(
+                "{}:{}: {} is empty on {}",
+                kernel.path.display(),
+                kernel.line,
+                kernel.name,
+                kernel.gpu
+            );
+            Annotation::error("build", None, message)
+        });
     failure
+        .chain(hollow)
         .chain(of_findings(&report.findings))
         .chain(unserved)
         .chain(of_kernels(&report.kernels, folder))

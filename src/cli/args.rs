@@ -167,10 +167,16 @@ pub(crate) enum Command {
 pub(crate) struct BuildArgs {
     /// The project's folder, or a CMake build folder
     #[arg(default_value = ".")]
-    pub dir: PathBuf,
+    dir: PathBuf,
+    /// The project's own variables and targets, as make takes them
+    #[arg(value_name = "NAME=VALUE|TARGET")]
+    own: Vec<String>,
+    /// One of the project's own options, for CMake, make, meson or configure; repeats
+    #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = definition)]
+    define: Vec<(String, String)>,
     #[command(flatten)]
     pub plan: PlanArgs,
-    /// Install a toolkit into your cache folder if none serves the GPUs
+    /// Install a toolkit into your cache folder if none serves the GPUs, and the libraries that the project needs
     #[arg(long)]
     install_toolkit: bool,
     /// Verify this file, not all that the build made; repeats
@@ -188,7 +194,7 @@ pub(crate) struct BuildArgs {
     /// How many compilers run at once [default: one per core]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Replace the architecture flags of each call to nvcc, for a build that ignores its settings
+    /// Give every call of nvcc the same architectures, and edit no setting under version control
     #[arg(long)]
     force_arch: bool,
     /// Hand the compiles to this cache, such as sccache or ccache
@@ -202,9 +208,41 @@ pub(crate) struct BuildArgs {
     command: Vec<OsString>,
 }
 
+fn definition(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_alphanumeric() || c == '_') && !name.contains(['/', ' '])
+    };
+    let pair = text.split_once('=').filter(|(name, _)| is_name(name));
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
+
 impl BuildArgs {
+    /// In `archfit build GPU=1`, the first word is no folder.
+    fn leading_definition(&self) -> Option<(String, String)> {
+        definition(self.dir.to_str()?)
+            .ok()
+            .filter(|_| !self.dir.exists())
+    }
+
+    pub(crate) fn dir(&self) -> PathBuf {
+        self.leading_definition()
+            .map_or(self.dir.clone(), |_| ".".into())
+    }
+
     pub(crate) fn options(&self) -> BuildOptions {
         let mut options = BuildOptions::default();
+        options.definitions.extend(
+            self.leading_definition()
+                .into_iter()
+                .chain(self.define.clone()),
+        );
+        for word in &self.own {
+            match definition(word) {
+                Ok(pair) => options.definitions.push(pair),
+                Err(_) => options.targets.push(word.clone()),
+            }
+        }
         (options.install_toolkit, options.artifacts) =
             (self.install_toolkit, self.artifact.clone());
         (options.at_risk, options.jobs) = (self.at_risk, self.jobs);
@@ -283,10 +321,14 @@ impl PatchArgs {
 pub(crate) enum ToolkitCommand {
     /// List the installed toolkits, the preferred one first
     List,
-    /// Install a toolkit into your cache folder, with pip (13.x) or conda (12.x)
+    /// Install a toolkit into your cache folder, from pip, conda-forge or NVIDIA's archives
     Install {
         /// A release such as 12.9, or a major such as 13
         version: String,
+        /// Add libraries: cublas, curand, cufft, cusparse, cusolver, npp, nvrtc, nvml, nvtx, cudnn, nccl,
+        /// profiler or driver; repeats, or takes a comma list
+        #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
+        with: Vec<String>,
     },
 }
 

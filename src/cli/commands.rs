@@ -25,12 +25,20 @@ struct Flags<'a> {
 pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
     Ok(match command {
         Command::Build(arguments) => {
-            let (options, dir) = (arguments.options(), arguments.dir);
+            let (options, dir) = (arguments.options(), arguments.dir());
+            let mut said = Vec::new();
             signals::catch(&options.interrupt);
             let report = archfit::build(&dir, &arguments.plan.request(), &options, |progress| {
+                if let archfit::Progress::Warning(warning) = progress {
+                    said.push(warning.to_owned());
+                }
                 console.progress(progress)
             })?;
-            console.warn(&report.warnings);
+            let unsaid = report
+                .warnings
+                .iter()
+                .filter(|warning| !said.contains(warning));
+            console.warn(&unsaid.cloned().collect::<Vec<_>>());
             report
                 .failure
                 .iter()
@@ -203,10 +211,12 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
         Command::Toolkit(action) => {
             let toolkits = match action {
                 ToolkitCommand::List => archfit::toolkits(),
-                ToolkitCommand::Install { version } => {
-                    vec![archfit::install_toolkit(&version, |progress| {
-                        console.progress(progress)
-                    })?]
+                ToolkitCommand::Install { version, with } => {
+                    vec![archfit::install_toolkit_with(
+                        &version,
+                        &with,
+                        |progress| console.progress(progress),
+                    )?]
                 }
             };
             console.outcome(true, &json!({ "toolkits": toolkits }), || {

@@ -69,6 +69,7 @@ impl Console {
     pub(crate) fn progress(self, progress: Progress<'_>) {
         match progress {
             Progress::Step(step) if !self.quiet => say("==>", AnsiColor::Green, step),
+            Progress::Warning(warning) => self.warn(&[warning.to_owned()]),
             Progress::Output(line) if !self.quiet => to_stderr(&format!("    {line}\n")),
             _ => {}
         }

@@ -9,11 +9,12 @@ use super::{Toolchain, compiler};
 use crate::error::Result;
 use crate::flags::Format;
 use crate::host::files;
-use crate::toolkit::front::{self, Front};
+use crate::nvcc::Instructions;
+use crate::toolkit::shadow::{self, StandIn};
 use crate::toolkit::{CROSS_MARK, Toolkit};
 use crate::words;
 
-const COMPILER: &str = include_str!("../../templates/cross/compiler.sh");
+const COMPILER: &str = include_str!("../../templates/compiler.sh");
 const PROFILE: &str = include_str!("../../templates/cross/nvcc.profile");
 const CMAKE: &str = include_str!("../../templates/cross/toolchain.cmake");
 const MAKE: &str = include_str!("../../templates/cross/cross.mk");
@@ -26,13 +27,14 @@ const BINUTILS: [&str; 8] = [
 pub(crate) struct KitOptions {
     /// Those through which the project's Makefile finds its toolkit or its platform.
     pub make_variables: Vec<String>,
-    pub launcher: Option<PathBuf>,
 }
 
 pub(crate) struct Kit {
     pub toolkit: Toolkit,
     /// What `env.sh` sets, apart from PATH.
     pub variables: Vec<(&'static str, String)>,
+    /// What its nvcc does to each call.
+    pub instructions: Instructions,
 }
 
 impl Kit {
@@ -76,16 +78,24 @@ impl Toolchain {
                 ..self.toolkit.clone()
             },
             variables: self.variables(folder),
+            instructions: Instructions {
+                nvcc: folder.join("driver/nvcc"),
+                host_compiler: Some(folder.join(format!("bin/{}-g++", self.platform.triple()))),
+                ..self.plan.instructions(&self.toolkit)
+            },
         };
         let entries: Entries = [
             self.settings(&kit, options),
             self.compilers(folder),
-            self.cuda(folder, options),
+            self.cuda(folder),
         ]
         .into_iter()
         .flatten()
         .collect();
-        let (mark, summary) = (folder.join(CROSS_MARK), format!("{entries:#?}"));
+        let (mark, summary) = (
+            folder.join(CROSS_MARK),
+            format!("{entries:#?} {:?}", kit.instructions),
+        );
         if files::read_if_present(&mark)?.is_some_and(|old| old == summary.as_bytes()) {
             return Ok(kit);
         }
@@ -99,6 +109,10 @@ impl Toolchain {
                 Entry::Link(target) => files::link_if_absent(target, &path),
             }?;
         }
+        StandIn {
+            nvcc: kit.toolkit.nvcc.clone(),
+        }
+        .instruct(&kit.instructions)?;
         files::write_atomically(&mark, summary.as_bytes())?;
         Ok(kit)
     }
@@ -268,27 +282,22 @@ impl Toolchain {
     }
 
     /// nvcc reads the profile beside the name that it was called by, so a link to it gets its own.
-    fn cuda(&self, folder: &Path, options: &KitOptions) -> Entries {
-        let front = Front {
-            launcher: options.launcher.clone(),
-            host_compiler: Some(folder.join(format!("bin/{}-g++", self.platform.triple()))),
-            ..self.plan.front(true)
-        };
-        let mut entries = vec![
-            (
-                "bin/nvcc".to_owned(),
-                Entry::Script(front.script(&folder.join("driver/nvcc"))),
-            ),
-            (
-                "driver/nvcc.profile".to_owned(),
-                Entry::Text(PROFILE.to_owned()),
-            ),
-        ];
+    fn cuda(&self, folder: &Path) -> Entries {
+        let mut entries = vec![(
+            "driver/nvcc.profile".to_owned(),
+            Entry::Text(PROFILE.to_owned()),
+        )];
         let (tools, libraries) = (
-            front::tools(&self.toolkit),
+            shadow::tools(&self.toolkit),
             files::children(&self.runtime.libraries),
         );
-        entries.extend(links_in("bin", tools.clone()));
+        entries.extend(links_in(
+            "bin",
+            tools
+                .iter()
+                .filter(|tool| **tool != self.toolkit.nvcc)
+                .cloned(),
+        ));
         entries.extend(links_in(
             "driver",
             tools

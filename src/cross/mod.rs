@@ -254,7 +254,7 @@ fn plan_for(search: &runtime::Search<'_>, progress: OnProgress<'_>) -> Result<(P
         install: true,
         ..*search
     };
-    if goal.catalog.recipe(release).is_some() && !with_install.can_get(release, None) {
+    if goal.catalog.can_install(release) && !with_install.can_get(release, None) {
         return Err(search.missing(release));
     }
     exact.plan_to_build(Vec::new(), install, progress)

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::sysroot::Sysroot;
 use crate::arch::CudaVersion;
-use crate::catalog::{Board, Platform, Recipe};
+use crate::catalog::{Board, Platform};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, files};
 use crate::resolve::Goal;
-use crate::toolkit::{self, Toolkit, layout};
+use crate::toolkit::{ForeignRuntime, Toolkit, layout};
 
 pub(super) struct Runtime {
     pub libraries: PathBuf,
@@ -60,29 +60,27 @@ impl Search<'_> {
         on_board
             .and_then(|(_, root)| below(&root, ""))
             .or_else(|| below(&toolkit?.path, self.flavour(cuda)))
-            .or_else(|| {
-                self.recipe(cuda)
-                    .and(toolkit::installed_runtime(cuda, self.platform.cpu))
-            })
+            .or_else(|| self.download(cuda)?.installed())
     }
 
-    fn recipe(&self, cuda: CudaVersion) -> Option<Recipe> {
-        toolkit::runtime_recipe(self.goal.catalog, cuda).filter(|_| {
-            self.tegra(cuda).is_none() && ["aarch64", "x86_64"].contains(&self.platform.cpu)
-        })
+    fn download(&self, cuda: CudaVersion) -> Option<ForeignRuntime> {
+        ForeignRuntime::new(
+            self.goal.catalog,
+            cuda,
+            self.platform.cpu,
+            self.tegra(cuda).is_some(),
+        )
     }
 
     pub(super) fn can_get(&self, cuda: CudaVersion, toolkit: Option<&Toolkit>) -> bool {
-        self.present(cuda, toolkit).is_some() || self.install && self.recipe(cuda).is_some()
+        self.present(cuda, toolkit).is_some() || self.install && self.download(cuda).is_some()
     }
 
     pub(super) fn fetch(&self, toolkit: &Toolkit, progress: OnProgress<'_>) -> Result<Runtime> {
         let cuda = toolkit.version;
-        let libraries = match (self.present(cuda, Some(toolkit)), self.recipe(cuda)) {
+        let libraries = match (self.present(cuda, Some(toolkit)), self.download(cuda)) {
             (Some(libraries), _) => libraries,
-            (None, Some(recipe)) if self.install => {
-                toolkit::install_runtime(&recipe, cuda, self.platform.cpu, progress)?
-            }
+            (None, Some(download)) if self.install => download.install(progress)?,
             _ => return Err(self.missing(cuda)),
         };
         // pip's runtime lacks the compiler's own headers; the toolkit's serve every processor.
@@ -95,19 +93,16 @@ impl Search<'_> {
     }
 
     pub(super) fn missing(&self, cuda: CudaVersion) -> Error {
-        let why = self.tegra(cuda).map(|board| {
-            format!(
-                "; pip's is built for servers, and does not run on the {}",
-                board.name
-            )
-        });
+        let why = self
+            .tegra(cuda)
+            .map(|board| format!("; the one for servers does not run on the {}", board.name));
         let others: Vec<_> = self
             .sysroot
             .into_iter()
             .flat_map(Sysroot::toolkits)
             .map(|(version, _)| version)
             .collect();
-        let help = match (others.last(), self.recipe(cuda)) {
+        let help = match (others.last(), self.download(cuda)) {
             (Some(other), _) if *other != cuda => {
                 format!("the sysroot has that of CUDA {other}: pass `--cuda {other}`")
             }

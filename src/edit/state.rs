@@ -7,6 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
 
 const NAME: &str = ".archfit";
+const LOCK: &str = "lock";
 const GITIGNORE: &str = include_str!("../../templates/state.gitignore");
 
 /// The folder, held by this process alone for as long as the value lives.
@@ -21,7 +22,7 @@ impl StateFolder {
     pub(crate) fn lock(root: &Path) -> Result<Self> {
         let folder = root.join(NAME);
         files::create_dir(&folder)?;
-        let lock = files::lock_file(&folder.join("lock"))?;
+        let lock = files::lock_file(&folder.join(LOCK))?;
         let lock = match lock.try_lock() {
             Ok(()) => Some(lock),
             // Some network file systems have no locks; each edit still checks the bytes it replaces.
@@ -42,6 +43,11 @@ impl StateFolder {
             root: root.to_owned(),
             _lock: lock,
         })
+    }
+
+    /// Whether archfit has run in this folder. A build folder may hold a shadow toolkit without that.
+    pub(crate) fn was_used_in(root: &Path) -> bool {
+        Self::path_in(root).join(LOCK).exists()
     }
 
     pub(crate) fn path_in(root: &Path) -> PathBuf {

@@ -106,6 +106,10 @@ pub enum FindingKind {
     CpuOnlyBuild,
     /// The program is for another processor, or a newer system, than the board's.
     WrongPlatform,
+    /// A build lacks a header, a library or a program.
+    MissingDependency,
+    /// The source uses an interface that the installed release no longer has.
+    RemovedInterface,
     /// Nothing is wrong.
     HarmlessWarning,
 }
@@ -124,7 +128,7 @@ impl fmt::Display for Confidence {
 
 impl Finding {
     /// Makes the sentences whole, once every rule has had its say.
-    pub(super) fn finish(&mut self) {
+    pub(crate) fn finish(&mut self) {
         self.fix
             .extend(self.command.iter().map(|command| format!(" `{command}`")));
         for text in [&mut self.cause, &mut self.fix] {

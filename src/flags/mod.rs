@@ -5,10 +5,11 @@ mod list;
 
 pub(crate) use self::consumer::cmake_takes;
 pub(crate) use self::list::{List, Numbers};
-use crate::arch::{Code, gencode};
+use crate::arch::{Arch, Code, Suffix};
 use crate::error::Result;
+use crate::nvcc::{Instructions, Output, gencode};
 use crate::resolve::Plan;
-use crate::toolkit::front::Front;
+use crate::toolkit::Toolkit;
 use crate::words;
 
 const VARIABLES: [(&str, Format); 7] = [
@@ -46,26 +47,6 @@ pub enum Format {
     ComputeCap,
     /// A shell's `export` lines for all of these variables.
     Env,
-}
-
-/// What nvcc is asked to make. It takes only one architecture for PTX or a cubin.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Output {
-    Any,
-    Ptx,
-    /// Also for flags that serve both PTX and objects, and for `-dlto`, which takes no `-gencode`.
-    Cubin,
-}
-
-impl Output {
-    pub(crate) fn of<'w>(words: impl IntoIterator<Item = &'w str>) -> Self {
-        let of_word = |word| match word {
-            "-ptx" | "--ptx" | "-optix-ir" | "--optix-ir" => Self::Ptx,
-            "-cubin" | "--cubin" | "-dlto" => Self::Cubin,
-            _ => Self::Any,
-        };
-        words.into_iter().map(of_word).max().unwrap_or(Self::Any)
-    }
 }
 
 impl Plan {
@@ -108,19 +89,26 @@ impl Plan {
         VARIABLES.into_iter().filter_map(variable).collect()
     }
 
-    /// What a script in front of nvcc adds to each call; with `replaces`, in place of the call's own.
-    pub(crate) fn front(&self, replaces: bool) -> Front {
-        let for_one = |output| {
-            self.single_flag(output)
-                .map(|(flag, _)| flag)
-                .unwrap_or_default()
-        };
-        Front {
-            flags: self.gencode().join(" "),
-            ptx_flags: for_one(Output::Ptx),
-            cubin_flags: for_one(Output::Cubin),
-            replaces,
-            ..Front::default()
+    /// What a stand-in for the nvcc of `toolkit` needs to build this plan.
+    pub(crate) fn instructions(&self, toolkit: &Toolkit) -> Instructions {
+        let table = self.architectures();
+        let suffixes = [Suffix::Plain, Suffix::Family, Suffix::Exact];
+        let known = table.all().iter().flat_map(|facts| {
+            suffixes.map(|suffix| Arch {
+                sm: facts.cc,
+                suffix,
+            })
+        });
+        let buildable = known
+            .filter(|&arch| self.can_build(arch))
+            .chain(self.codes().map(|code| code.arch));
+        Instructions {
+            nvcc: toolkit.nvcc.clone(),
+            plan: self.codes().collect(),
+            buildable: buildable
+                .map(|arch| (arch, table.virtual_of(arch)))
+                .collect(),
+            ..Instructions::default()
         }
     }
 
@@ -169,7 +157,7 @@ impl Plan {
         let codes = match (output, &self.sass[..]) {
             (_, &[only]) => vec![only, Code::ptx(only.arch)],
             (Output::Ptx, _) => vec![Code::ptx(lowest)],
-            (Output::Any | Output::Cubin, _) => return None,
+            _ => return None,
         };
         Some((format!("-arch={}", codes[0]), codes))
     }

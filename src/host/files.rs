@@ -37,6 +37,14 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     Draft::new(path, bytes)?.put_in_place()
 }
 
+/// As [`write_atomically`]. A file that has these bytes keeps its date.
+pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
+    match read_if_present(path)? {
+        Some(old) if old == bytes => Ok(()),
+        _ => write_atomically(path, bytes),
+    }
+}
+
 /// Writes a new file that can be run.
 pub(crate) fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
     write_atomically(path, bytes)?;
@@ -128,6 +136,21 @@ pub(crate) fn link_if_absent(target: &Path, link: &Path) -> Result<()> {
     #[cfg(not(unix))]
     let linked = fs::hard_link(target, link);
     linked.map_err(|cause| Error::io("create", link, cause))
+}
+
+/// Moves all that `from` holds into `to`, joining the folders that both have. Links are not followed.
+pub(crate) fn move_into(from: &Path, to: &Path) -> io::Result<()> {
+    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|about| about.is_dir());
+    fs::create_dir_all(to)?;
+    for path in children(from).iter().filter(|_| is_folder(from)) {
+        let place = to.join(path.file_name().unwrap_or_default());
+        if is_folder(path) && is_folder(&place) {
+            move_into(path, &place)?;
+        } else {
+            fs::rename(path, place)?;
+        }
+    }
+    Ok(())
 }
 
 /// Opens a file to hold a lock on, without changing one that exists.

@@ -15,6 +15,8 @@ pub enum Progress<'a> {
     Step(&'a str),
     /// A line from a program that archfit runs, such as make or pip.
     Output(&'a str),
+    /// Something that the user should know before a long step. The report repeats it.
+    Warning(&'a str),
     /// How far reading has got. It comes about ten times a second, and not at all in a quick job.
     #[non_exhaustive]
     Read {

@@ -67,7 +67,7 @@ impl Goal {
         let Some(version) = self.with_release(&releases)?.cuda else {
             return Err(refusal::for_fleet(self));
         };
-        let is_installable = self.catalog.recipe(version).is_some();
+        let is_installable = self.catalog.can_install(version);
         if install && is_installable {
             let toolkit = toolkit::install(self.catalog, version, progress)?;
             return Ok((self.with_toolkit(toolkit.clone())?, toolkit));

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::arch::{Code, listed};
+use super::listed;
+use crate::arch::Code;
 use crate::catalog::{Catalog, Gpu, Listed};
 use crate::detect::{Machine, detect, listing};
 use crate::error::{Error, ErrorKind, Result};

@@ -4,6 +4,7 @@ mod choose;
 mod compiler;
 mod declared;
 mod host;
+mod listed;
 mod plan;
 mod refusal;
 mod request;

@@ -72,7 +72,7 @@ fn way_out(goal: &Goal) -> String {
     let Some(newest) = serving.last().map(|compiler| compiler.version) else {
         return split(goal);
     };
-    if goal.catalog.recipe(newest).is_some() {
+    if goal.catalog.can_install(newest) {
         format!("pass `--cuda {newest}`; if you lack it, run `archfit toolkit install {newest}`")
     } else {
         format!(

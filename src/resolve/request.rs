@@ -279,6 +279,14 @@ impl Goal {
         })
     }
 
+    /// The same goal, without the toolkit that the user named.
+    pub(crate) fn with_any_toolkit(self) -> Self {
+        Self {
+            toolkit: None,
+            ..self
+        }
+    }
+
     /// Each board whose driver is not known gets that of its JetPack.
     pub(crate) fn with_jetpack_drivers(mut self) -> Self {
         for gpu in self.gpus.iter_mut().filter(|gpu| gpu.driver.is_none()) {

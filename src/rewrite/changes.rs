@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::own_lists::{List, OwnLists};
 use super::source::{Place, Source};
 use crate::arch::{Code, Suffix};
 use crate::edit::{Edit, EditMode};
@@ -30,17 +31,24 @@ pub struct Setting {
     pub value: String,
 }
 
-/// The programs that `build` puts between a project and its toolkit.
-#[derive(Default)]
+/// What `build` adds to a rewrite. `fix` has none of it.
+#[derive(Default, Clone)]
 pub(crate) struct Tools {
-    /// archfit runs the build, and so sets its environment.
-    pub is_building: bool,
+    /// The toolkit as the build will see it, with archfit's stand-in for its nvcc.
+    pub shadow: Option<Toolkit>,
     pub host_compiler: Option<PathBuf>,
     pub launcher: Option<PathBuf>,
-    /// A view of the toolkit whose nvcc is archfit's.
-    pub front: Option<Toolkit>,
-    /// That nvcc replaces the flags, so only site files need to change.
+    /// Only site files may change.
     pub is_forced: bool,
+    /// The words of a command that builds in place of the project's parts.
+    pub command: String,
+}
+
+impl Tools {
+    /// Whether archfit runs the build, and so sees each call of nvcc.
+    pub(super) fn is_building(&self) -> bool {
+        self.shadow.is_some()
+    }
 }
 
 struct Draft {
@@ -72,6 +80,10 @@ pub(crate) struct Rewrite {
     obstacles: Vec<(Option<Mark>, String)>,
     /// The plan with the first list that detected GPUs joined.
     widened: Option<Plan>,
+    /// Each list of the project's that was read.
+    pub(super) seen: BTreeSet<List>,
+    /// Those that leave a GPU out on purpose. They stay, so that the stand-in for nvcc sees them.
+    pub(super) narrow: BTreeSet<List>,
     pub(super) notes: Notes,
 }
 
@@ -98,6 +110,7 @@ pub(crate) struct Changes {
     pub settings: Vec<Setting>,
     pub obstacles: Vec<String>,
     pub notes: Notes,
+    pub lists: OwnLists,
 }
 
 impl Rewrite {
@@ -119,6 +132,8 @@ impl Rewrite {
             lists_met: 0,
             obstacles: Vec::new(),
             widened: None,
+            seen: BTreeSet::new(),
+            narrow: BTreeSet::new(),
             notes: Notes {
                 warnings: plan.warnings.clone(),
                 ..Notes::default()
@@ -143,9 +158,16 @@ impl Rewrite {
         }
     }
 
+    /// Notes a list of the project's.
+    pub(super) fn see(&mut self, listed: &[Code]) {
+        self.seen
+            .extend((!listed.is_empty()).then(|| listed.iter().copied().collect()));
+    }
+
     /// What a setting that lists `listed` should ask for. Detected GPUs join the list, since other
     /// machines may depend on it.
     pub(super) fn wanted(&mut self, listed: &[Code], source: &Source) -> Plan {
+        self.see(listed);
         let plan = self.plan.with_suffixes_of(listed);
         if !self.is_detected {
             return plan;
@@ -164,14 +186,13 @@ impl Rewrite {
         wanted
     }
 
-    /// Whether a list of the project's must stay as it is: one with only `a` and `f` targets is for
+    /// Whether a list of the project's must stay as it is, as a narrow one does. One with only `a` and `f` targets is for
     /// code that compiles for nothing else. Where it lacks a GPU, that is an obstacle.
-    pub(super) fn keeps_special(
-        &mut self,
-        place: Place<'_>,
-        listed: &[Code],
-        instead: &str,
-    ) -> bool {
+    pub(super) fn keeps_own(&mut self, place: Place<'_>, listed: &[Code], instead: &str) -> bool {
+        self.see(listed);
+        if !place.source.is_site_file && self.narrow.contains(&listed.iter().copied().collect()) {
+            return true;
+        }
         let is_special = |code: &Code| code.arch.suffix != Suffix::Plain;
         let keeps =
             !place.source.is_site_file && !listed.is_empty() && listed.iter().all(is_special);
@@ -313,6 +334,10 @@ impl Rewrite {
 
     /// `what` is worked out when the project's code runs.
     pub(super) fn unsure(&mut self, place: Place<'_>, what: &str, value: &str) {
+        // The stand-in for nvcc will see what it comes to.
+        if self.tools.is_building() {
+            return;
+        }
         let what = words::excerpt(what);
         self.obstruct_at(
             place,
@@ -328,7 +353,7 @@ impl Rewrite {
         self.notes.overrides.push(what);
     }
 
-    pub(super) fn finish(mut self, mode: EditMode) -> Changes {
+    pub(super) fn finish(mut self, lists: OwnLists, mode: EditMode) -> Changes {
         let edited: Vec<_> = self
             .drafts
             .iter()
@@ -385,6 +410,7 @@ impl Rewrite {
             settings,
             obstacles,
             notes: self.notes,
+            lists,
         }
     }
 }

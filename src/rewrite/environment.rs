@@ -7,8 +7,8 @@ use super::source::Source;
 use crate::edit::StateFolder;
 use crate::error::Result;
 
-const SH: &str = include_str!("../../templates/env.sh");
-const POWERSHELL: &str = include_str!("../../templates/env.ps1");
+const SH_HEADER: &str = include_str!("../../templates/env.sh");
+const POWERSHELL_HEADER: &str = include_str!("../../templates/env.ps1");
 
 /// What goes before a command that needs the variables.
 pub(super) const READ: &str = if cfg!(windows) {
@@ -25,15 +25,10 @@ pub(super) fn write(rewrite: &mut Rewrite) -> Result<()> {
     // PyTorch takes nvcc from PATH in one place and from CUDA_HOME in another.
     let has_home = variables.iter().any(|(name, _)| name == "CUDA_HOME");
     let folder = StateFolder::path_in(rewrite.root());
-    let sh = Shell {
-        line: |name, value| format!("export {name}='{}'\n", value.replace('\'', r"'\''")),
-        path: "export PATH=\"$CUDA_HOME/bin:$PATH\"\n",
-    };
-    let powershell = Shell {
-        line: |name, value| format!("$env:{name} = '{}'\n", powershell_text(value)),
-        path: "$env:PATH = (Join-Path $env:CUDA_HOME 'bin') + [IO.Path]::PathSeparator + $env:PATH\n",
-    };
-    for (name, header, shell) in [("env.sh", SH, sh), ("env.ps1", POWERSHELL, powershell)] {
+    for (name, header, shell) in [
+        ("env.sh", SH_HEADER, SH),
+        ("env.ps1", POWERSHELL_HEADER, POWERSHELL),
+    ] {
         let source = Source::site_file(&folder.join(name))?;
         let lines: String = variables
             .iter()
@@ -67,10 +62,21 @@ pub(super) fn write(rewrite: &mut Rewrite) -> Result<()> {
     Ok(())
 }
 
-struct Shell {
-    line: fn(&str, &str) -> String,
+pub(crate) struct Shell {
+    /// Sets a variable.
+    pub line: fn(&str, &str) -> String,
+    /// Puts the toolkit on PATH.
     path: &'static str,
 }
+
+pub(crate) const SH: Shell = Shell {
+    line: |name, value| format!("export {name}='{}'\n", value.replace('\'', r"'\''")),
+    path: "export PATH=\"$CUDA_HOME/bin:$PATH\"\n",
+};
+pub(crate) const POWERSHELL: Shell = Shell {
+    line: |name, value| format!("$env:{name} = '{}'\n", powershell_text(value)),
+    path: "$env:PATH = (Join-Path $env:CUDA_HOME 'bin') + [IO.Path]::PathSeparator + $env:PATH\n",
+};
 
 /// PowerShell ends a quoted string at a curly quote too.
 fn powershell_text(value: &str) -> String {

@@ -176,7 +176,6 @@ fn write_kit(root: &Path, toolchain: &Toolchain) -> Result<CrossReport> {
     let _state = StateFolder::lock(root)?;
     let options = KitOptions {
         make_variables: Project::without_parts(root.to_owned()).cross_variables(),
-        launcher: None,
     };
     Ok(toolchain
         .report(&toolchain.write_kit(&StateFolder::cross_in(root, &toolchain.name()), &options)?))

@@ -4,10 +4,14 @@
 mod changes;
 pub(crate) mod cmake;
 mod dockerfile;
-mod environment;
+pub(crate) mod environment;
+mod full_paths;
 mod gate;
 mod init;
+mod known;
 pub(crate) mod make;
+mod options_file;
+pub(crate) mod own_lists;
 mod parts;
 mod prebuilt;
 mod project;
@@ -95,7 +99,8 @@ pub fn fix(
         settings,
         obstacles,
         mut notes,
-        ..
+        lists,
+        plan: written,
     } = project.rewrite(&plan, goal.detected, Tools::default(), mode)?;
     notes.warnings.extend(
         recovery
@@ -108,6 +113,7 @@ pub fn fix(
     let edits = edit::carry_out(&project.root, &edits, mode)?;
     if is_writing {
         stale::outdate(&project.tree, &edits);
+        lists.save(&project.root, &written)?;
     }
     Ok(FixReport {
         ok: obstacles.is_empty(),
@@ -146,7 +152,7 @@ impl Project {
             .parts
             .iter()
             .map(Part::folder)
-            .filter(|folder| *folder != self.root && StateFolder::path_in(folder).exists());
+            .filter(|folder| *folder != self.root && StateFolder::was_used_in(folder));
         let others: BTreeSet<_> = inner.map(files::real).chain(sources).collect();
         others
             .iter()

@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use super::changes::{Changes, Rewrite, Tools};
 use super::cmake::CmakeProject;
 use super::make::MakeProject;
-use super::torch::{TorchKind, TorchProject};
+use super::own_lists::{self, OwnLists};
+use super::torch::{Installed, TorchKind, TorchProject};
 use super::tree::Tree;
-use super::{dockerfile, environment};
+use super::{dockerfile, environment, full_paths, known};
 use crate::arch::CudaVersion;
-use crate::arch::gencode;
 use crate::edit::{self, EditMode};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{env, files};
+use crate::nvcc::{FLAG_VARIABLES, gencode};
 use crate::resolve::Plan;
-use crate::toolkit::{Toolkit, front};
+use crate::toolkit::{Toolkit, shadow};
 
 /// One way in which a project is built.
 pub(crate) enum Part {
@@ -31,6 +32,14 @@ impl Part {
             Self::Torch(torch) => &torch.folder,
             Self::Make(make) => make.folder(),
             Self::Cmake(cmake) => cmake.build_folder(),
+        }
+    }
+
+    /// `None` where they are not on this machine.
+    pub(crate) fn source_folder(&self) -> Option<&Path> {
+        match self {
+            Self::Cmake(cmake) => cmake.source_folder(),
+            _ => Some(self.folder()),
         }
     }
 }
@@ -108,7 +117,7 @@ impl Project {
                 path.display()
             )
         };
-        let help = "name the project's folder; for a build of another kind, `archfit build --force-arch -- COMMAND` sets the flags";
+        let help = "name the project's folder; for a build of another kind, `archfit build` sets the flags";
         Err(Error::new(ErrorKind::NoProject, message, help))
     }
 
@@ -144,7 +153,7 @@ impl Project {
                 .map(Path::to_owned),
         );
         let open = |(place, source): (PathBuf, String)| {
-            let place = front::behind(&place).unwrap_or(place);
+            let place = shadow::real_nvcc(&place).unwrap_or(place);
             let is_inside = territory
                 .iter()
                 .any(|folder| files::real(&place).starts_with(folder));
@@ -170,6 +179,14 @@ impl Project {
                 .or_else(|| cmake.torch()?.cuda.map(Release::OfTorch)),
             Part::Torch(project) => project.torch.as_ref()?.cuda.map(Release::OfTorch),
             Part::Make(_) => None,
+        })
+    }
+
+    /// The prebuilt PyTorch that it builds against.
+    pub(crate) fn torch(&self) -> Option<&Installed> {
+        self.parts.iter().find_map(|part| match part {
+            Part::Torch(project) => project.torch.as_ref(),
+            _ => None,
         })
     }
 
@@ -233,7 +250,22 @@ impl Project {
         tools: Tools,
         mode: EditMode,
     ) -> Result<Changes> {
-        let mut rewrite = Rewrite::new(self.territory(), plan, is_detected, tools);
+        let start = || Rewrite::new(self.territory(), plan, is_detected, tools.clone());
+        let mut rewrite = self.plan_edits(start())?;
+        let lists = OwnLists::with(&self.root, &rewrite.seen);
+        // Which lists are narrow shows only once all have been read.
+        let mut narrow = rewrite.seen.clone();
+        narrow.retain(|list| !own_lists::left_out(plan, list, &lists.own).is_empty());
+        if tools.is_building() && !narrow.is_empty() {
+            rewrite = start();
+            rewrite.narrow = narrow;
+            rewrite = self.plan_edits(rewrite)?;
+        }
+        Ok(rewrite.finish(lists, mode))
+    }
+
+    fn plan_edits(&self, mut rewrite: Rewrite) -> Result<Rewrite> {
+        let is_building = rewrite.tools.is_building();
         let is_checkout = matches!(self.parts.first(), Some(Part::Torch(torch)) if torch.kind == TorchKind::Checkout);
         for part in &self.parts {
             let (variables, found) = (rewrite.notes.environment.len(), rewrite.places_found());
@@ -257,6 +289,9 @@ impl Project {
                     &mut rewrite,
                 );
             }
+            if is_building {
+                known::rewrite(part, &mut rewrite)?;
+            }
             let lead = if rewrite.notes.environment.len() > variables {
                 environment::READ
             } else {
@@ -267,20 +302,33 @@ impl Project {
             }
         }
         self.rewrite_dockerfiles(&mut rewrite)?;
+        if is_building {
+            let folder = self
+                .parts
+                .first()
+                .and_then(Part::source_folder)
+                .unwrap_or(&self.root);
+            full_paths::rewrite(
+                &self.tree,
+                folder,
+                &rewrite.tools.command.clone(),
+                &mut rewrite,
+            );
+        }
         if !rewrite.notes.environment.is_empty() {
             environment::write(&mut rewrite)?;
         }
         self.spares
             .iter()
             .for_each(|spare| rewrite.may_override(spare.clone()));
-        for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
+        for name in FLAG_VARIABLES.into_iter().filter(|_| !is_building) {
             let value = env::text(name).unwrap_or_default();
             let added = gencode::codes(&gencode::flags(
                 &value.split_whitespace().collect::<Vec<_>>(),
             ));
             if added
                 .iter()
-                .any(|code| plan.codes().all(|own| own != *code))
+                .any(|code| rewrite.plan.codes().all(|own| own != *code))
             {
                 rewrite.warn(format!(
                     "{name} in your environment adds {} to every build",
@@ -288,7 +336,7 @@ impl Project {
                 ));
             }
         }
-        Ok(rewrite.finish(mode))
+        Ok(rewrite)
     }
 
     /// The Dockerfile that was named, or else those of a PyTorch or CMake build, whose list is in a file that
@@ -316,7 +364,7 @@ impl Project {
                 .filter(|part| !matches!(part, Part::Make(_)));
             parts.any(|part| dockerfile::may_build(path, part.folder(), &self.root))
         };
-        if !rewrite.tools.is_building {
+        if !rewrite.tools.is_building() {
             for path in self.tree.dockerfiles.iter().filter(builds) {
                 dockerfile::rewrite(path, rewrite)?;
             }
@@ -327,7 +375,7 @@ impl Project {
 
 /// `build` goes on all the same, as the binary will tell.
 fn no_setting(path: &Path, cure: &str, rewrite: &mut Rewrite) {
-    if !rewrite.tools.is_building {
+    if !rewrite.tools.is_building() {
         let place = rewrite.argument(path);
         rewrite.obstruct(format!(
             "no setting that decides the GPUs was found in `{place}`; {cure}"

@@ -36,7 +36,7 @@ impl Source {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
                 message,
-                "if a program wrote it, change that program's input; or use `archfit build --force-arch -- COMMAND`",
+                "if a program wrote it, change that program's input; or use `archfit build -- COMMAND`",
             ));
         }
         Ok(Self {

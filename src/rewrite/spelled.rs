@@ -2,7 +2,7 @@
 
 use super::changes::Rewrite;
 use super::source::Place;
-use crate::flags::Output;
+use crate::nvcc::Output;
 use crate::resolve::Plan;
 
 pub(super) struct Spelled {
@@ -19,15 +19,23 @@ impl Spelled {
         place: Place<'_>,
         rewrite: &mut Rewrite,
     ) -> Option<Self> {
-        if output == Output::Any {
-            return Some(Self {
-                flags: plan.gencode(),
-                plan,
-            });
+        if output <= Output::Lto {
+            let mut flags = plan.gencode();
+            if output == Output::Lto {
+                flags.extend(
+                    plan.sass
+                        .iter()
+                        .map(|&code| plan.pair(code).replace("=sm_", "=lto_")),
+                );
+            }
+            return Some(Self { flags, plan });
         }
         let Some((flag, codes)) = plan.single_flag(output) else {
             let why = "these flags go to `nvcc -cubin`, `-ptx` or `-dlto`, which takes one architecture: name one GPU, or change the rule";
-            rewrite.obstruct_at(place, why.to_owned());
+            // The stand-in for nvcc fits the flags to each call.
+            if !rewrite.tools.is_building() {
+                rewrite.obstruct_at(place, why.to_owned());
+            }
             return None;
         };
         Some(Self {

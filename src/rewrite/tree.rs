@@ -14,6 +14,8 @@ pub(crate) struct Tree {
     /// The outermost: a build inside a build takes its settings from it.
     pub caches: Vec<PathBuf>,
     pub python: Vec<PathBuf>,
+    /// Shell scripts, and the build files of meson and autoconf.
+    pub scripts: Vec<PathBuf>,
     pub cuda_sources: Vec<PathBuf>,
     pub dockerfiles: Vec<PathBuf>,
 }
@@ -56,6 +58,8 @@ impl Tree {
                 Some((_, "py")) => tree.python.push(path),
                 Some((_, "cu")) => tree.cuda_sources.push(path),
                 Some((_, "cmake") | ("CMakeLists", "txt")) => tree.cmake_scripts.push(path),
+                Some((_, "sh" | "bash") | ("meson", "build")) => tree.scripts.push(path),
+                None if files::name(&path) == "configure" => tree.scripts.push(path),
                 _ if make::is_make_file(&path) => tree.make_files.push(path),
                 _ if dockerfile::is_dockerfile(&path) => tree.dockerfiles.push(path),
                 _ => {}

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::env;
+use crate::nvcc::FLAG_VARIABLES;
 use crate::words;
 
 /// cargo sets the first three. PATH differs between a shell and an editor, which would rebuild in turns.
 const UNWATCHED: [&str; 4] = ["OUT_DIR", "TARGET", "CARGO_MANIFEST_DIR", "PATH"];
 /// nvcc reads these by itself.
-const OF_NVCC: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
+const OF_NVCC: [&str; 3] = [FLAG_VARIABLES[0], FLAG_VARIABLES[1], "NVCC_CCBIN"];
 
 pub(super) fn required(name: &str) -> Result<PathBuf> {
     env::path(name).ok_or_else(|| {

@@ -13,8 +13,8 @@ use std::sync::{Mutex, PoisonError};
 use crate::binary::{self, Wanted};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::flags::Output;
 use crate::host::{env, files, process};
+use crate::nvcc::Output;
 use crate::resolve::{Goal, Plan, Request};
 use crate::toolkit::{Toolkit, host_compiler};
 use crate::verify::{self, Verdict, VerifyOptions};
@@ -259,7 +259,8 @@ impl Tools {
         plan.warnings
             .iter()
             .for_each(|warning| cargo::warn(warning));
-        let host_compiler = host_compiler::replacement(&toolkit, None)?.map(|found| found.compiler);
+        let host_compiler = host_compiler::replacement(&toolkit, None, may_install(), &mut |_| {})?
+            .map(|found| found.compiler);
         Ok(Self {
             goal,
             plan,

@@ -4,10 +4,13 @@ use std::cmp::Reverse;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::Toolkit;
+use super::{Toolkit, source, store};
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{env, files, process};
+use crate::host::{OnProgress, env, files, process};
+use crate::words;
+
+const WRAPPER: &str = include_str!("../../templates/compiler.sh");
 
 /// An installed compiler, in place of one that is too new.
 pub(crate) struct Replacement {
@@ -17,12 +20,24 @@ pub(crate) struct Replacement {
 }
 
 /// `None` where nvcc takes the compiler that it would be given: `named`, or its default. nvcc itself
-/// is asked, as the limit differs between the updates of a release.
-pub(crate) fn replacement(toolkit: &Toolkit, named: Option<&str>) -> Result<Option<Replacement>> {
-    let Some(refusal) = probe(toolkit, named)
-        .err()
-        .and_then(|output| refusal_in(&output))
-    else {
+/// is asked, as the limit differs between the updates of a release. With `install`, one is fetched
+/// where none on this machine fits.
+pub(crate) fn replacement(
+    toolkit: &Toolkit,
+    named: Option<&str>,
+    install: bool,
+    progress: OnProgress<'_>,
+) -> Result<Option<Replacement>> {
+    // The stand-in for nvcc drops a compiler that is not there.
+    let named = named.filter(|name| which::which(name).is_ok() || Path::new(name).is_dir());
+    let refusal = match probe(toolkit, named) {
+        Ok(()) => None,
+        Err(_) if cfg!(unix) && named.is_none() && which::which("g++").is_err() => {
+            Some("there is no g++".to_owned())
+        }
+        Err(output) => refusal_in(&output),
+    };
+    let Some(refusal) = refusal else {
         return Ok(None);
     };
     let fits = |compiler: &PathBuf| {
@@ -30,26 +45,77 @@ pub(crate) fn replacement(toolkit: &Toolkit, named: Option<&str>) -> Result<Opti
             .to_str()
             .is_some_and(|compiler| probe(toolkit, Some(compiler)).is_ok())
     };
-    if let Some(compiler) = installed(toolkit).into_iter().find(fits) {
+    let release = Catalog::current().release(toolkit.version);
+    let newest = release.and_then(|release| release.gcc.as_deref());
+    let fetched = newest.and_then(|gcc| store::finished(&format!("g++-{gcc}")));
+    let mut candidates = installed(toolkit)
+        .into_iter()
+        .chain(fetched.map(|folder| folder.join("bin/g++")));
+    let mut found = candidates.find(fits);
+    let can_fetch =
+        newest.filter(|_| cfg!(target_os = "linux") && source::conda_client().is_some());
+    if let (None, true, Some(gcc)) = (&found, install, can_fetch) {
+        found = Some(fetch(gcc, progress)?).filter(fits);
+    }
+    if let Some(compiler) = found {
         return Ok(Some(Replacement { compiler, refusal }));
     }
-    let newest = Catalog::current()
-        .release(toolkit.version)
-        .and_then(|release| release.gcc.as_deref());
-    let install = newest.map_or("an older one".to_owned(), |gcc| {
-        format!("g++-{gcc} or older")
-    });
-    Err(Error::new(
-        ErrorKind::MissingTool,
-        format!(
+    let message = match refusal.starts_with("unsupported") {
+        true => format!(
             "`{}` is too new for CUDA {}, and no other C++ compiler here fits; nvcc says: {refusal}",
             named.unwrap_or("gcc"),
             toolkit.version
         ),
-        format!(
-            "install {install}, or pass `--cuda` for a newer toolkit; at your own risk, set NVCC_APPEND_FLAGS=-allow-unsupported-compiler"
+        false => format!(
+            "CUDA {} needs a C++ compiler, and {refusal}",
+            toolkit.version
         ),
-    ))
+    };
+    let cure = match (newest, can_fetch) {
+        (_, Some(gcc)) if !install => format!("add `--install-toolkit`, which fetches g++-{gcc}"),
+        (Some(gcc), _) => format!("install g++-{gcc} or older, as with `apt install g++-{gcc}`"),
+        (None, _) => "install an older g++".to_owned(),
+    };
+    let help = format!(
+        "{cure}, or pass `--cuda` for a newer toolkit; at your own risk, set NVCC_APPEND_FLAGS=-allow-unsupported-compiler"
+    );
+    Err(Error::new(ErrorKind::MissingTool, message, help))
+}
+
+/// Installs conda-forge's g++ of this major, and returns its path.
+fn fetch(major: &str, progress: OnProgress<'_>) -> Result<PathBuf> {
+    let (name, cpu) = (format!("g++-{major}"), std::env::consts::ARCH);
+    let packages = [format!(
+        "gxx_impl_linux-{}={major}",
+        cpu.replace("x86_64", "64")
+    )];
+    let order = source::Order {
+        title: &name,
+        megabytes: 170,
+        conda: &packages,
+        ..Default::default()
+    };
+    let folder = store::install(&name, progress, |folder, lock, progress| {
+        let (prefix, bin) = (folder.join("env"), folder.join("bin"));
+        files::create_dir(&bin)?;
+        order.fetch(&prefix, lock, progress)?;
+        // By itself it sees only a C library of its own, and none of the libraries that the system has.
+        let system = match Path::new("/usr/include/stdio.h").exists() {
+            true => format!(
+                "--sysroot=/ -B/usr/lib/{cpu}-linux-gnu -L/usr/lib/{cpu}-linux-gnu -idirafter /usr/include/{cpu}-linux-gnu -Wl,-rpath-link,/usr/lib/{cpu}-linux-gnu"
+            ),
+            false => String::new(),
+        };
+        ["gcc", "g++"].iter().try_for_each(|program| {
+            let real = prefix.join(format!("bin/{cpu}-conda-linux-gnu-{program}"));
+            let script = WRAPPER.replace("@COMPILER@", &words::shell_word(&real.to_string_lossy()));
+            files::write_program(
+                &bin.join(program),
+                script.replace("@FLAGS@", &system).as_bytes(),
+            )
+        })
+    })?;
+    Ok(folder.join("bin/g++"))
 }
 
 /// Preprocesses an empty file. The error is nvcc's output.

@@ -1,29 +1,43 @@
-//! Installing a toolkit into the user's cache folder, through pip or a conda client.
+//! Installing a toolkit, or its runtime for another processor, into the user's cache folder.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Toolkit, VersionSpec, host_compiler, layout};
+use super::source::{JETSON, Order};
+use super::{Toolkit, VersionSpec, host_compiler, layout, libraries, store};
 use crate::arch::CudaVersion;
-use crate::catalog::{Catalog, Client, Recipe};
+use crate::catalog::{Catalog, Packages};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{OnProgress, Progress, env, files, process, python};
+use crate::host::{OnProgress, Progress, files, process};
 use crate::words;
 
-/// Written last. A conda prefix cannot be moved, so an install cannot be made elsewhere and renamed.
-const FINISHED_MARK: &str = ".archfit-finished";
 const PROBE: &str = include_str!("../../templates/probe.cu");
+/// About what a package client downloads for nvcc and the runtime.
+const MEGABYTES: u32 = 100;
 
 /// Installs a release (`12.9`) or the newest of a major (`13`) for this user, unless archfit has
-/// done so before. Needs pip for 13.x, and micromamba, mamba or conda for 12.x.
-pub fn install_toolkit(version: &str, mut progress: impl FnMut(Progress<'_>)) -> Result<Toolkit> {
+/// done so before. It comes from pip for 13.x and from a conda client for 12.x, or else from NVIDIA's archives.
+pub fn install_toolkit(version: &str, progress: impl FnMut(Progress<'_>)) -> Result<Toolkit> {
+    install_toolkit_with(version, &[""; 0], progress)
+}
+
+/// As [`install_toolkit`], and adds libraries to it, such as `cublas` or `cudnn`.
+pub fn install_toolkit_with(
+    version: &str,
+    with: &[impl AsRef<str>],
+    mut progress: impl FnMut(Progress<'_>),
+) -> Result<Toolkit> {
     let catalog = Catalog::current();
-    install(
-        catalog,
-        VersionSpec::parse(catalog, version)?.releases[0],
-        &mut progress,
-    )
+    let version = VersionSpec::parse(catalog, version)?.releases[0];
+    let wanted: Vec<_> = with
+        .iter()
+        .map(|name| libraries::named(name.as_ref()))
+        .collect::<Result<_>>()?;
+    let toolkit = install(catalog, version, &mut progress)?;
+    for library in wanted {
+        libraries::add(&toolkit, library, &mut progress)?;
+    }
+    Ok(toolkit)
 }
 
 pub(crate) fn install(
@@ -31,92 +45,67 @@ pub(crate) fn install(
     version: CudaVersion,
     progress: OnProgress<'_>,
 ) -> Result<Toolkit> {
-    let recipe = catalog.recipe(version).ok_or_else(|| {
+    if !catalog.can_install(version) {
         let known = words::list(
             catalog
                 .versions()
-                .filter(|&version| catalog.recipe(version).is_some()),
+                .filter(|&version| catalog.can_install(version)),
         );
         let help = format!("get it from NVIDIA and pass `--cuda PATH`; archfit installs {known}");
-        Error::new(
-            ErrorKind::MissingTool,
-            format!("archfit cannot install CUDA {version}"),
-            help,
+        let message = format!("archfit cannot install CUDA {version}");
+        return Err(Error::new(ErrorKind::MissingTool, message, help));
+    }
+    let (name, title) = (version.to_string(), format!("CUDA {version}"));
+    if let Some(prefix) = store::finished(&name) {
+        match Toolkit::at(&root_in(&prefix), "archfit") {
+            Ok(toolkit) => return Ok(toolkit),
+            Err(_) => store::discard(&prefix)?,
+        }
+    }
+    let order = Order {
+        megabytes: MEGABYTES,
+        components: &Packages::builtin().archives.compiler,
+        ..Order::new(&title, version).with_recipe(catalog)
+    };
+    let prefix = store::install(&name, progress, |prefix, lock, progress| {
+        progress(Progress::Step(&format!(
+            "Installing {title} into {}",
+            prefix.display()
+        )));
+        order.fetch(prefix, lock, progress)?;
+        try_out(
+            &Toolkit::at(&root_in(prefix), "archfit")?,
+            version,
+            progress,
         )
     })?;
-    let home = home()?;
-    let prefix = home.join(version.to_string());
-    files::create_dir(&home)?;
-    let lock = files::lock_file(&home.join(format!("{version}.lock")))?;
-    if lock.try_lock().is_err() {
-        progress(Progress::Step(&format!(
-            "Waiting for another install of CUDA {version}"
-        )));
-        lock.lock()
-            .map_err(|cause| Error::io("lock", &home, cause))?;
-    }
-    if prefix.join(FINISHED_MARK).exists()
-        && let Ok(toolkit) = Toolkit::at(&root_in(&prefix), "archfit")
-    {
-        return Ok(toolkit);
-    }
-
-    let command = client_command(recipe, version, &prefix)?;
-    files::remove(&prefix)?;
-    progress(Progress::Step(&format!(
-        "Installing CUDA {version} into {}",
-        prefix.display()
-    )));
-    let installed = fill(command, &lock, version, &prefix, progress);
-    if installed.is_err() {
-        files::remove(&prefix)?;
-    }
-    installed
+    Toolkit::at(&root_in(&prefix), "archfit")
 }
 
-fn fill(
-    client: Command,
-    lock: &File,
-    version: CudaVersion,
-    prefix: &Path,
-    progress: OnProgress<'_>,
-) -> Result<Toolkit> {
-    let failed = |why: String, help: String| {
+/// An install counts only once it has compiled and linked a kernel.
+fn try_out(toolkit: &Toolkit, version: CudaVersion, progress: OnProgress<'_>) -> Result<()> {
+    let failed = |why: String, help: &str| {
         Error::new(
             ErrorKind::MissingTool,
             format!("cannot install CUDA {version}: {why}"),
             help,
         )
     };
-    let fetched = process::stream_holding(client, lock, progress)?;
-    if !fetched.status.success() {
-        let help = "check the network, the client's mirror settings and the free disk space, or pass `--cuda PATH`";
-        return Err(failed(
-            format!("the package client failed:\n{}", fetched.output),
-            help.to_owned(),
-        ));
-    }
-    let toolkit = Toolkit::at(&root_in(prefix), "archfit")?;
     if toolkit.version != version {
-        return Err(failed(
-            format!("the packages hold CUDA {}", toolkit.version),
-            "check the client's mirror settings".to_owned(),
-        ));
+        let why = format!("the packages hold CUDA {}", toolkit.version);
+        return Err(failed(why, "check the mirror settings"));
     }
-    layout::complete(&toolkit)?;
+    layout::complete(toolkit)?;
+    let replacement = host_compiler::replacement(toolkit, None, true, progress)?;
 
     progress(Progress::Step("Compiling a kernel with the new toolkit"));
     let scratch = tempfile::tempdir()
         .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))?;
     files::write_atomically(&scratch.path().join("probe.cu"), PROBE.as_bytes())?;
     let mut nvcc = Command::new(&toolkit.nvcc);
-    nvcc.current_dir(scratch.path()).args([
-        "-Wno-deprecated-gpu-targets",
-        "probe.cu",
-        "-o",
-        "probe",
-    ]);
-    if let Some(replacement) = host_compiler::replacement(&toolkit, None)? {
+    nvcc.current_dir(scratch.path());
+    nvcc.args(["-Wno-deprecated-gpu-targets", "probe.cu", "-o", "probe"]);
+    if let Some(replacement) = replacement {
         nvcc.arg("-ccbin").arg(replacement.compiler);
     }
     let compiled = process::stream(nvcc, &mut |_| {})?;
@@ -125,139 +114,94 @@ fn fill(
             "its nvcc does not compile a kernel here:\n{}",
             compiled.output
         );
-        return Err(failed(
-            why,
-            "it needs a C++ compiler on PATH, such as g++".to_owned(),
-        ));
+        return Err(failed(why, "it needs a C++ compiler on PATH, such as g++"));
     }
-    files::write_atomically(&prefix.join(FINISHED_MARK), b"")?;
-    Ok(toolkit)
+    Ok(())
 }
 
-fn client_command(recipe: &Recipe, version: CudaVersion, prefix: &Path) -> Result<Command> {
-    let missing = |what: &str| {
-        let message = format!("installing CUDA {version} needs {what}, and none is on PATH");
-        Error::new(
-            ErrorKind::MissingTool,
-            message,
-            "install one, or pass `--cuda PATH` for a toolkit that you have",
-        )
-    };
-    let mut command;
-    match recipe.client {
-        Client::Pip => {
-            command = Command::new(python::program().ok_or_else(|| missing("Python with pip"))?);
-            command
-                .args([
-                    "-m",
-                    "pip",
-                    "install",
-                    "--quiet",
-                    "--no-deps",
-                    "--only-binary",
-                    ":all:",
-                    "--target",
-                ])
-                .arg(prefix);
-            // These settings guard the user's own environments, which `--target` does not touch.
-            command.envs([
-                ("PIP_USER", "0"),
-                ("PIP_REQUIRE_VIRTUALENV", "0"),
-                ("PIP_ROOT_USER_ACTION", "ignore"),
-            ]);
-        }
-        Client::Conda => {
-            let on_path = ["micromamba", "mamba", "conda"]
-                .into_iter()
-                .find_map(|name| which::which(name).ok());
-            let client = on_path
-                .or_else(|| env::path("MAMBA_EXE"))
-                .or_else(|| env::path("CONDA_EXE"));
-            command = Command::new(client.ok_or_else(|| missing("micromamba, mamba or conda"))?);
-            // No `--quiet`: with it, micromamba does not say why it failed.
-            command
-                .args([
-                    "create",
-                    "--yes",
-                    "--override-channels",
-                    "--channel",
-                    "conda-forge",
-                    "--prefix",
-                ])
-                .arg(prefix);
-        }
-    }
-    command.args(
-        recipe
-            .packages
-            .iter()
-            .map(|package| package.replace("{release}", &version.to_string())),
-    );
-    // `python -m` imports from the working folder, which must not be a user's project.
-    command.current_dir(prefix.parent().unwrap_or(prefix));
-    Ok(command)
-}
-
-fn home() -> Result<PathBuf> {
-    let cache = env::cache_dir().ok_or_else(|| {
-        Error::new(
-            ErrorKind::Io,
-            "this user has no cache folder",
-            "set ARCHFIT_CACHE_DIR",
-        )
-    })?;
-    Ok(cache.join("toolkits"))
-}
-
-/// pip's package of the runtime, for the releases that have one for every processor.
-pub(crate) fn runtime_recipe(catalog: &Catalog, version: CudaVersion) -> Option<Recipe> {
-    let mut recipe = catalog.recipe(version)?.clone();
-    recipe
-        .packages
-        .retain(|package| package.starts_with("nvidia-cuda-runtime=="));
-    (!recipe.packages.is_empty()).then_some(recipe)
-}
-
-/// The libraries that [`install_runtime`] has fetched.
-pub(crate) fn installed_runtime(version: CudaVersion, cpu: &str) -> Option<PathBuf> {
-    let packages = home().ok()?.join(format!("{version}-runtime-{cpu}/nvidia"));
-    Some(files::children(&packages).pop()?.join("lib"))
-}
-
-/// Fetches the runtime for servers with another processor.
-pub(crate) fn install_runtime(
-    recipe: &Recipe,
+/// The CUDA runtime for a machine with another processor.
+pub(crate) struct ForeignRuntime {
     version: CudaVersion,
-    cpu: &str,
-    progress: OnProgress<'_>,
-) -> Result<PathBuf> {
-    let home = home()?;
-    files::create_dir(&home)?;
-    let draft = tempfile::tempdir_in(&home)
-        .map_err(|cause| Error::io("create a folder in", &home, cause))?;
-    let mut pip = client_command(recipe, version, draft.path())?;
-    pip.args(
-        ["manylinux2014", "manylinux_2_28"].map(|system| format!("--platform={system}_{cpu}")),
-    );
-    progress(Progress::Step(&format!(
-        "Installing the CUDA {version} runtime for {cpu}"
-    )));
-    let fetched = process::stream(pip, progress)?;
-    if fetched.status.success() {
-        // It fails where another archfit was quicker.
-        _ = std::fs::rename(draft.path(), home.join(format!("{version}-runtime-{cpu}")));
+    cpu: &'static str,
+    /// As NVIDIA's manifests call it.
+    platform: &'static str,
+    pip: Vec<String>,
+}
+
+impl ForeignRuntime {
+    /// `None` where no source has it. With `is_tegra`, it is a Jetson's own and not that for servers.
+    pub(crate) fn new(
+        catalog: &Catalog,
+        version: CudaVersion,
+        cpu: &'static str,
+        is_tegra: bool,
+    ) -> Option<Self> {
+        let archives = &Packages::builtin().archives;
+        let platform = match cpu {
+            "aarch64" if is_tegra => archives.jetson.contains(&version).then_some(JETSON)?,
+            "aarch64" => "linux-sbsa",
+            "x86_64" => "linux-x86_64",
+            _ => return None,
+        };
+        let mut pip = catalog
+            .recipe(version)
+            .map(|recipe| recipe.packages.clone())
+            .unwrap_or_default();
+        pip.retain(|package| package.starts_with("nvidia-cuda-runtime==") && !is_tegra);
+        let has_archive = cfg!(feature = "downloads") && archives.label(version).is_some();
+        (has_archive || !pip.is_empty()).then_some(Self {
+            version,
+            cpu,
+            platform,
+            pip,
+        })
     }
-    installed_runtime(version, cpu).ok_or_else(|| {
-        let message = format!(
-            "cannot install the CUDA {version} runtime for {cpu}:\n{}",
-            fetched.output
-        );
-        Error::new(
-            ErrorKind::MissingTool,
-            message,
-            "check the network, pip's mirror settings and the free disk space, or pass `--sysroot DIR`",
-        )
-    })
+
+    fn folder(&self) -> Result<PathBuf> {
+        let machine = if self.platform == JETSON {
+            "jetson"
+        } else {
+            self.cpu
+        };
+        Ok(store::home()?.join(format!("{}-runtime-{machine}", self.version)))
+    }
+
+    /// The folder of its libraries, if it was fetched before.
+    pub(crate) fn installed(&self) -> Option<PathBuf> {
+        Some(libraries_in(&self.folder().ok()?)).filter(|libraries| libraries.is_dir())
+    }
+
+    pub(crate) fn install(&self, progress: OnProgress<'_>) -> Result<PathBuf> {
+        let title = format!("the CUDA {} runtime for {}", self.version, self.cpu);
+        let order = Order {
+            megabytes: 3,
+            pip: &self.pip,
+            pip_cpu: Some(self.cpu),
+            platform: self.platform,
+            components: &Packages::builtin().archives.runtime,
+            ..Order::new(&title, self.version)
+        };
+        let (home, folder) = (store::home()?, self.folder()?);
+        files::create_dir(&home)?;
+        let draft = tempfile::tempdir_in(&home)
+            .map_err(|cause| Error::io("create a folder in", &home, cause))?;
+        let fetched = draft.path().join("fetched");
+        order.fetch(
+            &fetched,
+            &files::lock_file(&draft.path().join("lock"))?,
+            progress,
+        )?;
+        match std::fs::rename(fetched, &folder) {
+            // Another archfit may have been quicker.
+            Err(cause) if !folder.exists() => Err(Error::io("create", &folder, cause)),
+            _ => Ok(libraries_in(&folder)),
+        }
+    }
+}
+
+fn libraries_in(prefix: &Path) -> PathBuf {
+    let of_pip = files::children(&prefix.join("nvidia")).pop();
+    of_pip.unwrap_or(prefix.to_owned()).join("lib")
 }
 
 /// pip puts the toolkit one level down, in `nvidia/cu13`.
@@ -271,12 +215,13 @@ fn root_in(prefix: &Path) -> PathBuf {
 
 /// The toolkits whose install ran to its end.
 pub(super) fn finished() -> Vec<PathBuf> {
-    let prefixes = home()
+    let prefixes = store::home()
         .map(|home| files::children(&home))
         .unwrap_or_default();
-    prefixes
-        .iter()
-        .filter(|prefix| prefix.join(FINISHED_MARK).exists())
-        .map(|prefix| root_in(prefix))
+    let names = prefixes.iter().map(|prefix| files::name(prefix));
+    let releases = names.filter(|name| CudaVersion::parse(name).is_some());
+    releases
+        .filter_map(store::finished)
+        .map(|prefix| root_in(&prefix))
         .collect()
 }

@@ -36,7 +36,7 @@ fn unlinkable_runtime(toolkit: &Toolkit) -> Option<PathBuf> {
 pub(super) fn link_runtime(toolkit: &Toolkit, root: &Path) -> Result<()> {
     let runtime = runtime_folder(&toolkit.path);
     files::link_if_absent(&runtime.join("include"), &root.join("include"))?;
-    files::link_if_absent(&runtime.join("lib"), &root.join("lib64"))
+    files::link_if_absent(&library_folder(toolkit), &root.join("lib64"))
 }
 
 /// Adds the missing links to a toolkit of archfit's own.
@@ -106,6 +106,7 @@ pub(crate) fn usual_paths(toolkit: &Toolkit) -> Vec<(&'static str, PathBuf)> {
     let folders = [
         ("CPATH", runtime.join("include")),
         ("LIBRARY_PATH", lib.join("stubs")),
+        ("LD_RUN_PATH", lib.clone()),
         ("LIBRARY_PATH", lib),
     ];
     folders

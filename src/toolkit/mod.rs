@@ -1,11 +1,16 @@
 //! Finding, asking and installing CUDA toolkits.
 
+#[cfg(feature = "downloads")]
+mod archives;
 mod find;
-pub(crate) mod front;
 pub(crate) mod host_compiler;
 mod install;
 pub(crate) mod layout;
+pub(crate) mod libraries;
+pub(crate) mod shadow;
+mod source;
 mod spec;
+mod store;
 
 use std::path::{Component, Path, PathBuf};
 
@@ -13,8 +18,8 @@ use serde::Serialize;
 
 pub use find::toolkits;
 pub(crate) use find::{CROSS_MARK, is_for_cross_builds};
-pub use install::install_toolkit;
-pub(crate) use install::{install, install_runtime, installed_runtime, runtime_recipe};
+pub(crate) use install::{ForeignRuntime, install};
+pub use install::{install_toolkit, install_toolkit_with};
 pub(crate) use spec::{ToolkitSpec, VersionSpec};
 
 use crate::arch::{Arch, Code, CudaVersion};
@@ -131,6 +136,10 @@ impl Toolkit {
 
 fn nvcc_at(place: &Path) -> Option<PathBuf> {
     let mut place = std::path::absolute(place).ok()?;
+    // A build folder or a shell may still point at the shadow of an earlier build.
+    if !is_for_cross_builds(&place) {
+        place = shadow::real_nvcc(&place).unwrap_or(place);
+    }
     // Other links keep their names: `/usr/local/cuda` is the better one to write into a config.
     if place.components().any(|part| part == Component::ParentDir) {
         place = files::real(&place);

@@ -9,6 +9,8 @@ use super::{PackageReport, TargetReport, Verdict, VerifyOptions, container, outc
 use crate::arch::Architectures;
 use crate::binary::{self, BinaryFile, Container, Inventory};
 use crate::catalog::{Catalog, Gpu};
+use crate::config::Config;
+use crate::error::Result;
 use crate::words;
 
 const FILES_IN_A_WARNING: usize = 3;
@@ -159,13 +161,46 @@ pub(crate) fn judge(
     gpu: &Gpu,
     options: VerifyOptions,
 ) -> TargetReport {
-    let (target, mut policy) = (Target::new(table, gpu, None), Policy::of(options));
-    policy.is_of_a_build = true;
-    let subjects = subjects(inventory, &policy);
-    conclude(
-        &target,
-        findings(&subjects, &[], &target, &policy),
-        &[],
-        &policy,
-    )
+    BuildPolicy(Policy::of(VerifyOptions::default())).judge(table, inventory, gpu, options)
+}
+
+/// The exceptions of `archfit.toml`, as they hold for a build.
+pub(crate) struct BuildPolicy<'a>(Policy<'a>);
+
+impl<'a> BuildPolicy<'a> {
+    pub(crate) fn new(config: &'a Config) -> Result<Self> {
+        Policy::with_config(&VerifyOptions::default(), config).map(Self)
+    }
+
+    /// As [`judge`].
+    pub(crate) fn judge(
+        &mut self,
+        table: &Architectures,
+        inventory: &Inventory,
+        gpu: &Gpu,
+        options: VerifyOptions,
+    ) -> TargetReport {
+        (self.0.options, self.0.is_of_a_build) = (options, true);
+        let (target, policy) = (Target::new(table, gpu, None), &self.0);
+        let subjects = subjects(inventory, policy);
+        conclude(
+            &target,
+            findings(&subjects, &[], &target, policy),
+            &[],
+            policy,
+        )
+    }
+
+    /// Whether an exception covers this kernel of `file` on `gpu`.
+    pub(crate) fn excepts(&self, file: &BinaryFile, symbol: &str, gpu: &Gpu) -> bool {
+        self.0.excepts_file(file.into(), Some(gpu)).is_some()
+            || self
+                .0
+                .excepts_kernels(file.into(), &[symbol.to_owned()], gpu)
+    }
+
+    /// A sentence for each exception that was needed.
+    pub(crate) fn applied(&self) -> impl Iterator<Item = String> {
+        self.0.applied()
+    }
 }

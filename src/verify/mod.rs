@@ -26,7 +26,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use self::advice::Run;
-pub(crate) use self::judging::judge;
+pub(crate) use self::judging::{BuildPolicy, judge};
 use self::judging::{conclude, findings, oldest_driver, subjects, what_it_goes_without};
 pub use self::kind::ProblemKind;
 use self::policy::Policy;
@@ -190,11 +190,7 @@ pub(crate) fn with_config<P: AsRef<Path>>(
                 .iter()
                 .filter_map(|(gpu, found)| what_it_goes_without(gpu, found)),
         );
-        warnings.extend(
-            policy
-                .used()
-                .map(|it| format!("the exception for {it} was applied: {}", it.reason)),
-        );
+        warnings.extend(policy.applied());
     }
     words::keep_first_of_each(&mut warnings);
     problems.sort_by_key(|problem| (!problem.is_error, problem.kind));

@@ -201,11 +201,15 @@ impl<'a> Policy<'a> {
             .is_some()
     }
 
-    pub(super) fn used(&self) -> impl Iterator<Item = &'a Exception> {
-        self.exceptions
-            .iter()
-            .filter(|it| it.is_used.get())
-            .map(|it| it.exception)
+    /// A sentence for each exception that was needed.
+    pub(super) fn applied(&self) -> impl Iterator<Item = String> {
+        let used = self.exceptions.iter().filter(|it| it.is_used.get());
+        used.map(|Tracked { exception, .. }| {
+            format!(
+                "the exception for {exception} was applied: {}",
+                exception.reason
+            )
+        })
     }
 
     /// Those that excused nothing, though they hold for one of `gpus`.

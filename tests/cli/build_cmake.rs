@@ -103,7 +103,7 @@ fn a_change_of_toolkit_keeps_the_users_options_and_can_be_undone() {
 }
 
 #[test]
-fn a_list_that_cannot_be_edited_fails_the_proof_and_is_pointed_at() {
+fn a_list_that_cannot_be_edited_is_retargeted() {
     let sandbox = example();
     sandbox.write("correlate.cu", "__global__ void k(int *p) { *p = 1; }\n");
     sandbox.replace(
@@ -111,23 +111,19 @@ fn a_list_that_cannot_be_edited_fails_the_proof_and_is_pointed_at() {
         "add_library(correlate SHARED",
         "math(EXPR SM 70+5)\nset(CMAKE_CUDA_ARCHITECTURES ${SM})\nadd_library(correlate STATIC",
     );
-    let output = sandbox.run(
-        1,
-        &format!(
-            "build --gpu 3070 --cuda '{}'",
-            tools::cuda_13().path.display()
-        ),
+    let (original, toolkit) = (
+        sandbox.read("CMakeLists.txt"),
+        tools::cuda_13().path.display(),
     );
-    assert_has(&output.stderr, &["CMakeLists.txt:7"]);
-    assert_has(&output.stdout, &["libcorrelate.a", "jit", "Not verified."]);
-
     // CMake sees no change of flags here, and must compile all the same.
-    let original = sandbox.read("CMakeLists.txt");
-    for (gpu, codes) in [("3070", "compute_86 sm_86"), ("a100", "compute_80 sm_80")] {
-        sandbox.run(0, &format!("build --gpu {gpu} --force-arch"));
+    for (arguments, codes) in [
+        ("3070", "compute_86 sm_86"),
+        ("a100 --force-arch", "compute_80 sm_80"),
+        ("t4", "compute_75 sm_75"),
+    ] {
+        sandbox.run(0, &format!("build --cuda '{toolkit}' --gpu {arguments}"));
         assert_eq!(oracle::codes(&sandbox.path("build/libcorrelate.a")), codes);
     }
-    sandbox.run(1, "build --gpu a100");
     assert_eq!(sandbox.read("CMakeLists.txt"), original);
 }
 

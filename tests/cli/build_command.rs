@@ -72,10 +72,6 @@ fn force_arch_replaces_the_flags_of_each_call_and_edits_nothing() {
         "project/build.sh",
         &format!("nvcc {call} -o a.so && $CUDA_HOME/bin/nvcc {call} -o b.so"),
     );
-    assert_has(
-        &sandbox.run(1, "build --gpu 5090 -- sh build.sh").stdout,
-        &["--force-arch"],
-    );
     sandbox.run(0, "build --gpu 5090 --force-arch -- sh build.sh");
     assert_eq!(
         [sandbox.codes("a.so"), sandbox.codes("b.so")],
@@ -105,7 +101,7 @@ fn a_call_by_full_path_gets_the_forced_flags_beside_its_own() {
     let sandbox = Sandbox::with_kernel();
     let nvcc = tools::cuda_13().nvcc.display();
     let build = format!(
-        "build --gpu 3070 --force-arch -- '{nvcc}' -gencode arch=compute_75,code=sm_75 -c k.cu"
+        "build --gpu 3070 --force-arch -- env '{nvcc}' -gencode arch=compute_75,code=sm_75 -c k.cu"
     );
     assert_has(&sandbox.run(0, &build).stderr, &["also holds sm_75"]);
     assert_eq!(sandbox.codes("k.o"), "compute_86 sm_75 sm_86");
@@ -117,7 +113,9 @@ fn a_loose_file_is_rebuilt_and_judged_beside_the_program() {
     sandbox.write("flags", "-arch=sm_90");
     let rules = "all: k.so k.fatbin\nk.so: k.cu\n\tnvcc $(ARCH) -shared -Xcompiler -fPIC $< -o $@\nk.fatbin: k.cu\n\tsh compile.sh -fatbin $<\n";
     sandbox.write("Makefile", format!("ARCH = -arch=sm_75\n{rules}"));
-    sandbox.write("compile.sh", "nvcc $(cat flags) \"$@\"\n");
+    // This call bypasses archfit.
+    sandbox.write("compiler", tools::cuda_13().nvcc.to_str().unwrap());
+    sandbox.write("compile.sh", "\"$(cat compiler)\" $(cat flags) \"$@\"\n");
     assert_has(
         &sandbox.run(1, "build --gpu 3070").stdout,
         &["k.fatbin", "Not verified."],
@@ -131,7 +129,7 @@ fn a_loose_file_is_rebuilt_and_judged_beside_the_program() {
 
 #[test]
 fn one_of_several_cubins_serves_each_gpu() {
-    let sandbox = Sandbox::with_kernel();
+    let mut sandbox = Sandbox::with_kernel();
     let script = "sh -c 'for n in 75 86; do nvcc -cubin -arch=sm_$n k.cu -o k_sm$n.cubin; done'";
     assert_eq!(
         each(
@@ -140,7 +138,9 @@ fn one_of_several_cubins_serves_each_gpu() {
         ),
         ["runs", "runs", "fails"]
     );
-    let script = "sh -c 'nvcc -cubin -arch=sm_86 k.cu -o a.in.cubin; nvcc -cubin -arch=sm_75 k.cu -o a.out.cubin'";
+    // The calls of `$REAL` bypass archfit.
+    sandbox.set("REAL", &tools::cuda_13().nvcc);
+    let script = "sh -c 'nvcc -cubin -arch=sm_86 k.cu -o a.in.cubin; $REAL -cubin -arch=sm_75 k.cu -o a.out.cubin'";
     assert_has(
         &sandbox
             .run(1, &format!("build --gpu 3070 -- {script}"))
@@ -148,7 +148,7 @@ fn one_of_several_cubins_serves_each_gpu() {
         &["a.out.cubin"],
     );
     // These numbers are tile sizes.
-    let script = "sh -c 'rm *.cubin; nvcc -cubin -arch=sm_86 k.cu -o gemm_64.cubin; nvcc -cubin -arch=sm_75 k.cu -o gemm_128.cubin'";
+    let script = "sh -c 'rm *.cubin; nvcc -cubin -arch=sm_86 k.cu -o gemm_64.cubin; $REAL -cubin -arch=sm_75 k.cu -o gemm_128.cubin'";
     assert_has(
         &sandbox
             .run(1, &format!("build --gpu 3070 -- {script}"))
@@ -158,7 +158,7 @@ fn one_of_several_cubins_serves_each_gpu() {
 }
 
 #[test]
-fn a_project_in_a_folder_with_special_characters_builds_or_is_refused() {
+fn a_project_in_a_folder_with_special_characters_builds() {
     let sandbox = Sandbox::with_kernel();
     let folder = "a b $(x) #1";
     sandbox.write(format!("{folder}/k.cu"), sandbox.read("k.cu"));
@@ -174,8 +174,9 @@ fn a_project_in_a_folder_with_special_characters_builds_or_is_refused() {
         format!("{folder}/Makefile"),
         "k.fatbin: k.cu\n\t$(CUDA_HOME)/bin/nvcc -fatbin $<\n",
     );
-    sandbox.refuses(
-        &format!("build '{folder}' --gpu t4 --force-arch"),
-        &["CUDA_HOME", "special character"],
+    sandbox.run(0, &format!("build '{folder}' --gpu 3070"));
+    assert_eq!(
+        sandbox.codes(&format!("{folder}/k.fatbin")),
+        "compute_86 sm_86"
     );
 }

@@ -129,12 +129,16 @@ fn objects_built_with_other_flags_are_rebuilt_and_prebuilt_files_kept() {
 #[test]
 fn a_compiler_that_exits_0_is_no_proof() {
     let (sandbox, toolkit) = (small_project(), tools::cuda_13());
-    sandbox.write("flags", "-gencode arch=compute_75,code=sm_75");
-    sandbox.replace(
-        "Makefile",
-        "$(CUDA_ARCH)",
-        "$(firstword -O2 $(CUDA_ARCH)) `cat flags`",
+    // This call bypasses archfit.
+    sandbox.write(
+        "compiler",
+        format!(
+            "{} -gencode arch=compute_75,code=sm_75",
+            toolkit.nvcc.display()
+        ),
     );
+    sandbox.replace("Makefile", "$(CUDA_DIR)/bin/nvcc", "`cat compiler`");
+    sandbox.replace("Makefile", "$(CUDA_ARCH)", "$(firstword -O2 $(CUDA_ARCH))");
     assert_eq!(
         each(
             &sandbox.json(1, &build("3070", toolkit))["targets"],
@@ -142,7 +146,7 @@ fn a_compiler_that_exits_0_is_no_proof() {
         ),
         ["fails"]
     );
-    sandbox.replace("Makefile", "`cat flags`", "$(CUDA_ARCH)");
+    sandbox.replace("Makefile", "`cat compiler`", "nvcc");
     sandbox.run(0, &build("3070", toolkit));
     // The library of that run is still there, and proves nothing about this one.
     sandbox.replace("Makefile", "all: $(LIBRARY)", "all: $(CXX_OBJS)");
@@ -336,11 +340,8 @@ fn the_local_driver_and_the_projects_own_nvcc_are_pointed_out() {
     let Some(own) = tools::cuda_12() else { return };
     let sandbox = small_project();
     sandbox.plug_in("NVIDIA GeForce RTX 3070", "8.6", "550.54.14");
-    sandbox.replace(
-        "Makefile",
-        "$(CUDA_DIR)/bin/nvcc",
-        &own.nvcc.display().to_string(),
-    );
+    sandbox.write("compiler", own.nvcc.to_str().unwrap());
+    sandbox.replace("Makefile", "$(CUDA_DIR)/bin/nvcc", "`cat compiler`");
     assert_has(
         &sandbox.run(0, &build("3070", tools::cuda_13())).stderr,
         &["needs driver 580", "compiled by CUDA 12.9, not 13.5"],

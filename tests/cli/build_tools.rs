@@ -21,7 +21,7 @@ fn project(name: &str, content: &str) -> Sandbox {
 
 #[test]
 fn a_host_compiler_that_is_too_new_is_replaced_or_refused_before_the_build() {
-    let Some(toolkit) = tools::cuda_12() else {
+    let Some(toolkit) = tools::cuda_12().filter(|_| tools::has_conda()) else {
         return;
     };
     let too_new = tools::from_conda("gxx=15");
@@ -54,7 +54,7 @@ fn a_host_compiler_that_is_too_new_is_replaced_or_refused_before_the_build() {
 
 #[test]
 fn sccache_gets_the_compiles_and_a_second_build_hits_its_cache() {
-    let Some(toolkit) = tools::cuda_12() else {
+    let Some(toolkit) = tools::cuda_12().filter(|_| tools::has_conda()) else {
         return;
     };
     let build = format!(

@@ -229,7 +229,10 @@ fn verify_names_the_processor_the_glibc_or_the_runtime_that_a_board_lacks() {
 
 #[test]
 fn a_sysroot_holds_the_build_to_the_boards_libraries() {
-    let (Some(mut sandbox), Some(toolkit)) = (project("examples/jetson"), tools::cuda_12()) else {
+    let (Some(mut sandbox), Some(toolkit)) = (
+        project("examples/jetson"),
+        tools::cuda_12().filter(|_| tools::has_conda()),
+    ) else {
         return;
     };
     let root = old_root(&sandbox, "35 (release), REVISION: 6.0");
@@ -267,7 +270,7 @@ fn a_sysroot_holds_the_build_to_the_boards_libraries() {
     assert_starts(&sandbox, PROGRAM, root.to_str().unwrap());
 
     let own_nvcc = format!(
-        "{command} -- {} -ccbin aarch64-linux-gnu-g++ -arch=sm_87 -c histogram.cu",
+        "{command} -- env {} -ccbin aarch64-linux-gnu-g++ -arch=sm_87 -c histogram.cu",
         tools::cuda_13().nvcc.display()
     );
     assert_has(&sandbox.run(1, &own_nvcc).stdout, &["CUDA 13 runtime"]);

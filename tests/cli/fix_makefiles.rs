@@ -245,3 +245,41 @@ fn finding_no_setting_is_no_success() {
         assert_has(&shown, &["no setting", "code=sm_120", "--force-arch"]);
     }
 }
+
+#[test]
+fn lto_is_kept_in_every_spelling() {
+    for (compile, link) in [
+        ("-arch=sm_75 -lto", "-arch=sm_75 -lto"),
+        (
+            "-arch=sm_75 --dlink-time-opt",
+            "-arch=sm_75 --dlink-time-opt",
+        ),
+        ("-gencode arch=compute_75,code=lto_75", "-arch=sm_75 -dlto"),
+    ] {
+        let sandbox = Sandbox::with_kernel();
+        let rules = format!(
+            "k.so: k.o\n\tnvcc {link} -shared $< -o $@\nk.o: k.cu\n\tnvcc {compile} -Xcompiler -fPIC -dc $<\n"
+        );
+        sandbox.write("Makefile", rules);
+        sandbox.fix_and_rebuild("--gpu a100");
+        let images = sandbox.tool("cuobjdump", "-lelf k.so");
+        assert!(images.contains("lto.sm_80"), "{compile}: {images}");
+    }
+}
+
+#[test]
+fn the_flags_in_an_options_file_are_fixed() {
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nadd_library(k SHARED k.cu)\ntarget_compile_options(k PRIVATE \"SHELL:-optf ${CMAKE_SOURCE_DIR}/flags/o.txt\")\n";
+    let makefile = "DIR = flags\nbuild/libk.so: k.cu\n\tmkdir build; nvcc --options-file $(DIR)/o.txt -shared -Xcompiler -fPIC $< -o $@\n";
+    for (name, content) in [("Makefile", makefile), ("CMakeLists.txt", lists)] {
+        let sandbox = Sandbox::with_kernel();
+        sandbox.write(name, content);
+        sandbox.write(
+            "flags/o.txt",
+            "-O2\n-gencode arch=compute_60,code=sm_60\n-gencode arch=compute_61,code=sm_61 -g\n",
+        );
+        sandbox.fix_and_rebuild("--gpu a100");
+        assert_eq!(sandbox.codes("build/libk.so"), "compute_80 sm_80");
+        assert!(sandbox.read("flags/o.txt").ends_with(" -g\n"));
+    }
+}

@@ -6,7 +6,7 @@ const LOWEST_FIRST: [&[&str]; 12] = [
     &["error", "words"],
     &["host"],
     &["arch"],
-    &["catalog"],
+    &["catalog", "nvcc"],
     &["config", "detect", "toolkit"],
     &["resolve", "binary", "edit"],
     &["flags"],
@@ -29,7 +29,7 @@ fn no_module_imports_from_its_own_layer_or_above() {
     {
         let path = path.to_str().unwrap();
         let module = path.split(['/', '.']).next().unwrap();
-        if matches!(module, "cli" | "lib") {
+        if matches!(module, "cli" | "lib" | "stand_in") {
             continue;
         }
         let own = layer(module).unwrap_or_else(|| panic!("{module} has no layer"));

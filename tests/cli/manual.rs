@@ -55,7 +55,10 @@ fn picture() -> (String, String) {
     let text: String = pieces
         .filter_map(|piece| Some(piece.split_once('>')?.1))
         .collect();
-    let text = text.replace("&lt;", "<").replace("&gt;", ">");
+    let text = text
+        .replace("&lt;", "<")
+        .replace("&gt;", ">")
+        .replace("&amp;", "&");
     let (command, shown) = text.split_once("$ ").unwrap().1.split_once('\n').unwrap();
     (command.to_owned(), shown.to_owned())
 }
@@ -96,7 +99,7 @@ fn scene(command: &str) -> Option<Sandbox> {
             "kernels.o" => sandbox.nvcc(tools::cuda_13(), concat!("-arch=sm_86 -c ", env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/kernels.cu")),
             "THCTensorSort.cu:62" => sandbox.write("THCTensorSort.cu", format!("__global__ void k() {{}}\n{}void f() {{ k<<<1, 1024>>>(); }}\n", "\n".repeat(60))),
             "~/orin" => {
-                tools::cuda_12()?;
+                tools::cuda_12().filter(|_| tools::has_conda())?;
                 let root = cross::old_root(&sandbox, "39 (release), REVISION: 2.0");
                 sandbox.shell(&format!("mkdir -p ~; mv {} ~/orin", root.display()));
             }

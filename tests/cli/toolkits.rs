@@ -102,16 +102,21 @@ fn every_part_of_an_installed_toolkit_is_of_one_release() {
     }
 }
 
-#[test]
-fn an_install_that_cannot_compile_leaves_nothing_behind() {
+/// With the user's own package settings, and an empty cache folder.
+fn with_the_users_clients() -> Sandbox {
     let mut sandbox = Sandbox::new();
-    // The user's own package settings, with a host compiler that fails.
     for (name, value) in
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
     {
         sandbox.set(name.leak(), value);
     }
     sandbox.set("ARCHFIT_CACHE_DIR", sandbox.outside("cache"));
+    sandbox
+}
+
+#[test]
+fn an_install_that_cannot_compile_leaves_nothing_behind() {
+    let mut sandbox = with_the_users_clients();
     sandbox.set("NVCC_PREPEND_FLAGS", "-ccbin /no/such/g++");
     sandbox.refuses(
         "toolkit install 13.5",
@@ -128,13 +133,17 @@ fn what_cannot_be_installed_is_refused_with_the_reason() {
         &["cannot install CUDA 10.2", "--cuda PATH"],
     );
     sandbox.set("PATH", sandbox.outside("bin"));
-    sandbox.refuses("toolkit install 12.9", &["micromamba, mamba or conda"]);
-    sandbox.refuses("toolkit install 13", &["CUDA 13.5", "pip"]);
+    // Nothing listens there. With no package client, NVIDIA's archives are the source.
+    sandbox.set("HTTPS_PROXY", "http://127.0.0.1:1");
+    sandbox.refuses(
+        "toolkit install 12.9",
+        &["redistrib_12.9.1.json", "ARCHFIT_NVIDIA_MIRROR"],
+    );
 }
 
 #[test]
 fn a_conda_clients_complaint_is_passed_on() {
-    if tools::cuda_12().is_none() {
+    if !tools::has_conda() {
         return;
     }
     let mut sandbox = Sandbox::new();
@@ -143,4 +152,30 @@ fn a_conda_clients_complaint_is_passed_on() {
     sandbox.set("MAMBA_OFFLINE", "true");
     sandbox.set("CONDA_PKGS_DIRS", sandbox.outside("packages"));
     sandbox.refuses("toolkit install 12.9", &["package client failed", "cuda-"]);
+}
+
+#[test]
+fn a_library_from_a_package_client_links_and_runs() {
+    let has_conda = tools::has_conda();
+    for release in ["13.5"].into_iter().chain(has_conda.then_some("12.9")) {
+        let mut sandbox = with_the_users_clients();
+        sandbox.run(0, &format!("toolkit install {release} --with curand,nvml"));
+        sandbox.write("k.cu", "#include <curand.h>\n#include <nvml.h>\n__global__ void k(int *p) { *p = 1; }\nint main(int n, char **) { return curandGetVersion(&n); }\n");
+        sandbox.write(
+            "nvml.cpp",
+            "#include <nvml.h>\nint main() { return nvmlInit(); }\n",
+        );
+        sandbox.write(
+            "Makefile",
+            "app: k.cu\n\tnvcc $< -lcurand -o $@\n\tc++ nvml.cpp -lnvidia-ml -o nvml\n",
+        );
+        sandbox.set("PATH", "/usr/bin:/bin");
+        sandbox.run(0, &format!("build --gpu t4 --cuda {release}"));
+        sandbox.shell("./app");
+
+        // FindCUDA looks for each library below the shadow toolkit.
+        sandbox.add_to_path(&tools::old_cmake("3.31.6"));
+        sandbox.write("old/CMakeLists.txt", "cmake_minimum_required(VERSION 3.10)\nproject(p CXX)\nfind_package(CUDA)\ncuda_add_executable(app ../k.cu)\ntarget_link_libraries(app ${CUDA_curand_LIBRARY})\n");
+        sandbox.run(0, &format!("build old --gpu t4 --cuda {release}"));
+    }
 }

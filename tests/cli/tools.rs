@@ -25,18 +25,31 @@ pub(crate) fn cuda_13() -> &'static Toolkit {
     &TOOLKIT
 }
 
-/// `None`, with a notice, where no conda client can install it. CI may not skip.
+/// `None`, with a notice, where there is no conda client and NVIDIA's archives cannot be reached. CI may
+/// not skip.
 pub(crate) fn cuda_12() -> Option<&'static Toolkit> {
-    static TOOLKIT: LazyLock<Option<Toolkit>> = LazyLock::new(|| {
-        let has_client = CONDA_CLIENTS
-            .iter()
-            .any(|client| which::which(client).is_ok());
-        (has_client || is_ci()).then(|| install("12.9"))
+    static TOOLKIT: LazyLock<Option<Toolkit>> = LazyLock::new(|| match conda_client() {
+        None if !is_ci() => archfit::install_toolkit("12.9", |_| {}).ok(),
+        _ => Some(install("12.9")),
     });
     if TOOLKIT.is_none() {
-        skip("the CUDA 12 part", "micromamba, mamba or conda");
+        skip(
+            "the CUDA 12 part",
+            "NVIDIA's archives, micromamba, mamba or conda",
+        );
     }
     TOOLKIT.as_ref()
+}
+
+fn conda_client() -> Option<PathBuf> {
+    CONDA_CLIENTS
+        .iter()
+        .find_map(|client| which::which(client).ok())
+}
+
+/// As [`has`], for any one conda client.
+pub(crate) fn has_conda() -> bool {
+    conda_client().is_some() || has(&["micromamba"])
 }
 
 fn is_ci() -> bool {
@@ -113,6 +126,11 @@ pub(crate) fn ninja() -> PathBuf {
     from_pip("ninja-1.13.2", "install --no-deps ninja==1.13.2 --target").join("bin")
 }
 
+/// For `PYTHONPATH`; its `bin` holds `meson`.
+pub(crate) fn meson() -> PathBuf {
+    from_pip("meson-1.9.1", "install --no-deps meson==1.9.1 --target")
+}
+
 /// For `PYTHONPATH`: what builds wheels.
 pub(crate) fn python_backends() -> PathBuf {
     from_pip(
@@ -121,13 +139,10 @@ pub(crate) fn python_backends() -> PathBuf {
     )
 }
 
-/// The `bin` folder of a package from conda-forge. Only for tests that have CUDA 12, and so a client.
+/// The `bin` folder of a package from conda-forge. Only for tests that have asked [`has_conda`].
 pub(crate) fn from_conda(requirement: &str) -> PathBuf {
     let create = |folder: &Path| {
-        let client = CONDA_CLIENTS
-            .iter()
-            .find_map(|client| which::which(client).ok());
-        let mut conda = Command::new(client.unwrap());
+        let mut conda = Command::new(conda_client().unwrap());
         conda.args([
             "create",
             "--yes",
@@ -203,7 +218,7 @@ pub(crate) fn torchvision() -> &'static str {
 }
 
 /// `arguments` ends with the option that takes the folder to fill.
-fn from_pip(name: &str, arguments: &str) -> PathBuf {
+pub(crate) fn from_pip(name: &str, arguments: &str) -> PathBuf {
     cached(name, |folder| {
         let mut pip = Command::new("python3");
         pip.args(["-m", "pip"])
@@ -222,7 +237,7 @@ pub(crate) fn cache_folder(name: &str) -> PathBuf {
     cache.join("archfit-tests").join(name)
 }
 
-fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+pub(crate) fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     let folder = cache_folder(name);
     if !folder.exists() {
         std::fs::create_dir_all(folder.parent().unwrap()).unwrap();

@@ -71,17 +71,13 @@ impl<'a> OldRust<'a> {
 
     /// One run checks both the minimum version and the code for Windows.
     pub(crate) fn check_for_windows(&self) -> Result<()> {
-        // This takes the place of zstd's build script, which would need a C compiler for Windows.
-        let no_c = format!(r#"target.{WINDOWS}.zstd.rustc-link-lib=["zstd"]"#);
-        let check = self.command("cargo")?.args([
-            "check",
-            "--locked",
-            "--all-features",
-            "--target",
-            WINDOWS,
-            "--config",
-            &no_c,
-        ]);
+        // These take the place of the build scripts of zstd and ring, which would need a C compiler for Windows.
+        let no_c = ["zstd", "ring_core_0_17_14_"]
+            .map(|name| format!(r#"--config=target.{WINDOWS}.{name}.rustc-link-lib=["{name}"]"#));
+        let check = self
+            .command("cargo")?
+            .args(["check", "--locked", "--all-features", "--target", WINDOWS])
+            .args(no_c);
         Ok(check.env("RUSTFLAGS", "-D warnings").run()?)
     }
 

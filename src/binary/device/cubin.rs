@@ -221,6 +221,7 @@ pub(super) fn kernels(bytes: &[u8], arch: Code) -> Read<Vec<Kernel>> {
                 .copied()
                 .filter(|&size| size != u32::MAX)
                 .unwrap_or(0),
+            code_bytes: section(".text").map_or(0, |text| text.size),
             shared: section(".nv.shared").map_or(0, |shared| shared.size),
         })
     };

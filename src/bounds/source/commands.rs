@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, text::Text};
+use crate::nvcc::Invocation;
 
 const NAME: &str = "compile_commands.json";
 const MOST_MEBIBYTES: u64 = 256;
@@ -21,7 +22,6 @@ struct Entry {
 }
 
 /// One way in which a file is compiled.
-#[derive(Default)]
 pub(super) struct Command {
     /// Name and value.
     pub defines: Vec<(String, String)>,
@@ -85,8 +85,19 @@ impl Commands {
                     .iter()
                     .any(|word| word.contains("nvcc") || word == "cuda")
             {
-                let mut command = Command::default();
-                command.add(&words, &folder, true);
+                let call = Invocation::new(
+                    words.iter().map(Into::into).collect(),
+                    folder.clone(),
+                    Default::default(),
+                );
+                let command = Command {
+                    defines: call.defines(),
+                    include_folders: call
+                        .include_folders()
+                        .iter()
+                        .map(|it| files::real(it))
+                        .collect(),
+                };
                 self.0
                     .entry(files::real(&folder.join(entry.file)))
                     .or_default()
@@ -105,40 +116,6 @@ impl Commands {
         match self.of(file) {
             [only] => &only.include_folders,
             _ => &[],
-        }
-    }
-}
-
-impl Command {
-    fn add(&mut self, words: &[String], folder: &Path, may_nest: bool) {
-        let mut words = words.iter();
-        while let Some(word) = words.next() {
-            let mut value = |options: &[&str]| {
-                let rest = options
-                    .iter()
-                    .find_map(|option| word.strip_prefix(option))?;
-                if rest.is_empty() {
-                    words.next().map(String::as_str)
-                } else {
-                    Some(rest.strip_prefix('=').unwrap_or(rest))
-                }
-            };
-            if let Some(definition) = value(&["-D", "--define-macro"]) {
-                let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
-                self.defines.retain(|(own, _)| own != name);
-                self.defines.push((name.to_owned(), value.to_owned()));
-            } else if let Some(name) = value(&["-U"]) {
-                self.defines.retain(|(own, _)| own != name);
-            } else if let Some(path) = value(&["-I", "--include-path", "-isystem"]) {
-                self.include_folders.push(files::real(&folder.join(path)));
-            } else if let Some(path) = value(&["--options-file", "-optf", "@"]).filter(|_| may_nest)
-            {
-                // CMake keeps nvcc's include folders in such a file.
-                let more = Text::read(&folder.join(path))
-                    .ok()
-                    .and_then(|text| shlex::split(&text.content));
-                self.add(&more.unwrap_or_default(), folder, false);
-            }
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod commands;
 mod conditions;
+mod guards;
 mod index;
 mod lexer;
 mod macros;
@@ -11,6 +12,7 @@ pub(in crate::bounds) mod tokens;
 mod tree;
 mod unit;
 
+pub(crate) use self::guards::Guards;
 pub(in crate::bounds) use self::index::{Index, LAUNCH_CALLS, Visible};
 pub(in crate::bounds) use self::lexer::{Kind, Macro, Token};
 pub(in crate::bounds) use self::tree::{LAUNCH_SIGN, MANGLED_SIGN, PASTE_SIGN};

@@ -24,6 +24,9 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
         "Changed",
         paths(&report.edits).unwrap_or_else(|| "nothing".to_owned()),
     )]);
+    rows.extend(super::calls::compiled(&report.calls).map(|text| row("Sources", text)));
+    rows.extend(lines("Limited", super::calls::limited(&report.calls)));
+    rows.extend(lines("Empty", super::calls::hollow(&report.hollow_kernels)));
     rows.extend(kernels(&report.kernels, EditMode::Write));
     rows.extend(undo_row(&report.edits, folder));
     rows.extend(
@@ -33,21 +36,36 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
             .map(|log| row("Log", one_line(&log.to_string_lossy()))),
     );
     let mut text = summary(rows, fold::stdout_width()) + "\n";
+    if let Some(line) = report.rebuild.as_ref().filter(|_| report.ok) {
+        // On a line of its own and never wrapped, to be copied.
+        let enter = argument(folder)
+            .map(|folder| format!("cd {folder} && "))
+            .unwrap_or_default();
+        text += &format!(
+            "To build again without archfit:\n  ({enter}{})\n\n",
+            one_line(line)
+        );
+    }
     text.extend(report.targets.iter().map(verdicts::target));
     if report
         .targets
         .iter()
-        .any(|target| target.verdict == Verdict::NoDeviceCode)
+        .any(|target| target.verdict == Verdict::NoDeviceCode && !target.ok)
     {
-        text += "The build made no GPU code: it may have fallen back to the CPU.\nIf its output lies elsewhere, name it with --artifact.\n";
+        text += "The build made no GPU code: it may have fallen back to the CPU.\nIf a target or an option turns CUDA on, add it: archfit build . TARGET -DNAME=1\nIf its output lies elsewhere, name it with --artifact.\n";
     } else if !report.findings.is_empty() {
         text += &super::findings::findings(&report.findings);
         text += "\n";
+    } else if report.targets.iter().any(|target| !target.ok)
+        && report.calls.iter().any(|call| !call.unserved.is_empty())
+    {
+        text += "A limited file's kernels cannot launch on the GPUs named beside it. If the program\nnever launches them there, `archfit verify` prints the exception that accepts it.\nOtherwise --force-arch builds every file for every GPU.\n";
     } else if report.cross.is_some() && report.targets.iter().any(|target| !target.ok) {
         text += "A newer glibc or libstdc++ than the board's needs --sysroot, and a newer CUDA an\nolder toolkit (--cuda). Another processor or GPU means that the project calls a\ncompiler by its full path, or links prebuilt code.\n";
     } else if report.targets.iter().any(|target| !target.ok) {
-        text += "The project overrides the flags, which --force-arch cures, or links code that\nwas built without them. Code that is too new for the driver needs --cuda.\n";
+        text += "The project links prebuilt code, or runs an nvcc of its own, which --force-arch\nreaches too. Code that is too new for the driver needs --cuda.\n";
     }
+    text += &super::calls::exception(&report.hollow_kernels);
     text + if report.ok {
         "Verified.\n"
     } else {
@@ -75,7 +93,7 @@ pub(crate) fn fix(report: &FixReport, mode: EditMode, folder: &Path) -> String {
         + if report.ok {
             ""
         } else {
-            "Not fixed: the errors above need a change by hand.\nFor flags, `archfit build --force-arch` needs none.\n"
+            "Not fixed: the errors above need a change by hand.\nFor flags, `archfit build` needs none.\n"
         }
 }
 

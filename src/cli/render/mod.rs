@@ -1,5 +1,6 @@
 //! Reports as text for people.
 
+mod calls;
 pub(crate) mod edits;
 pub(crate) mod facts;
 pub(crate) mod findings;

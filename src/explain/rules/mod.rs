@@ -74,6 +74,12 @@ pub(super) fn findings(
         .iter()
         .filter_map(|symptom| Case::new(facts, transcript, symptom).reasoned())
         .collect();
+    // Builds print that they saw no GPU in any case. archfit's own has named the GPUs, so it is no cause there.
+    cases.retain(|case| {
+        !(facts.is_own_build
+            && case.rank == Rank::Echo
+            && case.finding.kind == FindingKind::NoGpuAtBuild)
+    });
     cases.sort_by_key(|case| {
         (
             case.rank,

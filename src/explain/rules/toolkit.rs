@@ -40,7 +40,7 @@ impl Case<'_> {
         // With no driver known, the oldest major that can be installed runs on the most.
         let installable = catalog
             .versions()
-            .find(|version| fits(version) && catalog.recipe(*version).is_some());
+            .find(|version| fits(version) && catalog.can_install(*version));
         let is_safe = |version: &CudaVersion| {
             runs(version)
                 && (self.facts.driver.is_some()
@@ -61,7 +61,7 @@ impl Case<'_> {
                 " --cuda {}",
                 words::shell_word(&toolkit.path.to_string_lossy())
             ),
-            (None, Some(version)) if catalog.recipe(version).is_some() => {
+            (None, Some(version)) if catalog.can_install(version) => {
                 format!(" --cuda {version} --install-toolkit")
             }
             (None, version) => perhaps(version, |version| format!(" --cuda {version}")),

@@ -9,7 +9,7 @@ impl Case<'_> {
     /// A command that rebuilds with the framework's own release.
     fn rebuild_with(&self, release: &str) -> String {
         let is_installable = CudaVersion::parse(release)
-            .is_some_and(|version| self.facts.catalog.recipe(version).is_some());
+            .is_some_and(|version| self.facts.catalog.can_install(version));
         format!(
             "{} --cuda {release}{}",
             self.for_gpus("build"),

@@ -9,6 +9,7 @@ use crate::arch::CudaVersion;
 use crate::error::Result;
 use crate::host::{files, text::Text};
 use crate::rewrite::changes::Rewrite;
+use crate::toolkit::shadow;
 
 const HOST_COMPILER: &str = "CMAKE_CUDA_HOST_COMPILER";
 const LEGACY_HOST_COMPILER: &str = "CUDA_HOST_COMPILER";
@@ -91,17 +92,16 @@ pub(super) fn rewrite(
         ));
         return Ok(());
     }
-    // CMake can put a launcher before its own compiles, so only FindCUDA needs ours for that.
-    let front = rewrite
-        .tools
-        .front
-        .clone()
-        .filter(|_| rewrite.tools.is_forced || dialect.is_legacy);
-    let toolkit = front.unwrap_or(chosen);
+    let toolkit = rewrite.tools.shadow.clone().unwrap_or(chosen);
+    // Outside `build`, an entry may have any name for the real toolkit, but not be a shadow of it.
+    let is_building = rewrite.tools.is_building();
+    let is_right =
+        |old: &Path| !is_building && toolkit.is_at(old) && shadow::real_nvcc(old).is_none();
     let differs = |name, place: &Path| {
         cache
             .get(name)
-            .is_none_or(|old| Path::new(old) != place && !toolkit.is_at(Path::new(old)))
+            .map(Path::new)
+            .is_none_or(|old| old != place && !is_right(old))
     };
     let is_new_compiler = dialect.has_language && differs(COMPILER, &toolkit.nvcc);
     if is_new_compiler {
@@ -139,8 +139,8 @@ pub(super) fn rewrite(
             .try_for_each(|path| rewrite.remove(path))?;
     }
     if let Some(launcher) = rewrite.tools.launcher.clone() {
-        let has_own = dialect.has_language && !rewrite.tools.is_forced;
-        for language in ["C", "CXX"].into_iter().chain(has_own.then_some("CUDA")) {
+        // The stand-in hands CUDA to the launcher itself.
+        for language in ["C", "CXX"] {
             cache.set_path(
                 &format!("CMAKE_{language}_COMPILER_LAUNCHER"),
                 "FILEPATH",
@@ -148,6 +148,10 @@ pub(super) fn rewrite(
                 rewrite,
             )?;
         }
+    }
+    if is_building {
+        yield_to_cache(scripts, rewrite);
+        return Ok(());
     }
     for (call, set) in scripts.assignments(COMPILER) {
         let named = call.list(set.values);
@@ -166,6 +170,47 @@ pub(super) fn rewrite(
         }
     }
     Ok(())
+}
+
+/// A script that sets the toolkit's path beats the cache, and one that names a host compiler that is not
+/// there stops the build. The first is made a default, and the second gets the usual compiler.
+fn yield_to_cache(scripts: &Scripts, rewrite: &mut Rewrite) {
+    for (name, kind) in [(COMPILER, "FILEPATH"), (LEGACY_TOOLKIT, "PATH")] {
+        for (call, set) in scripts.assignments(name) {
+            let (Some(last), named) = (set.values.last(), call.list(set.values)) else {
+                continue;
+            };
+            if !set.is_cached && Path::new(&named).has_root() && !call.is_guarded_by(&[name]) {
+                let splice = (
+                    last.whole.end..call.range().end - 1,
+                    format!(" CACHE {kind} \"\""),
+                );
+                rewrite.set(call.place(), name, "that of the cache", vec![splice]);
+            }
+        }
+    }
+    for name in [
+        HOST_COMPILER,
+        LEGACY_HOST_COMPILER,
+        "CMAKE_CXX_COMPILER",
+        "CMAKE_C_COMPILER",
+    ] {
+        for (call, set) in scripts.assignments(name) {
+            let named = call.list(set.values);
+            let family = files::name(Path::new(&named))
+                .split('-')
+                .next()
+                .unwrap_or_default();
+            if let ([value], "gcc" | "g++", Err(_)) = (set.values, family, which::which(&named)) {
+                rewrite.set(
+                    call.place(),
+                    name,
+                    family,
+                    vec![(value.whole.clone(), family.to_owned())],
+                );
+            }
+        }
+    }
 }
 
 fn was_found_in_toolkit(name: &str) -> bool {

@@ -5,9 +5,9 @@ use std::path::Path;
 use super::cache::{Cache, Version};
 use super::scripts::{Call, Scripts};
 use crate::arch::Code;
-use crate::arch::gencode;
 use crate::error::Result;
 use crate::flags::{List, Numbers, cmake_takes};
+use crate::nvcc::gencode;
 use crate::resolve::Plan;
 use crate::rewrite::{CAFFE_SIGN, torch};
 

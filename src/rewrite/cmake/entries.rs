@@ -11,8 +11,10 @@ use super::{CmakeProject, compiler, flags, installed_version, openpose, switches
 use crate::arch::Code;
 use crate::error::Result;
 use crate::flags::List;
+use crate::nvcc::{Output, options};
 use crate::resolve::Plan;
 use crate::rewrite::changes::Rewrite;
+use crate::rewrite::options_file;
 use crate::words;
 
 impl CmakeProject {
@@ -33,6 +35,7 @@ impl CmakeProject {
         let mut variables = dialect.variables(&wanted, version, is_windows);
 
         flags::rewrite(scripts, cache, dialect, rewrite);
+        self.rewrite_options_files(rewrite)?;
         if dialect.family == Family::Plain && !replace_selections(scripts, rewrite) {
             let selections = Steering::of_selections(scripts, cache);
             variables.extend(
@@ -102,6 +105,35 @@ impl CmakeProject {
         self.check_bundled(is_windows, rewrite)
     }
 
+    fn rewrite_options_files(&self, rewrite: &mut Rewrite) -> Result<()> {
+        for call in self.scripts.calls() {
+            let texts = call.texts().map(|text| text.trim_start_matches("SHELL:"));
+            let words: Vec<_> = texts.flat_map(str::split_whitespace).collect();
+            for name in options::options_files(&words) {
+                let (variable, rest) = name.split_once("}/").unwrap_or(("", name));
+                let own = call.source().folder();
+                let folder = if variable.contains("CURRENT") {
+                    own
+                } else {
+                    self.source_folder().unwrap_or(own)
+                };
+                options_file::rewrite(
+                    &folder.join(rest),
+                    Output::of(words.iter().copied()),
+                    rewrite,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the cache an entry, unless it has one of that name.
+    pub(in crate::rewrite) fn set_default(&self, name: &str, value: &str, rewrite: &mut Rewrite) {
+        if !self.cache.has(name) {
+            self.cache.set(name, "STRING", value, rewrite);
+        }
+    }
+
     /// A project whose list could not be edited often has a setting of its own for it.
     fn point_at_own_settings(&self, set: &[(&str, Value)], rewrite: &mut Rewrite) {
         let is_for_gpus = |name: &str| {
@@ -152,7 +184,8 @@ impl CmakeProject {
                 .rewrite(rewrite)
             }
             None => {
-                let toolkit = rewrite.plan.toolkit.as_ref().filter(|_| !is_windows);
+                let is_told = is_windows || rewrite.tools.is_building();
+                let toolkit = rewrite.plan.toolkit.as_ref().filter(|_| !is_told);
                 rewrite.notes.environment.extend(toolkit.map(|toolkit| {
                     (
                         "CUDA_BIN_PATH".to_owned(),

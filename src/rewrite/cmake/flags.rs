@@ -7,9 +7,9 @@ use super::dialect::{ARCHITECTURES, Dialect, FLAGS, Family};
 use super::scripts::{Call, Scripts};
 use super::syntax;
 use crate::arch::Arch;
-use crate::arch::gencode::{self, Flag};
-use crate::flags::Output;
 use crate::host::text::Splice;
+use crate::nvcc::Output;
+use crate::nvcc::gencode::{self, Flag};
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 use crate::words;
@@ -272,7 +272,7 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
             }
             continue;
         }
-        if rewrite.keeps_special(call.place(), &listed, &flags.join(" ")) {
+        if rewrite.keeps_own(call.place(), &listed, &flags.join(" ")) {
             continue;
         }
         let (name, is_string) = (

@@ -135,10 +135,6 @@ impl CmakeProject {
         Ok(folder.join(LISTS).is_file().then_some(assumed))
     }
 
-    pub(crate) fn uses_find_cuda(&self) -> bool {
-        self.dialect.is_legacy
-    }
-
     pub(crate) fn may_write_among_sources(&self) -> bool {
         self.scripts.redirect_outputs()
     }

@@ -1,13 +1,16 @@
 //! The commands that hide a cache entry: `set()`, target properties, and the variables behind them.
 
+use std::collections::BTreeSet;
+
 use super::cache::Cache;
 use super::dialect::{ARCHITECTURES, Value};
 use super::scripts::{Call, Scripts};
 use super::syntax::{self, Argument};
-use crate::arch::{Code, Suffix, gencode};
+use crate::arch::{Code, Suffix};
 use crate::error::Result;
 use crate::flags::List;
 use crate::host::env;
+use crate::nvcc::gencode;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::torch;
 
@@ -86,6 +89,7 @@ impl<'a> Steering<'a> {
         let mut cached = Vec::new();
         for (index, &name) in self.names.iter().enumerate() {
             self.mend_tests(name, rewrite);
+            self.see_defaults(name, rewrite);
             let mut yields = self.cache.has(name);
             for (call, set) in self.scripts.assignments(name) {
                 if set.is_cached || call.is_guarded_by(&self.names) {
@@ -120,6 +124,30 @@ impl<'a> Steering<'a> {
             self.set(call, name, values, rewrite)?;
         }
         Ok(cached)
+    }
+
+    /// Notes the lists that the project would give `name` by itself: in a command that names it, or in a
+    /// variable that such a command is handed.
+    fn see_defaults(&self, name: &str, rewrite: &mut Rewrite) {
+        let commands = self
+            .scripts
+            .calls()
+            .filter(|call| call.has(name) && !call.name().ends_with("if"));
+        let variables: BTreeSet<_> = commands
+            .flat_map(Call::texts)
+            .map(|text| syntax::reference(text).unwrap_or(text))
+            .collect();
+        for (call, set) in variables
+            .into_iter()
+            .flat_map(|variable| self.scripts.assignments(variable))
+        {
+            match call.list(set.values).as_str() {
+                "native" | "all" | "all-major" | "Auto" | "All" => {
+                    rewrite.see(&rewrite.plan.sass.clone())
+                }
+                list => rewrite.see(&self.value.codes(list)),
+            }
+        }
     }
 
     /// `if(NOT DEFINED ${NAME})`, a common slip, is always true, and an error once NAME is a list.
@@ -241,7 +269,7 @@ impl<'a> Steering<'a> {
         let listed = self.value.codes(old);
         let wanted = rewrite.wanted(&listed, call.source());
         let new = self.value.spell(name, Some(old), &wanted)?;
-        if rewrite.keeps_special(call.place(), &listed, &new) {
+        if rewrite.keeps_own(call.place(), &listed, &new) {
             return Ok(());
         }
         // Several arguments stay so, and only a `set` or its like may have several.

@@ -296,7 +296,7 @@ fn set_list(
         let codes = listed.iter().copied().chain(rewrite.plan.codes());
         list.spell(&rewrite.plan.with_codes(codes))?
     };
-    if !rewrite.keeps_special(place, &listed, &new) {
+    if !rewrite.keeps_own(place, &listed, &new) {
         let quote = String::from_iter(value.missing_quote);
         let splice = (new != old).then(|| (value.place.clone(), format!("{quote}{new}{quote}")));
         rewrite.set(place, name, &new, Vec::from_iter(splice));

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::flow::Flow;
 use super::syntax::{self, Operator};
 use super::{ARCH, delivery, lists, numbers};
-use crate::arch::gencode;
+use crate::nvcc::gencode;
 use crate::rewrite::changes::Rewrite;
 use crate::words;
 

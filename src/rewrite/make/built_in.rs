@@ -6,7 +6,7 @@ use super::recipes::{self, IsNvcc};
 use super::site::Site;
 use super::unit::Unit;
 use super::{delivery, syntax};
-use crate::flags::Output;
+use crate::nvcc::Output;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 

@@ -7,7 +7,7 @@ use super::site::Site;
 use super::switches;
 use super::syntax::{self, Operator};
 use super::unit::{Line, Unit};
-use crate::arch::gencode;
+use crate::nvcc::gencode;
 
 const MOST_TESTS: usize = 32;
 

@@ -6,8 +6,8 @@ use super::ARCH;
 use super::site::Site;
 use super::syntax::{self, Kind, Operator};
 use super::unit::Unit;
-use crate::arch::gencode::{self, Flag};
-use crate::flags::Output;
+use crate::nvcc::Output;
+use crate::nvcc::gencode::{self, Flag};
 
 /// make's built-in rules use these.
 const BUILT_IN: [&str; 7] = [
@@ -203,6 +203,7 @@ impl<'u> Flow<'u> {
         (!parts.is_empty()).then(|| Flag {
             words: 0..0,
             codes: gencode::codes(parts),
+            lto: Vec::new(),
             is_vague,
         })
     }

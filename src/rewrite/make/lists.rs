@@ -4,9 +4,9 @@ use super::flow::Flow;
 use super::site::Site;
 use super::syntax::{self, Operator};
 use super::unit::Line;
-use crate::arch::gencode;
 use crate::host::env;
 use crate::host::text::Splice;
+use crate::nvcc::gencode;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::source::Source;
 use crate::rewrite::spelled::Spelled;
@@ -35,7 +35,7 @@ pub(super) fn set_in_place(site: &Site<'_>, rewrite: &mut Rewrite) {
     {
         let (listed, place) = (command.codes(), command.place());
         let wanted = rewrite.wanted(&listed, place.source);
-        if !rewrite.keeps_special(place, &listed, &wanted.gencode().join(" "))
+        if !rewrite.keeps_own(place, &listed, &wanted.gencode().join(" "))
             && let Some(spelled) = Spelled::new(wanted, command.output(), place, rewrite)
         {
             spelled.put_on(command, site.line.name().unwrap_or("nvcc"), rewrite);
@@ -56,7 +56,7 @@ pub(super) fn set_variable(flow: &Flow<'_>, name: &str, home: &Source, rewrite: 
     else {
         return super::append(home, name, &instead, rewrite);
     };
-    if rewrite.keeps_special(first.line.place(), &listed, &instead) {
+    if rewrite.keeps_own(first.line.place(), &listed, &instead) {
         return;
     }
     let wanted = rewrite.wanted(&listed, first.line.source());
@@ -208,7 +208,7 @@ pub(super) fn note_overrides(
         .iter()
         .find(|site| site.line.operator() == Some(Operator::Default) && !site.words.is_empty());
     match (default.filter(|_| yields), env::text(name)) {
-        (Some(site), Some(value)) if !is_right(&value) && !rewrite.tools.is_building => {
+        (Some(site), Some(value)) if !is_right(&value) && !rewrite.tools.is_building() => {
             let why = format!(
                 "{name} is `{}` in your environment, which beats this `?=`: run `unset {name}`",
                 crate::words::excerpt(&value)

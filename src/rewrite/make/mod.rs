@@ -18,13 +18,15 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use self::flow::Flow;
+pub(crate) use self::switches::is_switch;
 use self::syntax::Kind;
 use self::unit::{Reader, Unit};
 use super::changes::Rewrite;
+use super::options_file;
 use super::source::Source;
-use crate::arch::gencode;
 use crate::error::Result;
 use crate::host::files;
+use crate::nvcc::{gencode, options};
 use crate::words;
 
 const CONFIG: &str = "Makefile.config";
@@ -96,6 +98,23 @@ impl MakeProject {
 
     pub(crate) fn folder(&self) -> &Path {
         &self.units[0].folder
+    }
+
+    /// Whether a plain `make` stops at an object, as its rule stands above that of `all`.
+    pub(crate) fn needs_goal_all(&self) -> bool {
+        let rules = self.units[0]
+            .lines
+            .iter()
+            .filter(|line| line.kind == Kind::Rule);
+        let targets = rules.filter_map(|line| Some(line.text().split_once(':')?.0.trim()));
+        let mut targets =
+            targets.filter(|target| !target.starts_with('.') && !target.contains('%'));
+        targets.next().is_some_and(|first| first.ends_with(".o"))
+            && targets.any(|target| target == "all")
+    }
+
+    pub(super) fn config(&self) -> Option<&Source> {
+        self.units[0].config()
     }
 
     /// Whether a Makefile.config is there already, and not only its example.
@@ -209,6 +228,18 @@ impl MakeProject {
                 built_in::fill(unit, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
             }
             recipes::fill(flow, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
+            for site in &flow.sites {
+                for name in options::options_files(&site.words)
+                    .into_iter()
+                    .filter_map(|name| unit.expand(name))
+                {
+                    options_file::rewrite(
+                        &unit.folder.join(name.trim_matches(['"', '\''])),
+                        site.output(),
+                        rewrite,
+                    )?;
+                }
+            }
             assignments.extend(switches::rewrite(unit, rewrite));
             assignments.extend(toolkit::rewrite(unit, rewrite)?);
             for source in unit.files.iter().map(|file| &file.source) {

@@ -9,9 +9,9 @@ use super::lists;
 use super::site::{self, Site};
 use super::syntax::{self, Kind, Operator};
 use super::unit::{Line, Unit};
-use crate::arch::gencode;
 use crate::arch::{Arch, Code};
-use crate::flags::Output;
+use crate::nvcc::Output;
+use crate::nvcc::gencode;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 use crate::words;
@@ -283,7 +283,7 @@ fn set_loop(
     let output = target.map_or(site.output(), |name| flow.output_of(name));
     let is_spellable = |code: &Code| wanted.architectures().virtual_of(code.arch) == code.arch;
     // A loop makes a flag for each item, so not even PTX can be made for several.
-    if output != Output::Any
+    if output > Output::Lto
         && Spelled::new(wanted.clone(), Output::Cubin, site.line.place(), rewrite).is_none()
     {
         return Some(());

@@ -7,21 +7,13 @@ use super::flow::Flow;
 use super::site::Site;
 use super::syntax::{self, Operator};
 use super::unit::Unit;
-use crate::flags::Output;
+use crate::nvcc::{Output, options};
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
 const LONGEST_CHAIN: u32 = 4;
 /// A variable with more assignments is a list of files, not a compiler.
 const MOST_VALUES: usize = 16;
-/// After these, a link needs the architectures too.
-const RELOCATABLE: [&str; 5] = [
-    "-rdc",
-    "-dc",
-    "--device-c",
-    "--relocatable-device-code",
-    "-dlink",
-];
 
 /// Whether a word stands for nvcc.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,10 +48,7 @@ pub(super) fn is_a_link(unit: &Unit, command: &Site<'_>) -> bool {
     let words = words_behind(unit, &[&command.words[..], &inputs].concat());
     let is_object = |word: &&str| word.trim_end_matches([')', '}']).ends_with(".o");
     let is_cuda = |word: &&str| word.contains(".cu") && !is_object(word) || says_cuda(word);
-    let compiles = command
-        .words
-        .iter()
-        .any(|word| ["-c", "-dc"].contains(word));
+    let compiles = options::only_compiles(&command.words);
     // `OBJECTS = $(SOURCES:.cu=.o)` leads to the sources, though none of them is passed.
     let named = command.words.iter().chain(&inputs);
     let passes_sources = named.clone().any(is_cuda)
@@ -145,14 +134,12 @@ pub(super) fn fill(flow: &Flow<'_>, edited: &Unit, settled: &HashSet<&str>, rewr
     let calls: Vec<_> = with_state
         .filter_map(|(command, has_flags)| Some((nvcc_in(unit, &command)?, command, has_flags)))
         .collect();
-    let is_relocatable =
-        |word: &&str| RELOCATABLE.contains(&word.split('=').next().unwrap_or(word));
     let fills_all = calls.iter().all(|(_, _, has_flags)| !has_flags)
         || flow
             .sites
             .iter()
             .flat_map(|site| &site.words)
-            .any(is_relocatable);
+            .any(|word| options::is_relocatable(word));
     let has_any_flags =
         flow.carriers().next().is_some() || flow.sites.iter().any(|site| !site.flags.is_empty());
     for ((nvcc, answer), command, _) in calls.iter().filter(|(_, _, has_flags)| !has_flags) {

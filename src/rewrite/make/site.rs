@@ -6,9 +6,9 @@ use super::expand::Bindings;
 use super::syntax::{self, Kind, Operator};
 use super::unit::{Line, Unit};
 use crate::arch::Code;
-use crate::arch::gencode::{self, Flag};
-use crate::flags::Output;
 use crate::host::text::Splice;
+use crate::nvcc::Output;
+use crate::nvcc::gencode::{self, Flag};
 use crate::rewrite::source::Place;
 
 pub(super) struct Site<'u> {

@@ -8,7 +8,7 @@ const ON: [&str; 4] = ["1", "yes", "true", "on"];
 const OFF: [&str; 5] = ["0", "no", "false", "off", ""];
 
 /// As darknet's `GPU`, or `USE_CUDA`.
-pub(super) fn is_switch(name: &str) -> bool {
+pub(crate) fn is_switch(name: &str) -> bool {
     let name = name.to_lowercase();
     let (verb, subject) = name.split_once('_').unwrap_or(("use", &name));
     ["use", "with", "enable", "build", "have"].contains(&verb) && ["cuda", "gpu"].contains(&subject)

@@ -7,6 +7,7 @@ use super::syntax::{self, Operator};
 use super::unit::{Line, Unit};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
+use crate::nvcc::options;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::source::Source;
 use crate::toolkit::Toolkit;
@@ -91,14 +92,7 @@ pub(super) fn configured(unit: &Unit) -> Vec<(PathBuf, String)> {
 /// The program after `-ccbin`, where the Makefile picks one itself.
 pub(super) fn host_compiler(unit: &Unit) -> Option<String> {
     unit.lines.iter().find_map(|line| {
-        let words = syntax::words(line.text());
-        let at = words
-            .iter()
-            .position(|word| word.starts_with("-ccbin") || word.starts_with("--compiler-bindir"))?;
-        let value = words[at]
-            .split_once('=')
-            .map(|(_, value)| value)
-            .or(words.get(at + 1).copied())?;
+        let value = options::host_compiler(&syntax::words(line.text()))?;
         Some(unit.expand(value)?.trim().trim_matches('"').to_owned())
             .filter(|program| !program.is_empty())
     })
@@ -135,11 +129,13 @@ pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Result<Vec<String>>
         let is_configs = unit
             .lines_of(DIR)
             .all(|line| line.source().is_site_file || line.operator() == Some(Operator::Default));
-        places.retain(|(name, _)| *name != DIR || !is_configs || rewrite.tools.front.is_some());
+        places.retain(|(name, _)| *name != DIR || !is_configs || rewrite.tools.is_building());
         rewrite.notes.unset.push(DIR.to_owned());
     }
-    let toolkit = rewrite.tools.front.as_ref().unwrap_or(&toolkit);
-    places.retain(|(_, place)| !place.as_ref().is_some_and(|place| toolkit.is_at(place)));
+    let toolkit = rewrite.tools.shadow.as_ref().unwrap_or(&toolkit);
+    if !rewrite.tools.is_building() {
+        places.retain(|(_, place)| !place.as_ref().is_some_and(|place| toolkit.is_at(place)));
+    }
     let assignment = |(name, _)| {
         let path = if name == COMPILER {
             &toolkit.nvcc
@@ -148,7 +144,26 @@ pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Result<Vec<String>>
         };
         Ok(format!("{name}={}", plain(name, path)?))
     };
-    places.into_iter().map(assignment).collect()
+    let compilers = rewrite.tools.is_building().then(|| missing_compilers(unit));
+    places
+        .into_iter()
+        .map(assignment)
+        .chain(compilers.into_iter().flatten().map(Ok))
+        .collect()
+}
+
+/// `CXX=g++` for a Makefile that has `CXX = /usr/bin/g++-4.8`, where there is no such program.
+fn missing_compilers(unit: &Unit) -> Vec<String> {
+    let replacement = |name: &str| {
+        let value = unit.value(name).filter(|value| !value.contains(' '))?;
+        let family = files::name(Path::new(&value)).split('-').next()?;
+        let is_missing =
+            ["gcc", "g++"].contains(&family) && value != family && which::which(&value).is_err();
+        is_missing.then(|| format!("{name}={family}"))
+    };
+    let names_one = |line: &&Line| line.text().contains("gcc") || line.text().contains("g++");
+    let names = unit.lines.iter().filter(names_one).filter_map(Line::name);
+    names.filter_map(replacement).collect()
 }
 
 fn set_dir(unit: &Unit, config: &Source, toolkit: &Toolkit, rewrite: &mut Rewrite) -> Result<()> {

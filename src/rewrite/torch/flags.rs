@@ -2,9 +2,9 @@
 
 use super::lexer::{Statement, Token};
 use super::script::Script;
-use crate::arch::gencode::{self, Flag};
-use crate::flags::Output;
 use crate::host::text::Splice;
+use crate::nvcc::Output;
+use crate::nvcc::gencode::{self, Flag};
 use crate::resolve::Plan;
 use crate::rewrite::changes::Rewrite;
 use crate::words;
@@ -136,7 +136,7 @@ impl<'s> Script<'s> {
                 );
                 continue;
             }
-            if rewrite.keeps_special(place, &listed, &flags.join(" ")) {
+            if rewrite.keeps_own(place, &listed, &flags.join(" ")) {
                 continue;
             }
             if let Some(Some(splices)) = in_string {

@@ -12,7 +12,7 @@ use crate::rewrite::prebuilt;
 
 pub(crate) struct Installed {
     folder: PathBuf,
-    version: String,
+    pub version: String,
     /// `None` for a build without CUDA.
     pub cuda: Option<CudaVersion>,
 }

@@ -17,10 +17,10 @@ pub(crate) use self::installed::Installed;
 use self::script::Script;
 use super::changes::Rewrite;
 use super::source::Source;
-use crate::arch::gencode;
 use crate::error::Result;
 use crate::flags::List;
 use crate::host::{env, files, text::Text};
+use crate::nvcc::gencode;
 
 pub(super) const LIST: &str = "TORCH_CUDA_ARCH_LIST";
 pub(crate) const SETUP: &str = "setup.py";

@@ -121,7 +121,7 @@ impl<'s> Script<'s> {
                             .ok()
                     });
                     let new = kept.flatten().unwrap_or(list.to_owned());
-                    if !rewrite.keeps_special(place, &listed, &new) {
+                    if !rewrite.keeps_own(place, &listed, &new) {
                         let splice = (!List::Torch.is_same(value.text, &new))
                             .then(|| (self.source.text.place_of(value.text), new.clone()));
                         rewrite.set(place, LIST, &new, Vec::from_iter(splice));

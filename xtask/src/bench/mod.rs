@@ -3,6 +3,7 @@
 mod explain;
 mod flags;
 mod measure;
+mod nvcc;
 mod patch;
 
 use std::cell::Cell;
@@ -20,10 +21,11 @@ const LINUX: &str = "manylinux_2_28_x86_64";
 const UNZIP_AND_LIST: &str =
     r#"unzip -qo "$2" -d "$1" && find "$1" -name '*.so*' -exec "$0" -lelf -lptx {} \;"#;
 
-pub(crate) const PARTS: [crate::Part; 5] = [
+pub(crate) const PARTS: [crate::Part; 6] = [
     ("verify", verify),
     ("fix", fix),
     ("flags", flags::flags),
+    ("nvcc", nvcc::nvcc),
     ("patch", patch::patch),
     ("explain", explain::explain),
 ];

@@ -2,16 +2,10 @@
 
 use std::ops::Range;
 
-use super::Code;
+use super::options;
+use crate::arch::{Arch, Code};
 
-const OPTIONS: [&str; 6] = [
-    "-gencode",
-    "--generate-code",
-    "-arch",
-    "--gpu-architecture",
-    "-code",
-    "--gpu-code",
-];
+pub(super) const OPTIONS: [&str; 3] = ["-gencode", "-arch", "-code"];
 
 /// One architecture flag in a list of words.
 #[derive(Debug, Clone)]
@@ -20,58 +14,48 @@ pub(crate) struct Flag {
     pub words: Range<usize>,
     /// What it builds, as far as it says so outright.
     pub codes: Vec<Code>,
+    /// What it builds for link-time optimisation.
+    pub lto: Vec<Arch>,
     /// Whether it says something else, such as `native` or a variable.
     pub is_vague: bool,
 }
 
 /// The architecture flags of an nvcc command line.
 pub(crate) fn flags(words: &[&str]) -> Vec<Flag> {
-    let is_code = |word: &&str| matches!(option_of(word), "-code" | "--gpu-code");
-    let has_code = words.iter().any(is_code);
-    let (mut found, mut next) = (Vec::new(), 0);
-    while let Some(&word) = words.get(next) {
-        let (start, option) = (next, option_of(word));
-        let attached = word.get(option.len() + 1..);
-        next += 1;
-        if !OPTIONS.contains(&option) {
-            // The next word belongs to the host compiler or ptxas, even if it is `-arch`.
-            next += usize::from(word.starts_with("-X") && attached.is_none());
-            continue;
-        }
-        let following = words
-            .get(next)
-            .filter(|value| attached.is_none() && !value.starts_with('-'));
-        next += usize::from(following.is_some());
-        let value = attached.or(following.copied()).unwrap_or_default();
+    let mut arguments = options::arguments(words);
+    arguments.retain(|argument| OPTIONS.contains(&argument.name));
+    let has_code = arguments.iter().any(|argument| argument.name == "-code");
+    let mut found = Vec::new();
+    for options::Argument { name, value, words } in arguments {
         let built = value.split_once("code=").map_or(value, |(_, codes)| codes);
-        let mut codes: Vec<_> = built
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .filter_map(Code::parse)
-            .collect();
-        let is_vague = codes.is_empty() || value.contains('$');
-        if matches!(option, "-arch" | "--gpu-architecture") {
+        let names = built.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let mut flag = Flag {
+            codes: names.clone().filter_map(Code::parse).collect(),
+            lto: names.filter_map(lto_target).collect(),
+            is_vague: value.contains('$'),
+            words,
+        };
+        flag.is_vague |= flag.codes.is_empty() && flag.lto.is_empty();
+        if name == "-arch" {
             // Apple's compilers have `-arch x86_64`.
-            if following.is_some() && is_vague && !may_name_a_gpu(value) {
+            if flag.words.len() == 2 && flag.is_vague && !may_name_a_gpu(value) {
                 continue;
             }
-            let ptx: Vec<_> = codes.iter().map(|code| Code::ptx(code.arch)).collect();
-            codes = if has_code {
-                Vec::new()
-            } else {
-                [ptx, codes].concat()
-            };
+            // Alone, it stands for that code and its PTX. Beside `-code`, it builds nothing.
+            let ptx = codes([&flag]).into_iter().map(|code| Code::ptx(code.arch));
+            flag.codes = ptx.chain(flag.codes).collect();
+            if has_code {
+                (flag.codes, flag.lto) = Default::default();
+            }
         }
-        found.push(Flag {
-            words: start..next,
-            codes,
-            is_vague,
-        });
+        found.push(flag);
     }
     found
 }
 
-fn option_of(word: &str) -> &str {
-    word.split_once('=').map_or(word, |(option, _)| option)
+/// Reads `lto_86`.
+pub(super) fn lto_target(name: &str) -> Option<Arch> {
+    Arch::parse(name.strip_prefix("lto_")?)
 }
 
 fn may_name_a_gpu(value: &str) -> bool {
@@ -83,10 +67,13 @@ fn may_name_a_gpu(value: &str) -> bool {
     .any(|start| value.starts_with(start))
 }
 
-/// All that the flags build.
+/// All that the flags build. Code for link-time optimisation counts as the SASS that it becomes.
 pub(crate) fn codes<'f>(flags: impl IntoIterator<Item = &'f Flag>) -> Vec<Code> {
-    let codes = flags.into_iter().flat_map(|flag| &flag.codes);
-    codes.copied().collect()
+    let of_flag = |flag: &'f Flag| {
+        let from_lto = flag.lto.iter().map(|&arch| Code::sass(arch));
+        flag.codes.iter().copied().chain(from_lto)
+    };
+    flags.into_iter().flat_map(of_flag).collect()
 }
 
 /// Whether `text` holds an architecture flag, or a piece of one, in any surroundings.
@@ -107,14 +94,18 @@ pub(crate) fn mentions_flags(text: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::words;
+
+    fn listed(flags: &[Flag]) -> String {
+        let names: Vec<_> = codes(flags).iter().map(Code::to_string).collect();
+        names.join(", ")
+    }
 
     #[test]
     fn every_spelling_of_an_architecture_flag_is_read() {
         let line = r#"-O3 -gencode arch=compute_20,code=sm_21 -gencode=arch=compute_52,code=\"sm_52,compute_52\" -arch sm_90a -Xcompiler -arch -G"#;
         let found = flags(&line.split(' ').collect::<Vec<_>>());
         assert_eq!(
-            words::list(codes(&found)),
+            listed(&found),
             "sm_21, sm_52, compute_52, compute_90a, sm_90a"
         );
         let places: Vec<_> = found.iter().map(|flag| flag.words.clone()).collect();
@@ -126,7 +117,7 @@ mod tests {
     #[test]
     fn code_says_what_arch_builds_and_apples_arch_is_no_flag() {
         assert_eq!(
-            words::list(codes(&flags(&["-arch=compute_86", "-code=sm_86"]))),
+            listed(&flags(&["-arch=compute_86", "-code=sm_86"])),
             "sm_86"
         );
         assert!(flags(&["-arch", "x86_64"]).is_empty());

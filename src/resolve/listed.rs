@@ -1,6 +1,7 @@
 //! A list of architectures in any consumer's spelling, read back.
 
-use super::{Arch, Code, gencode};
+use crate::arch::{Arch, Code};
+use crate::nvcc::gencode;
 
 /// Variables that say nothing of architectures, or only that a list is to be used.
 const SWITCHES: [&str; 2] = ["CUDA_ARCH_NAME", "CUDA_GENERATION"];

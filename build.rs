@@ -1,0 +1,49 @@
+//! Compiles `src/stand_in`, the program that stands in for nvcc, so that the library can carry it.
+//!
+//! A program that uses archfit as a library has no `archfit` program to put in nvcc's place.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+#[expect(clippy::disallowed_methods, reason = "cargo sets these")]
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name)
+}
+
+fn main() -> std::io::Result<()> {
+    for source in [
+        "src/stand_in",
+        "src/nvcc",
+        "src/arch/sm.rs",
+        "src/host/env.rs",
+    ] {
+        println!("cargo:rerun-if-changed={source}");
+    }
+    let program = PathBuf::from(variable("OUT_DIR").unwrap_or_default()).join("stand-in.exe");
+    let mut rustc = Command::new(variable("RUSTC").unwrap_or("rustc".into()));
+    rustc.args([
+        "src/stand_in/main.rs",
+        "--edition=2024",
+        "--cap-lints=allow",
+    ]);
+    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols"]);
+    rustc.arg("--target").args(variable("TARGET"));
+    if let Some(linker) = variable("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={}", linker.display()));
+    }
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    let flags = flags.to_string_lossy();
+    rustc.args(flags.split('\x1f').filter(|flag| !flag.is_empty()));
+    let output = rustc.arg("-o").arg(&program).output()?;
+    // `cargo check` for another system has no linker, and must pass all the same.
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        let cause = errors.lines().next().unwrap_or_default();
+        println!(
+            "cargo:warning=`build` will not work, as its stand-in for nvcc was not built: {cause}"
+        );
+        std::fs::write(program, "")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! The types of `sm.rs` in JSON and TOML. That file is compiled without serde too, for the stand-in for nvcc.
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{Code, Sm};
+
+impl Serialize for Sm {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Sm {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(input)?;
+        Self::parse(&text).ok_or_else(|| {
+            serde::de::Error::custom(format!("`{text}` is not a compute capability"))
+        })
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}

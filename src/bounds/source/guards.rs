@@ -1,0 +1,114 @@
+//! Finding the test of `__CUDA_ARCH__` on which a kernel's body depends.
+
+use std::collections::{HashSet, VecDeque};
+use std::ops::Range;
+
+use super::lexer::{self, Directives, Kind, Token};
+use super::tokens;
+
+/// Also the start of the macros for `a` and `f` targets.
+const ARCH: &str = "__CUDA_ARCH";
+/// How far apart a function's parameters and its body may stand.
+const MOST_SPECIFIERS: usize = 8;
+const MOST_FUNCTIONS: usize = 200;
+
+/// The files of one translation unit.
+pub(crate) struct Guards<'a> {
+    files: Vec<(Vec<Token<'a>>, Directives<'a>)>,
+    /// The macros that depend on the architecture.
+    macros: HashSet<&'a str>,
+}
+
+impl<'a> Guards<'a> {
+    pub(crate) fn new(texts: impl IntoIterator<Item = &'a str>) -> Self {
+        let lexed = texts
+            .into_iter()
+            .enumerate()
+            .map(|(file, text)| lexer::lex(text, file));
+        let mut guards = Self {
+            files: lexed.collect(),
+            macros: HashSet::new(),
+        };
+        loop {
+            let dependent = guards.files.iter().flat_map(|(_, directives)| {
+                directives.macros.iter().filter(|it| {
+                    guards
+                        .first_test(&it.body)
+                        .or(guards.of_branch(directives, it.branch))
+                        .is_some()
+                })
+            });
+            let names: HashSet<_> = dependent.map(|it| it.name).collect();
+            if names.len() == guards.macros.len() {
+                return guards;
+            }
+            guards.macros = names;
+        }
+    }
+
+    /// The file and the offset of the first guard in `function`, or else in what it calls.
+    pub(crate) fn of(&self, function: &'a str) -> Option<(usize, usize)> {
+        let (mut pending, mut seen) = (VecDeque::from([function]), HashSet::from([function]));
+        while let Some(name) = pending.pop_front().filter(|_| seen.len() < MOST_FUNCTIONS) {
+            for (file, (tokens, directives)) in self.files.iter().enumerate() {
+                for body in bodies(tokens, name).map(|range| &tokens[range]) {
+                    // The first token is in the conditionals around the function, which count last.
+                    let inner = body.iter().filter(|token| token.branch != body[0].branch);
+                    let guard = inner
+                        .filter_map(|token| self.of_branch(directives, token.branch))
+                        .next()
+                        .or(self.first_test(body))
+                        .or(self.of_branch(directives, body[0].branch));
+                    if let Some(offset) = guard {
+                        return Some((file, offset));
+                    }
+                    let calls = body.windows(2).filter(|pair| {
+                        pair[0].kind == Kind::Word && ["(", "<"].contains(&pair[1].text)
+                    });
+                    pending.extend(
+                        calls
+                            .map(|pair| pair[0].text)
+                            .filter(|name| seen.insert(name)),
+                    );
+                }
+            }
+        }
+        None
+    }
+
+    fn first_test(&self, tokens: &[Token<'_>]) -> Option<usize> {
+        let tests =
+            |token: &&Token<'_>| token.text.starts_with(ARCH) || self.macros.contains(token.text);
+        tokens.iter().find(tests).map(|token| token.site as usize)
+    }
+
+    /// An `#else` depends on the conditions before it, and any branch on those around it.
+    fn of_branch(&self, directives: &Directives<'_>, mut number: u32) -> Option<usize> {
+        while let Some(branch) = directives.branch(number) {
+            if let Some(offset) = self.first_test(&branch.condition) {
+                return Some(offset);
+            }
+            number = if directives.branch(branch.earlier).is_some() {
+                branch.earlier
+            } else {
+                branch.outer
+            };
+        }
+        None
+    }
+}
+
+/// From the opening to the closing brace of each definition of `name`.
+fn bodies(tokens: &[Token<'_>], name: &str) -> impl Iterator<Item = Range<usize>> {
+    let is_keyword = ["if", "for", "while", "switch", "constexpr"].contains(&name);
+    let places = (0..tokens.len()).filter(move |&at| {
+        !is_keyword && tokens[at].text == name && tokens::text(tokens, at + 1) == "("
+    });
+    places.filter_map(|at| {
+        let after = tokens::closing(tokens, at + 1)? + 1;
+        let open = (after..after + MOST_SPECIFIERS)
+            .find(|&at| ["{", ";", ")", ","].contains(&tokens::text(tokens, at)))?;
+        let close = tokens::closing(tokens, open).filter(|_| tokens[open].text == "{")?;
+        Some(open..close + 1)
+    })
+}

@@ -1,0 +1,277 @@
+//! Builds whose settings archfit does not read: meson, autotools, a shell script, or the user's own command.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::driver::{self, Arguments, Driver};
+use super::environment::Environment;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{files, text::Text};
+use crate::resolve::Plan;
+use crate::rewrite::make::is_switch;
+use crate::words;
+
+/// Of several scripts that call nvcc, one with such a name builds the project.
+const SCRIPT_NAMES: [&str; 3] = ["build", "compile", "make"];
+/// How autoconf's own options begin.
+const CONFIGURE_OPTIONS: [&str; 4] = ["with-", "without-", "enable-", "disable-"];
+
+pub(super) struct Commands {
+    folder: PathBuf,
+    kind: Kind,
+}
+
+enum Kind {
+    /// A program and its arguments.
+    Own(Vec<OsString>),
+    Meson,
+    Autotools,
+}
+
+fn text_of(path: &Path) -> String {
+    Text::read(path)
+        .map(|text| text.content)
+        .unwrap_or_default()
+}
+
+impl Commands {
+    /// `words` is not empty.
+    pub(super) fn own(folder: &Path, words: &[OsString]) -> Result<Self> {
+        let (named, mut words) = (Path::new(&words[0]), words.to_vec());
+        // A bare name is looked up at the start, on the PATH that then has the stand-in for nvcc.
+        if named.file_stem().is_some_and(|stem| stem == "nvcc") {
+            words[0] = "nvcc".into();
+        } else if named
+            .parent()
+            .is_some_and(|parent| !parent.as_os_str().is_empty())
+        {
+            let places = [
+                folder.join(named),
+                std::path::absolute(named).unwrap_or_default(),
+            ];
+            let program = places.into_iter().find(|path| path.is_file()).ok_or_else(|| {
+                let message = format!("there is no program `{}` in `{}`", named.display(), folder.display());
+                Error::new(ErrorKind::MissingTool, message, "what follows `--` is a program and its arguments; for a line of shell, use `-- sh -c '…'`")
+            })?;
+            words[0] = program.into();
+        }
+        Ok(Self::new(folder, Kind::Own(words)))
+    }
+
+    fn new(folder: &Path, kind: Kind) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            kind,
+        }
+    }
+
+    /// A Makefile that autoconf has generated is not the place for an edit.
+    pub(super) fn autotools(folder: &Path) -> Result<Option<Self>> {
+        let has = |names: [&str; 2]| names.iter().any(|name| folder.join(name).is_file());
+        if !has(["configure", "configure.ac"]) || !has(["Makefile.am", "Makefile.in"]) {
+            return Ok(None);
+        }
+        driver::program("make")?;
+        if !folder.join("configure").exists() {
+            driver::program("autoreconf")?;
+        }
+        Ok(Some(Self::new(folder, Kind::Autotools)))
+    }
+
+    pub(super) fn meson(folder: &Path) -> Result<Option<Self>> {
+        if !folder.join("meson.build").is_file() {
+            return Ok(None);
+        }
+        driver::programs(&["meson", "ninja"])?;
+        Ok(Some(Self::new(folder, Kind::Meson)))
+    }
+
+    /// The shell script in `folder` that calls nvcc, where it is clear which one builds.
+    pub(super) fn script(folder: &Path) -> Option<Self> {
+        let mut scripts = files::children(folder);
+        // One that only asks for nvcc's version may well be an installer.
+        let compiles = |text: String| {
+            text.to_lowercase().contains("nvcc")
+                && text
+                    .split(|c: char| !c.is_alphanumeric() && c != '.')
+                    .any(|word| word.ends_with(".cu"))
+        };
+        scripts.retain(|path| files::name(path).ends_with(".sh") && compiles(text_of(path)));
+        if scripts.len() > 1 {
+            scripts
+                .retain(|path| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh")));
+        }
+        let [script] = &scripts[..] else {
+            return None;
+        };
+        // An archive may have lost the right to run it.
+        let shell = if text_of(script).starts_with("#!/bin/sh") {
+            "sh"
+        } else {
+            "bash"
+        };
+        Some(Self::new(
+            folder,
+            Kind::Own(vec![
+                shell.into(),
+                format!("./{}", files::name(script)).into(),
+            ]),
+        ))
+    }
+
+    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder);
+        command
+    }
+
+    /// meson keeps to the compiler that it first found, so a folder that the user has set up is left alone.
+    fn meson_folder(&self) -> &'static str {
+        let rules = text_of(&self.folder.join("build/meson-logs/meson-log.txt"));
+        let is_taken = self.folder.join("build/build.ninja").exists() && !rules.contains("archfit");
+        if is_taken { "build-archfit" } else { "build" }
+    }
+
+    fn meson_setup(&self, arguments: &Arguments<'_>) -> Command {
+        let mut meson = self.command("meson");
+        meson.args(["setup", self.meson_folder()]);
+        let folder = self.folder.join(self.meson_folder());
+        if folder.join("build.ninja").exists() {
+            let is_same = text_of(&folder.join("build.ninja"))
+                .contains(&*arguments.stand_in.to_string_lossy());
+            meson.arg(if is_same { "--reconfigure" } else { "--wipe" });
+        }
+        // As in `option('use_cuda', type: 'boolean', value: false)`.
+        let declared = ["meson.options", "meson_options.txt"]
+            .map(|name| text_of(&self.folder.join(name)))
+            .concat();
+        for option in declared.split("option(").skip(1) {
+            let name = option
+                .split('\'')
+                .nth(1)
+                .filter(|name| is_switch(&name.replace('-', "_")));
+            let on = [("'boolean'", "true"), ("'feature'", "enabled")]
+                .into_iter()
+                .find(|(kind, _)| option.contains(kind));
+            meson.args(name.zip(on).map(|(name, (_, on))| format!("-D{name}={on}")));
+        }
+        meson.args(
+            arguments
+                .definitions
+                .iter()
+                .map(|(name, value)| format!("-D{name}={value}")),
+        );
+        meson
+    }
+
+    fn autotools_setup(&self, arguments: &Arguments<'_>) -> Vec<Command> {
+        let mut commands = Vec::new();
+        if !self.folder.join("configure").exists() {
+            let has_own = self.folder.join("autogen.sh").exists();
+            let mut generate = self.command(if has_own { "sh" } else { "autoreconf" });
+            generate
+                .arg(if has_own { "./autogen.sh" } else { "--install" })
+                .env("NOCONFIGURE", "1");
+            commands.push(generate);
+        }
+        let script = ["configure", "configure.ac"]
+            .map(|name| text_of(&self.folder.join(name)))
+            .concat()
+            .replace(['[', ']'], "");
+        let offers = |option: &str, declaration: &str| {
+            script.contains(&format!("{option} "))
+                || script.contains(&format!("{option}="))
+                || script.contains(declaration)
+        };
+        let mut configure = self.command("sh");
+        configure.arg("./configure");
+        if let Some(toolkit) = arguments
+            .stand_in
+            .ancestors()
+            .nth(2)
+            .filter(|_| offers("--with-cuda", "AC_ARG_WITH(cuda,"))
+        {
+            configure.arg(format!("--with-cuda={}", toolkit.display()));
+        }
+        configure.args(offers("--enable-cuda", "AC_ARG_ENABLE(cuda,").then_some("--enable-cuda"));
+        for (name, value) in arguments.definitions {
+            let is_option = CONFIGURE_OPTIONS
+                .iter()
+                .any(|start| name.starts_with(start));
+            configure.arg(format!(
+                "{}{name}={value}",
+                if is_option { "--" } else { "" }
+            ));
+        }
+        commands.push(configure);
+        commands
+    }
+}
+
+impl Driver for Commands {
+    fn source_folder(&self) -> PathBuf {
+        self.folder.clone()
+    }
+
+    fn tracks_headers(&self) -> bool {
+        matches!(self.kind, Kind::Meson)
+    }
+
+    fn command_text(&self) -> String {
+        match &self.kind {
+            Kind::Own(words) => words::join(words.iter().map(|word| word.to_string_lossy()), " "),
+            Kind::Meson | Kind::Autotools => String::new(),
+        }
+    }
+
+    fn prepare(&self, plan: &Plan, environment: &mut Environment) {
+        for (name, value) in plan.variables() {
+            environment.set(name, value);
+        }
+        environment.set("FORCE_CUDA", "1");
+        if !self.folder.join("CMakeLists.txt").exists() {
+            environment.put_usual_paths(plan);
+        }
+    }
+
+    fn configure(&self, arguments: &Arguments<'_>, is_outdated: bool) -> Vec<Command> {
+        let is_due = |generated: PathBuf| is_outdated || !generated.exists();
+        match self.kind {
+            Kind::Meson if is_due(self.folder.join(self.meson_folder()).join("build.ninja")) => {
+                vec![self.meson_setup(arguments)]
+            }
+            Kind::Autotools if is_due(self.folder.join("Makefile")) => {
+                self.autotools_setup(arguments)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn compile(&self, arguments: &Arguments<'_>) -> Vec<Command> {
+        let jobs = format!("-j{}", arguments.jobs);
+        let mut command;
+        match &self.kind {
+            Kind::Own(words) => {
+                command = self.command(&words[0]);
+                command
+                    .args(&words[1..])
+                    .envs(arguments.definitions.iter().cloned());
+                command.env(
+                    "MAKEFLAGS",
+                    crate::host::env::text("MAKEFLAGS").unwrap_or(jobs),
+                );
+            }
+            Kind::Meson => {
+                command = self.command("meson");
+                command.args(["compile", "-C", self.meson_folder(), &jobs]);
+            }
+            Kind::Autotools => {
+                command = self.command("make");
+                command.arg(jobs);
+            }
+        }
+        command.args(arguments.targets);
+        vec![command]
+    }
+}

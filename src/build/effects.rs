@@ -1,0 +1,122 @@
+//! What each kernel of a PTX module does.
+//!
+//! ```text
+//! .visible .entry _Z1kPi(.param .u64 p)
+//! {
+//!     @%p1 st.global.u32 [%rd2], %r1;
+//!     ret;
+//! }
+//! ```
+//!
+//! The format is defined at <https://docs.nvidia.com/cuda/parallel-thread-execution>.
+
+use std::collections::HashMap;
+
+use crate::binary::symbol;
+
+/// The instructions that change memory outside the block, or wait on purpose.
+const WORK: [&str; 11] = [
+    "st.",
+    "atom.",
+    "red.",
+    "sust.",
+    "sured.",
+    "cp.",
+    "multimem.",
+    "wmma.store",
+    "tensormap.",
+    "nanosleep",
+    "prefetch",
+];
+const PRIVATE_STORES: [&str; 3] = ["st.param", "st.local", "st.shared"];
+const WAITING: [&str; 3] = ["%clock", "%globaltimer", "ld.volatile"];
+
+/// From the least to the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Effect {
+    None,
+    Print,
+    Trap,
+    Work,
+}
+
+/// By each kernel's demangled name. One that takes arguments and only prints has no effect.
+pub(super) fn of_kernels(ptx: &str) -> HashMap<String, Effect> {
+    let (mut functions, mut kernels) = (HashMap::new(), HashMap::new());
+    // Only a function's braces stand at the start of a line. A callee is defined before its caller, or
+    // else counts as work.
+    for part in ptx.split("\n}") {
+        let Some((head, body)) = part.split_once("\n{") else {
+            continue;
+        };
+        let Some(start) = head.rfind(".entry ").max(head.rfind(".func ")) else {
+            continue;
+        };
+        let (head, statements) = (&head[start..], body.split(';'));
+        let effect = statements
+            .map(|it| of_statement(it, &functions))
+            .max()
+            .unwrap_or(Effect::None);
+        let Some(name) = function_name(&head[".func ".len()..]) else {
+            continue;
+        };
+        if head.starts_with(".entry") {
+            let is_idle = effect == Effect::Print && head.contains(".param");
+            kernels.insert(
+                symbol::demangle(name),
+                if is_idle { Effect::None } else { effect },
+            );
+        } else {
+            functions.insert(name, effect);
+        }
+    }
+    kernels
+}
+
+/// The name after an optional result in brackets, as in `(retval0), vprintf, (…)`.
+fn function_name(text: &str) -> Option<&str> {
+    let text = text.trim_start();
+    let rest = if text.starts_with('(') {
+        text.split_once(')')?.1
+    } else {
+        text
+    };
+    rest.split(|c: char| c.is_whitespace() || ",(".contains(c))
+        .find(|word| !word.is_empty())
+}
+
+fn of_statement(statement: &str, functions: &HashMap<&str, Effect>) -> Effect {
+    let lines = statement
+        .lines()
+        .map(|line| line.split("//").next().unwrap_or_default());
+    let code = lines
+        .filter(|line| !line.trim_start().starts_with(".loc"))
+        .collect::<Vec<_>>()
+        .join(" ");
+    let mut words = code.split(|c: char| c.is_whitespace() || "{}".contains(c));
+    let is_operation = |word: &&str| {
+        word.starts_with(|c: char| c.is_ascii_lowercase() || c == '.') && !word.ends_with(':')
+    };
+    let operation = words.find(is_operation).unwrap_or_default();
+    let starts = |starts: &[&str]| starts.iter().any(|start| operation.starts_with(start));
+    if operation.starts_with("call") {
+        return match code
+            .split_once(operation)
+            .and_then(|(_, rest)| function_name(rest))
+        {
+            Some("vprintf") => Effect::Print,
+            Some("__assertfail") => Effect::Trap,
+            name => name
+                .and_then(|name| functions.get(name))
+                .copied()
+                .unwrap_or(Effect::Work),
+        };
+    }
+    if starts(&WORK) && !starts(&PRIVATE_STORES) || WAITING.iter().any(|sign| code.contains(sign)) {
+        Effect::Work
+    } else if starts(&["trap", "brkpt"]) {
+        Effect::Trap
+    } else {
+        Effect::None
+    }
+}

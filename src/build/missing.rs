@@ -1,0 +1,155 @@
+//! What a failed build lacks, read from its output.
+//!
+//! ```text
+//! util.cpp:3:10: fatal error: glog/logging.h: No such file or directory
+//! /usr/bin/ld: cannot find -lcublas: No such file or directory
+//!   Could NOT find Protobuf (missing: Protobuf_LIBRARIES)
+//! ```
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use crate::catalog::{CudaLibrary, Dependency, Knowledge, Packages};
+use crate::explain::Quote;
+use crate::words;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Header,
+    /// By its name after `-l`, in CMake, in meson or in pkg-config; or a program.
+    Named,
+    PythonModule,
+    /// A header that a dependency file from another machine lists.
+    ListedHeader,
+    /// A later release of the build system.
+    NewerTool,
+}
+
+/// The messages of gcc, clang, MSVC, the linkers, CMake, meson, autoconf, a shell and Python.
+const MESSAGES: [(Kind, &str); 22] = [
+    (Kind::NewerTool, r"^ +(CMake) [\d.]+ or higher is required"),
+    (
+        Kind::NewerTool,
+        r"^\S*(meson).build:.* ERROR: (?:Meson version is|.*language standard to use)",
+    ),
+    (
+        Kind::ListedHeader,
+        r"No rule to make target .(/\S+\.(?:h|hpp|cuh))', needed by",
+    ),
+    (
+        Kind::Header,
+        r"fatal error: '?([^\s:']+)(?:: No such file|' file not found)",
+    ),
+    (
+        Kind::Header,
+        r#"[Cc]annot open (?:include|source) file:? ['"]([^'"]+)"#,
+    ),
+    (
+        Kind::Header,
+        r"(?:configure: error|ERROR): .*?([\w/]+\.h)\b",
+    ),
+    (
+        Kind::Named,
+        r"(?:cannot find|unable to find library) -l([\w.+-]+)",
+    ),
+    (Kind::Named, r"cannot open (?:input )?file '(\w+)\.lib'"),
+    (
+        Kind::Named,
+        r"(?:No rule to make target|cannot find) '?\S*/lib(\w+)\.(?:so|a)\b",
+    ),
+    (Kind::Named, r"^ +Could NOT find (\w+)"),
+    (Kind::Named, r#"configuration file provided by "(\w+)""#),
+    (Kind::Named, r"^ +(\w+) not found\."),
+    (Kind::Named, r"^ +Install (\w+) using"),
+    (
+        Kind::Named,
+        r"^ +(?:CUDA::|.* links to target .CUDA::)([\w-]+)",
+    ),
+    (
+        Kind::Named,
+        r"^\W*(?:CUDA_)?(\w+?)_(?:LIBRARY|LIBRARIES|INCLUDE_DIR)\b(?: \(ADVANCED\))?$",
+    ),
+    (
+        Kind::Named,
+        r#"ERROR: .*(?:Dependency|library|Program) ["']([\w.+-]+)["'] not found"#,
+    ),
+    (
+        Kind::Named,
+        r"(?i)error.* install\w* ([\w+-]+-dev(?:el)?)\b",
+    ),
+    (
+        Kind::Named,
+        r"Couldn't find requested CUDA module '([\w-]+)'",
+    ),
+    (Kind::Named, r"configure: error: .*?\blib(\w+)"),
+    (
+        Kind::Named,
+        r"^(?:Package|No package) '?([\w.+-]+)'?,? (?:was not |required .*not )?found",
+    ),
+    (
+        Kind::Named,
+        r"^(?:make\S*|\S*sh: [\w ]+|\S+: (?:line )?\d+): ([\w.+-]+): (?:command not found|not found|No such file)",
+    ),
+    (
+        Kind::PythonModule,
+        r"ModuleNotFoundError: No module named '(\w+)",
+    ),
+];
+
+pub(super) struct Missing {
+    pub kind: Kind,
+    pub name: String,
+    pub evidence: Quote,
+}
+
+/// Each thing once, in the order of the log.
+pub(super) fn in_log(log: &str) -> Vec<Missing> {
+    static PATTERNS: LazyLock<Vec<(Kind, Regex)>> = LazyLock::new(|| {
+        let compile = |(kind, text)| (kind, Regex::new(text).expect("the tests compile these"));
+        MESSAGES.into_iter().map(compile).collect()
+    });
+    let mut found: Vec<Missing> = Vec::new();
+    // A compiler's command line is long, and is no message.
+    for (index, line) in log.lines().enumerate().filter(|(_, line)| line.len() < 500) {
+        for (kind, pattern) in PATTERNS.iter() {
+            let name = pattern.captures(line).map(|groups| groups[1].to_owned());
+            if let Some(name) = name.filter(|name| found.iter().all(|known| known.name != *name)) {
+                let evidence = Quote {
+                    line: index + 1,
+                    text: words::one_line(line.trim()),
+                };
+                found.push(Missing {
+                    kind: *kind,
+                    name,
+                    evidence,
+                });
+            }
+        }
+    }
+    found
+}
+
+impl Missing {
+    pub(super) fn cuda_library(&self) -> Option<&'static CudaLibrary> {
+        Packages::builtin()
+            .libraries
+            .iter()
+            .find(|library| match self.kind {
+                Kind::Header => library.has_header(&self.name),
+                Kind::Named => library.has_link(&self.name),
+                _ => false,
+            })
+    }
+
+    pub(super) fn dependency(&self) -> Option<&'static Dependency> {
+        Knowledge::builtin()
+            .dependencies
+            .iter()
+            .find(|row| match self.kind {
+                Kind::Header => row.has_header(&self.name),
+                Kind::Named => row.is_called(&self.name),
+                _ => false,
+            })
+    }
+}

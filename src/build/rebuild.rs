@@ -1,0 +1,59 @@
+//! Leaving a project so that it builds the same without archfit.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use super::pipeline::Pipeline;
+use crate::edit::StateFolder;
+use crate::error::Result;
+use crate::host::files;
+use crate::rewrite::environment;
+use crate::words;
+
+impl Pipeline<'_> {
+    /// Has the stand-in go on retargeting the lists that it has seen, writes the build's environment down,
+    /// and gives the report the line that uses it.
+    pub(super) fn leave_for_plain_builds(&mut self) -> Result<()> {
+        if let Some(lists) = &mut self.instructions.known_lists {
+            lists.extend(self.products.calls().into_iter().map(|record| record.asked));
+        }
+        self.stand_in.instruct(&self.instructions)?;
+        let (name, shell) = if cfg!(windows) {
+            ("build-env.ps1", environment::POWERSHELL)
+        } else {
+            ("build-env.sh", environment::SH)
+        };
+        let file = self
+            .driver
+            .record_folder()
+            .unwrap_or(StateFolder::path_in(self.root))
+            .join(name);
+        files::write_if_changed(&file, self.runner.environment.script(&shell).as_bytes())?;
+        let word = |text: &OsStr| words::shell_word(&text.to_string_lossy());
+        let mut steps = vec![format!(
+            ". {}",
+            word(words::relative(&file, self.root).as_os_str())
+        )];
+        for command in self.driver.compile(&self.commands) {
+            let folder = command
+                .get_current_dir()
+                .filter(|folder| *folder != self.root);
+            steps.extend(folder.map(|folder| format!("cd {}", word(folder.as_os_str()))));
+            let variables = command
+                .get_envs()
+                .filter_map(|(name, value)| Some(format!("{}={}", name.display(), word(value?))));
+            let program = Path::new(command.get_program());
+            let name = program
+                .file_name()
+                .filter(|name| which::which(name).is_ok_and(|found| found == program));
+            let arguments = [name.unwrap_or(program.as_os_str())]
+                .into_iter()
+                .chain(command.get_args())
+                .map(word);
+            steps.push(words::join(variables.chain(arguments), " "));
+        }
+        let separator = if cfg!(windows) { "; " } else { " && " };
+        self.report.rebuild = self.report.failure.is_none().then(|| steps.join(separator));
+        Ok(())
+    }
+}

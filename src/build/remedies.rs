@@ -1,0 +1,384 @@
+//! The cure for a failure that is not about architectures: a package, a switch, or a change to a source.
+
+use std::path::Path;
+
+use super::missing::{self, Kind, Missing};
+use super::pipeline::Pipeline;
+use super::sources::{self, Use};
+use crate::catalog::{CudaLibrary, Dependency, Knowledge, Removed};
+use crate::explain::{Confidence, Finding, FindingKind, Quote};
+use crate::host::{env, text::Text};
+use crate::toolkit::libraries;
+use crate::words;
+
+const MOST_PLACES: usize = 4;
+
+/// The command that installs `dependencies` on this machine, and the packages' names on others.
+pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
+    let names = |of: fn(&Dependency) -> Option<&String>| {
+        words::join(dependencies.iter().filter_map(|it| of(it)), " ")
+    };
+    let is_root = env::home().is_some_and(|home| home == Path::new("/root"));
+    let sudo = if is_root { "" } else { "sudo " };
+    let mut lines = vec![
+        (
+            "apt-get",
+            format!("{sudo}apt install"),
+            names(|it| Some(&it.apt)),
+        ),
+        (
+            "dnf",
+            format!("{sudo}dnf install"),
+            names(|it| Some(&it.dnf)),
+        ),
+        (
+            "conda",
+            "conda install -c conda-forge".to_owned(),
+            names(|it| it.conda.as_ref()),
+        ),
+    ];
+    lines.retain(|(_, _, packages)| !packages.is_empty());
+    lines.sort_by_key(|(program, ..)| which::which(program).is_err());
+    let (_, command, packages) = lines.remove(0);
+    let others = lines
+        .iter()
+        .map(|(program, _, packages)| format!("{}: {packages}", program.trim_end_matches("-get")));
+    (format!("{command} {packages}"), words::join(others, "; "))
+}
+
+/// As `identifier "FLT_MAX" is undefined`, or gcc's `‘FLT_MAX’ was not declared`.
+fn is_undefined(name: &str, line: &str) -> bool {
+    let phrases = [
+        "is undefined",
+        "no member",
+        "not declared",
+        "not been declared",
+        "does not name",
+        "not a member",
+    ];
+    line.split(['"', '\'', '‘', '’']).any(|word| word == name)
+        && phrases.iter().any(|phrase| line.contains(phrase))
+}
+
+fn finding(
+    kind: FindingKind,
+    evidence: Vec<Quote>,
+    cause: String,
+    fix: String,
+    command: Option<String>,
+) -> Finding {
+    let mut finding = Finding {
+        kind,
+        confidence: Confidence::High,
+        cause,
+        fix,
+        command,
+        confirm: None,
+        count: 1,
+        evidence,
+    };
+    finding.finish();
+    finding
+}
+
+impl Pipeline<'_> {
+    /// NVIDIA's libraries that the output shows to be missing, and that the toolkit does lack.
+    pub(super) fn lacking_libraries(&self, log: &str) -> Vec<&'static CudaLibrary> {
+        let mut lacking: Vec<&CudaLibrary> = Vec::new();
+        for library in missing::in_log(log)
+            .iter()
+            .filter_map(Missing::cuda_library)
+        {
+            let is_new = lacking.iter().all(|known| known.name != library.name);
+            if is_new
+                && self.report.cross.is_none()
+                && !libraries::is_present(self.toolkit, library)
+            {
+                lacking.push(library);
+            }
+        }
+        lacking
+    }
+
+    pub(super) fn remedies(&self, log: &str) -> Vec<Finding> {
+        let mut findings = self.for_removed_interfaces(log);
+        let is_explained = |it: &Missing| {
+            findings
+                .iter()
+                .any(|found| found.evidence[0].line == it.evidence.line)
+        };
+        let missing: Vec<_> = missing::in_log(log)
+            .into_iter()
+            .filter(|it| !is_explained(it))
+            .collect();
+        let (known, others): (Vec<_>, Vec<_>) =
+            missing.iter().partition(|it| it.dependency().is_some());
+        if !known.is_empty() {
+            findings.push(self.for_packages(&known));
+        }
+        // A name that is in no table may be a false lead, so it counts only where nothing else does.
+        let (named, unknown): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|it| it.cuda_library().is_some() || it.kind == Kind::PythonModule);
+        findings.extend(
+            named
+                .into_iter()
+                .take(MOST_PLACES)
+                .map(|it| self.for_other(it)),
+        );
+        if findings.is_empty() {
+            findings.extend(unknown.first().map(|it| self.for_other(it)));
+        }
+        findings
+    }
+
+    /// One line for all of them, with whatever else a known project will miss next.
+    fn for_packages(&self, missing: &[&Missing]) -> Finding {
+        let mut wanted: Vec<&Dependency> = Vec::new();
+        let next = self.known.iter().flat_map(|project| project.lacking());
+        for dependency in missing.iter().filter_map(|it| it.dependency()).chain(next) {
+            wanted.extend((!wanted.contains(&dependency)).then_some(dependency));
+        }
+        let (command, elsewhere) = install_line(&wanted);
+        let cause = format!(
+            "The build finds no {}.",
+            words::list(missing.iter().map(|it| format!("`{}`", it.name)))
+        );
+        let whose = if self.report.cross.is_some() {
+            " on the board, and copy them into the sysroot"
+        } else {
+            ""
+        };
+        let fix = format!(
+            "{} Install the packages{whose} (with {elsewhere}):",
+            self.switch_for(missing[0])
+        );
+        let evidence = missing
+            .iter()
+            .take(MOST_PLACES)
+            .map(|it| it.evidence.clone())
+            .collect();
+        finding(
+            FindingKind::MissingDependency,
+            evidence,
+            cause,
+            fix,
+            Some(command),
+        )
+    }
+
+    fn for_other(&self, missing: &Missing) -> Finding {
+        let (name, switch) = (&missing.name, self.switch_for(missing));
+        let (cause, fix, command) = match (missing.cuda_library(), missing.kind) {
+            (Some(library), _) if self.report.cross.is_some() => (
+                format!("The build needs the board's {}.", library.title),
+                format!(
+                    "{switch} Pass `--sysroot DIR` for a copy of the board's root folder that has it."
+                ),
+                None,
+            ),
+            (Some(library), _) if libraries::is_present(self.toolkit, library) => (
+                format!(
+                    "The build finds no `{name}`, though CUDA {} has {} here.",
+                    self.toolkit.version, library.title
+                ),
+                format!(
+                    "{switch} The project looks in a folder of its own, or needs a static or older form of the library: correct that line, or pass `--cuda PATH` for NVIDIA's full toolkit."
+                ),
+                None,
+            ),
+            (Some(library), _) => (
+                format!(
+                    "The build needs {}, which this CUDA {} lacks.",
+                    library.title, self.toolkit.version
+                ),
+                format!(
+                    "{switch} Run the same command with `--install-toolkit`, which fetches it (about {} MB).",
+                    library.megabytes
+                ),
+                None,
+            ),
+            (None, Kind::PythonModule) => (
+                format!("The build's Python has no module `{name}`."),
+                "Install it:".to_owned(),
+                Some(format!("python3 -m pip install {name}")),
+            ),
+            (None, Kind::ListedHeader) => (
+                format!(
+                    "A `.d` file that an earlier build has left lists `{name}`, which is not on this machine."
+                ),
+                "Remove that build's outputs, and run archfit again:".to_owned(),
+                Some(format!(
+                    "make -C {} clean",
+                    words::shell_word(&self.driver.source_folder().to_string_lossy())
+                )),
+            ),
+            (None, Kind::NewerTool) => (
+                format!("The project needs a newer {name} than this machine's."),
+                "Install the newest, ahead of the system's on PATH:".to_owned(),
+                Some(format!("pipx install {}", name.to_lowercase())),
+            ),
+            (None, kind) => (
+                format!("The build finds no `{name}`, and archfit knows no package that has it."),
+                format!(
+                    "{switch} If it is part of the project, fetch the submodules with `git submodule update --init --recursive`. Otherwise look for its package, with `dnf provides` or:"
+                ),
+                Some(format!(
+                    "apt-file search {}",
+                    words::shell_word(&if kind == Kind::Header {
+                        format!("/{name}")
+                    } else {
+                        name.clone()
+                    })
+                )),
+            ),
+        };
+        finding(
+            FindingKind::MissingDependency,
+            vec![missing.evidence.clone()],
+            cause,
+            fix,
+            command,
+        )
+    }
+
+    /// A sentence on the setting that builds without it; empty where none is known.
+    fn switch_for(&self, missing: &Missing) -> String {
+        let is_its = |name: &str| {
+            missing.dependency().is_some_and(|row| row.is_called(name))
+                || missing.cuda_library().is_some_and(|row| row.name == name)
+        };
+        let listed = self
+            .known
+            .and_then(|project| project.switches.iter().find(|(name, _)| is_its(name)));
+        let switch = listed
+            .map(|(_, switch)| switch.clone())
+            .or_else(|| self.switch_around(missing));
+        switch.map_or(String::new(), |switch| {
+            format!("The project builds without it under `-D{switch}`.")
+        })
+    }
+
+    /// `USE_X=0`, where the `#include` that failed stands under `#ifdef USE_X` and a build file has that name.
+    fn switch_around(&self, missing: &Missing) -> Option<String> {
+        let file = Path::new(missing.evidence.text.split(':').next()?);
+        let places = [self.driver.source_folder(), self.driver.build_folder()]
+            .map(|folder| folder.join(file));
+        let text = places
+            .iter()
+            .find_map(|path| Text::read(path).ok())?
+            .content;
+        let mut open = Vec::new();
+        for line in text
+            .lines()
+            .take_while(|line| sources::included(line) != Some(&missing.name))
+        {
+            match line.trim_start().strip_prefix('#').map(str::trim_start) {
+                Some(test) if test.starts_with("if") => {
+                    open.push(if test.starts_with("ifndef") { "" } else { test })
+                }
+                Some(end) if end.starts_with("endif") => _ = open.pop(),
+                _ => {}
+            }
+        }
+        let names = open
+            .iter()
+            .rev()
+            .flat_map(|test| test.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        let mut names = names.filter(|name| name.len() > 2 && *name == name.to_uppercase());
+        Some(format!(
+            "{}=0",
+            names.find(|name| self.project.mentions(name))?
+        ))
+    }
+
+    fn for_removed_interfaces(&self, log: &str) -> Vec<Finding> {
+        let errors: Vec<_> = log
+            .lines()
+            .enumerate()
+            .filter(|(_, line)| line.contains("error") && line.len() < 1000)
+            .collect();
+        let of_row = |row: &'static Removed| {
+            let names = row
+                .signs
+                .iter()
+                .map(|sign| sign.trim_matches(|c: char| !c.is_alphanumeric() && c != '_'));
+            let signs: Vec<_> = names
+                .filter(|name| name.len() > 7)
+                .chain(row.errors.iter().map(String::as_str))
+                .collect();
+            let (index, line) = errors.iter().find(|(_, line)| {
+                signs.iter().any(|sign| line.contains(sign))
+                    || row.undefined.iter().any(|name| is_undefined(name, line))
+            })?;
+            let is_there = row
+                .last_cuda
+                .is_some_and(|last| self.toolkit.version <= last);
+            let evidence = Quote {
+                line: index + 1,
+                text: words::one_line(line.trim()),
+            };
+            (!is_there).then(|| self.for_removed(row, evidence))
+        };
+        Knowledge::builtin()
+            .removed
+            .iter()
+            .filter_map(of_row)
+            .collect()
+    }
+
+    fn for_removed(&self, row: &Removed, evidence: Quote) -> Finding {
+        let place = |it: &Use| format!("{}:{}", self.shown(&it.path).display(), it.line);
+        let uses = self.uses.iter().filter(|it| std::ptr::eq(it.removed, row));
+        let mut places: Vec<_> = uses.map(place).collect();
+        // nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
+        let mut named = evidence.text.split(['(', ')', ':']);
+        if let (true, Some(path), Some(Ok(line))) = (
+            places.is_empty(),
+            named.next(),
+            named.next().map(str::parse::<usize>),
+        ) {
+            places.push(format!("{}:{line}", self.shown(Path::new(path)).display()));
+        }
+        let at = if places.is_empty() {
+            String::new()
+        } else {
+            format!(" at {}", words::list_some(&places, MOST_PLACES))
+        };
+        let change = format!("Change the source{at}: {}.", row.instead);
+        let (fate, other_way) = match (row.last_cuda, row.last_torch) {
+            (Some(last), _) => (
+                format!("CUDA {last} was the last to have"),
+                self.older_toolkit(last),
+            ),
+            (_, Some(last)) => (
+                format!("torch {last} was the last to have"),
+                format!("Or build in an environment that has torch {last}."),
+            ),
+            _ => ("no longer compiles".to_owned(), String::new()),
+        };
+        let cause = format!("The source uses {}, which {fate}.", row.what);
+        finding(
+            FindingKind::RemovedInterface,
+            vec![evidence],
+            cause,
+            format!("{change} {other_way}"),
+            None,
+        )
+    }
+
+    fn older_toolkit(&self, last: crate::arch::CudaVersion) -> String {
+        let goal = self
+            .goal
+            .clone()
+            .with_any_toolkit()
+            .narrowed_to(&last.to_string());
+        match goal.is_some_and(|goal| goal.plan(None).is_ok()) {
+            true if self.goal.catalog.can_install(last) => {
+                format!("Or build with `--cuda {last} --install-toolkit`.")
+            }
+            true => format!("Or get CUDA {last} from NVIDIA, and pass `--cuda PATH`."),
+            false => format!("CUDA {last} cannot serve these GPUs."),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A project's C, C++ and CUDA files: which have changed since the last build, and which use a removed interface.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use aho_corasick::AhoCorasick;
+use rayon::prelude::*;
+
+use crate::bounds;
+use crate::catalog::{Knowledge, Removed};
+use crate::host::files;
+
+const ENDINGS: [&str; 8] = ["cu", "c", "cc", "cpp", "cxx", "c++", "ptx", "proto"];
+/// A file that tests one of these is taken to cope with every release.
+const VERSION_MACROS: [&str; 5] = [
+    "CUDART_VERSION",
+    "CUDA_VERSION",
+    "__CUDACC_VER",
+    "CUB_VERSION",
+    "THRUST_VERSION",
+];
+
+pub(super) type Digests = BTreeMap<PathBuf, u64>;
+
+pub(super) fn is_source(path: &Path) -> bool {
+    bounds::is_header(path)
+        || path
+            .extension()
+            .is_some_and(|own| ENDINGS.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}
+
+/// The name in a line such as `#include <glog/logging.h>`.
+pub(super) fn included(line: &str) -> Option<&str> {
+    let rest = line
+        .trim_start()
+        .strip_prefix('#')?
+        .trim_start()
+        .strip_prefix("include")?;
+    rest.trim_start()
+        .strip_prefix(['"', '<'])?
+        .split(['"', '>'])
+        .next()
+}
+
+/// The sources below `folder`, apart from those in a build folder.
+pub(super) fn below(folder: &Path) -> Vec<PathBuf> {
+    let is_build = |folder: &Path| {
+        folder.join("CMakeCache.txt").exists() && !folder.join("CMakeLists.txt").exists()
+    };
+    let tree = files::walk(folder, |folder| {
+        files::is_project_folder(folder) && !is_build(folder)
+    });
+    let paths = tree.files.into_iter().chain(tree.symlinks);
+    paths
+        .filter(|path| is_source(path) && path.is_file())
+        .collect()
+}
+
+pub(super) fn digests(paths: &[PathBuf]) -> Digests {
+    let digest = |path: &PathBuf| {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(&std::fs::read(path).ok()?);
+        Some((path.clone(), hasher.finish()))
+    };
+    paths.par_iter().filter_map(digest).collect()
+}
+
+/// Gives today's date to each source that has changed but is dated before the last build, as after
+/// `cp -p` or rsync. Returns all that have changed.
+pub(super) fn redate_changed(
+    now: &Digests,
+    earlier: &Digests,
+    last_built: SystemTime,
+) -> Vec<PathBuf> {
+    let mut changed = Vec::new();
+    for (path, digest) in now {
+        let Ok((about, modified)) = path
+            .metadata()
+            .and_then(|about| Ok((about.clone(), about.modified()?)))
+        else {
+            continue;
+        };
+        if earlier
+            .get(path)
+            .map_or(arrived(&about) > Some(last_built), |old| old != digest)
+        {
+            if modified <= last_built {
+                files::set_modified(path, SystemTime::now());
+            }
+            changed.push(path.clone());
+        }
+    }
+    changed
+}
+
+/// When the file got here, whatever its date says.
+fn arrived(about: &Metadata) -> Option<SystemTime> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let since = Duration::new(
+            about.ctime().try_into().ok()?,
+            about.ctime_nsec().try_into().ok()?,
+        );
+        Some(SystemTime::UNIX_EPOCH + since)
+    }
+    #[cfg(not(unix))]
+    about.created().ok()?.checked_add(Duration::ZERO)
+}
+
+/// A place where a source uses an interface that some release has removed.
+pub(super) struct Use {
+    pub removed: &'static Removed,
+    pub path: PathBuf,
+    pub line: usize,
+    /// Its file tests the toolkit's version.
+    pub is_guarded: bool,
+}
+
+/// The first use of each interface in each file.
+pub(super) fn removed_interfaces(paths: &[PathBuf]) -> Vec<Use> {
+    let rows = Knowledge::builtin().removed.iter();
+    let signs: Vec<_> = rows
+        .flat_map(|row| row.signs.iter().map(move |sign| (sign, row)))
+        .collect();
+    let Ok(finder) = AhoCorasick::new(signs.iter().map(|(sign, _)| sign)) else {
+        return Vec::new();
+    };
+    let in_file = |path: &PathBuf| {
+        let text = String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        let mut uses: Vec<Use> = Vec::new();
+        for found in finder.find_overlapping_iter(&text) {
+            let (sign, removed) = signs[found.pattern()];
+            let (before, after) = (&text[..found.start()], &text[found.end()..]);
+            let is_word = |c: char| c.is_alphanumeric() || c == '_';
+            let is_joined = sign.starts_with(is_word) && before.ends_with(is_word)
+                || sign.ends_with(is_word) && after.starts_with(is_word);
+            let lead = before.rsplit('\n').next().unwrap_or_default();
+            let is_comment = lead.contains("//")
+                || lead.trim_start().starts_with('*')
+                || before.rfind("/*") > before.rfind("*/");
+            if !is_joined
+                && !is_comment
+                && uses
+                    .iter()
+                    .all(|known| !std::ptr::eq(known.removed, removed))
+            {
+                uses.push(Use {
+                    removed,
+                    path: path.clone(),
+                    line: before.matches('\n').count() + 1,
+                    is_guarded: VERSION_MACROS.iter().any(|name| text.contains(name)),
+                });
+            }
+        }
+        uses
+    };
+    paths.par_iter().flat_map_iter(in_file).collect()
+}

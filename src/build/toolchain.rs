@@ -1,0 +1,238 @@
+//! Choosing the toolkit and the compilers for a project, and refusing what is known not to work.
+
+use super::BuildOptions;
+use super::sources::Use;
+use crate::arch::CudaVersion;
+use crate::catalog::KnownProject;
+use crate::cross;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{OnProgress, Progress};
+use crate::resolve::{Goal, Plan};
+use crate::rewrite::{Project, Release};
+use crate::toolkit::host_compiler::{self, Replacement};
+use crate::toolkit::{self, Toolkit};
+use crate::words;
+
+/// Before this release, torch takes a toolkit of another major.
+const FIRST_STRICT_TORCH: CudaVersion = CudaVersion {
+    major: 1,
+    minor: 10,
+};
+
+pub(super) enum Toolchain {
+    Native {
+        plan: Plan,
+        toolkit: Toolkit,
+        replacement: Option<Replacement>,
+    },
+    Cross(cross::Toolchain),
+}
+
+pub(super) struct Needs<'a> {
+    pub project: &'a Project,
+    pub known: Option<&'a KnownProject>,
+    pub uses: &'a [Use],
+    pub goal: &'a Goal,
+    pub options: &'a BuildOptions,
+}
+
+impl Needs<'_> {
+    pub(super) fn native(&self, progress: OnProgress<'_>) -> Result<Toolchain> {
+        let (mut plan, toolkit) = match self.project.release() {
+            Some(Release::OfTorch(release)) => self.for_torch(release, progress)?,
+            _ => self.for_sources(progress)?,
+        };
+        plan.warnings.extend(self.too_new_a_torch());
+        let install = self.options.install_toolkit;
+        let replacement = match self.project.mentions("allow-unsupported-compiler") {
+            true => None,
+            false => host_compiler::replacement(
+                &toolkit,
+                self.project.host_compiler().as_deref(),
+                install,
+                progress,
+            )?,
+        };
+        plan.warnings.extend(replacement.iter().map(|found| {
+            format!(
+                "building with `{}`, as nvcc refuses the usual compiler: {}",
+                found.compiler.display(),
+                found.refusal
+            )
+        }));
+        Ok(Toolchain::Native {
+            plan,
+            toolkit,
+            replacement,
+        })
+    }
+
+    fn plan(
+        &self,
+        goal: &Goal,
+        install: bool,
+        progress: OnProgress<'_>,
+    ) -> Result<(Plan, Toolkit)> {
+        goal.plan_to_build(self.project.toolkits(true), install, progress)
+    }
+
+    /// The last releases that have what the sources use, oldest first, each with the reason.
+    fn ceilings(&self) -> Vec<(CudaVersion, String)> {
+        let of_use = |it: &Use| {
+            let (file, what) = (
+                words::relative(&it.path, &self.project.root).display(),
+                &it.removed.what,
+            );
+            Some((
+                it.removed.last_cuda.filter(|_| !it.is_guarded)?,
+                format!("{file}:{} uses {what}", it.line),
+            ))
+        };
+        let of_project = self
+            .known
+            .and_then(|known| Some((known.last_cuda?, format!("this is {}", known.name))));
+        let mut ceilings: Vec<_> = of_project
+            .into_iter()
+            .chain(self.uses.iter().filter_map(of_use))
+            .collect();
+        ceilings.sort_by_key(|(last, _)| *last);
+        ceilings.dedup_by_key(|(last, _)| *last);
+        ceilings
+    }
+
+    /// The build may never compile the file that sets a ceiling. So one that cannot be met is passed over,
+    /// and the compiler has the last word.
+    fn for_sources(&self, progress: OnProgress<'_>) -> Result<(Plan, Toolkit)> {
+        let (install, mut unmet) = (self.options.install_toolkit, Vec::new());
+        for (last, reason) in self
+            .ceilings()
+            .into_iter()
+            .filter(|_| self.goal.toolkit.is_none())
+        {
+            let installed = self
+                .project
+                .toolkits(true)
+                .into_iter()
+                .chain(toolkit::toolkits());
+            let serves =
+                |toolkit: Toolkit| Some((self.goal.with_toolkit(toolkit.clone()).ok()?, toolkit));
+            let serving: Vec<_> = installed.filter_map(serves).collect();
+            let is_usual = serving
+                .first()
+                .is_some_and(|(_, toolkit)| toolkit.version <= last);
+            let older = serving
+                .into_iter()
+                .find(|(_, toolkit)| toolkit.version <= last);
+            if is_usual {
+                break;
+            }
+            let exact = self
+                .goal
+                .narrowed_to(&last.to_string())
+                .filter(|goal| goal.plan(None).is_ok());
+            let found = older
+                .map(Ok)
+                .or_else(|| Some(self.plan(&exact?, install, progress)));
+            let why = format!("{reason}, and CUDA {last} is the last release for that");
+            match found {
+                Some(Ok((mut plan, toolkit))) => {
+                    progress(Progress::Step(&format!(
+                        "Choosing CUDA {}: {why}",
+                        toolkit.version
+                    )));
+                    plan.warnings.extend(unmet);
+                    return Ok((plan, toolkit));
+                }
+                Some(Err(error)) => unmet.push(format!("{why}; {error}; {}", error.help())),
+                None => unmet.push(format!("{why}; it cannot serve these GPUs")),
+            }
+        }
+        let (mut plan, toolkit) = self.plan(self.goal, install, progress)?;
+        plan.warnings.extend(unmet);
+        Ok((plan, toolkit))
+    }
+
+    /// torch refuses a toolkit of another major, so where its own cannot serve, the cure is another torch.
+    fn for_torch(&self, release: CudaVersion, progress: OnProgress<'_>) -> Result<(Plan, Toolkit)> {
+        let install = self.options.install_toolkit;
+        let refuse = |why: String| {
+            let message = format!(
+                "torch was built with CUDA {release} and needs a toolkit of that major: {why}"
+            );
+            let serving = self.goal.catalog.versions().rev().find(|version| {
+                let goal = self
+                    .goal
+                    .clone()
+                    .with_any_toolkit()
+                    .narrowed_to(&version.to_string());
+                self.goal
+                    .version_spec()
+                    .is_none_or(|spec| spec.allows(*version))
+                    && goal.is_some_and(|goal| shortfall(&goal, *version).is_none())
+            });
+            let help = match serving.filter(|version| version.major != release.major) {
+                Some(version) => format!("install a torch that was built with CUDA {}, as https://pytorch.org/get-started/previous-versions lists them, and run this again", version.major),
+                None => "leave `--cuda` out, or build for these GPUs apart, each with a torch that serves it".to_owned(),
+            };
+            Err(Error::new(ErrorKind::NoPlan, message, help))
+        };
+        let Some(matching) = self.goal.narrowed_to(&release.major.to_string()) else {
+            let is_strict = self
+                .torch_version()
+                .is_some_and(|version| version >= FIRST_STRICT_TORCH);
+            return match self.goal.plan(Some(Vec::new()))?.cuda {
+                Some(named) if is_strict && named.major != release.major => {
+                    refuse(format!("`--cuda` names {named}"))
+                }
+                _ => self.plan(self.goal, install, progress),
+            };
+        };
+        if let Some(why) = shortfall(&matching, release) {
+            return refuse(why);
+        }
+        // Any installed release of torch's major serves; to install, its very release is the safest.
+        let exact = self
+            .goal
+            .narrowed_to(&release.to_string())
+            .filter(|exact| exact.plan(None).is_ok() && self.goal.catalog.can_install(release));
+        let found = self.plan(&matching, false, progress);
+        found
+            .or_else(|_| self.plan(&exact.unwrap_or(matching), install, progress))
+            .map_err(|error| {
+                let message = format!(
+                    "torch was built with CUDA {release} and needs a toolkit of that major: {error}"
+                );
+                Error::new(error.kind(), message, error.help())
+            })
+    }
+
+    fn torch_version(&self) -> Option<CudaVersion> {
+        CudaVersion::parse_start(&self.project.torch()?.version)
+    }
+
+    fn too_new_a_torch(&self) -> Option<String> {
+        let version = self.torch_version()?;
+        let gone = self
+            .uses
+            .iter()
+            .filter_map(|it| Some((it.removed.last_torch.filter(|last| *last < version)?, it)));
+        let (last, first) = gone.min_by_key(|(last, _)| *last)?;
+        let file = words::relative(&first.path, &self.project.root).display();
+        Some(format!(
+            "{file}:{} uses {}, which torch {last} was the last to have, and this is torch {version}",
+            first.line, first.removed.what
+        ))
+    }
+}
+
+/// Why what `release` builds would not run on the goal's GPUs.
+fn shortfall(goal: &Goal, release: CudaVersion) -> Option<String> {
+    let behind = goal.gpus.iter().find_map(|gpu| {
+        let driver = gpu.driver.as_ref().filter(|driver| !driver.runs(release))?;
+        Some(format!("{} has {driver}, which does not run it", gpu.name))
+    });
+    goal.plan(None)
+        .err()
+        .map(|error| error.to_string())
+        .or(behind)
+}

@@ -1,0 +1,183 @@
+//! `targets/projects.toml`: known projects, removed interfaces and the system's packages. The table
+//! explains the fields.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::packages::any_matches;
+use crate::arch::CudaVersion;
+use crate::host::{env, files, text::Text};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Knowledge {
+    pub removed: Vec<Removed>,
+    #[serde(rename = "dependency")]
+    pub dependencies: Vec<Dependency>,
+    #[serde(rename = "project")]
+    projects: Vec<KnownProject>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Removed {
+    pub what: String,
+    pub last_cuda: Option<CudaVersion>,
+    /// Not a CUDA release, but a version of the same form.
+    pub last_torch: Option<CudaVersion>,
+    pub signs: Vec<String>,
+    pub errors: Vec<String>,
+    pub undefined: Vec<String>,
+    pub instead: String,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Dependency {
+    headers: Vec<String>,
+    names: Vec<String>,
+    program: Option<String>,
+    pub apt: String,
+    pub dnf: String,
+    pub conda: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct KnownProject {
+    pub name: String,
+    signs: Vec<String>,
+    needs: Vec<String>,
+    pub last_cuda: Option<CudaVersion>,
+    pub switches: BTreeMap<String, String>,
+    #[serde(rename = "setting")]
+    pub settings: Vec<KnownSetting>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct KnownSetting {
+    pub make: Option<String>,
+    pub cmake: Option<String>,
+    pub environment: Option<String>,
+    pub header: Option<String>,
+    pub config: Option<String>,
+    signs: Vec<String>,
+    found: Option<String>,
+    missing: Option<String>,
+}
+
+impl Knowledge {
+    pub(crate) fn builtin() -> &'static Self {
+        static KNOWLEDGE: LazyLock<Knowledge> =
+            LazyLock::new(|| super::embedded(include_str!("../../targets/projects.toml")));
+        &KNOWLEDGE
+    }
+
+    /// The first row that fits the sources in `folder`.
+    pub(crate) fn project(&self, folder: &Path) -> Option<&KnownProject> {
+        self.projects
+            .iter()
+            .find(|project| shows(folder, &project.signs))
+    }
+
+    /// By the name of a library, a program or a package.
+    pub(crate) fn dependency(&self, name: &str) -> Option<&Dependency> {
+        self.dependencies.iter().find(|row| row.is_called(name))
+    }
+}
+
+impl Dependency {
+    pub(crate) fn is_called(&self, name: &str) -> bool {
+        let mut packages = self.apt.split(' ').chain(self.dnf.split(' '));
+        any_matches(&self.names, name)
+            || packages.any(|package| package == name)
+            || self.program.as_deref() == Some(name)
+    }
+
+    pub(crate) fn has_header(&self, name: &str) -> bool {
+        any_matches(&self.headers, name)
+    }
+
+    fn is_installed(&self) -> bool {
+        self.headers.first().is_none_or(|header| system_has(header))
+            && self
+                .program
+                .as_ref()
+                .is_none_or(|program| which::which(program).is_ok())
+    }
+}
+
+impl KnownProject {
+    /// Those of its dependencies that are in none of the usual places.
+    pub(crate) fn lacking(&self) -> Vec<&'static Dependency> {
+        let lacking = self.needs.iter().filter_map(|need| {
+            let mut either = need
+                .split('|')
+                .filter_map(|name| Knowledge::builtin().dependency(name));
+            let first = either.clone().next();
+            first.filter(|_| !either.any(Dependency::is_installed))
+        });
+        lacking.collect()
+    }
+}
+
+impl KnownSetting {
+    pub(crate) fn is_due(&self, folder: &Path) -> bool {
+        self.found.as_deref().is_none_or(system_has)
+            && !self.missing.as_deref().is_some_and(system_has)
+            && shows(folder, &self.signs)
+    }
+}
+
+fn shows(folder: &Path, signs: &[String]) -> bool {
+    signs.iter().all(|sign| match sign.split_once(": ") {
+        Some((file, text)) => {
+            Text::read(&folder.join(file)).is_ok_and(|it| it.content.contains(text))
+        }
+        None => folder.join(sign).exists(),
+    })
+}
+
+/// Whether this machine has a header, or with a leading `/` a path.
+fn system_has(name: &str) -> bool {
+    let cpu = std::env::consts::ARCH;
+    let mut folders = vec![
+        PathBuf::from("/usr/include"),
+        PathBuf::from("/usr/local/include"),
+    ];
+    folders.extend(env::path("CONDA_PREFIX").map(|prefix| prefix.join("include")));
+    // As `opencv4`, `python3.11` and `x86_64-linux-gnu`.
+    folders.extend(
+        folders
+            .clone()
+            .iter()
+            .flat_map(|folder| files::children(folder)),
+    );
+    folders.push(PathBuf::from("/usr/include/hdf5/serial"));
+    folders.extend(
+        ["CPATH", "CPLUS_INCLUDE_PATH"]
+            .into_iter()
+            .flat_map(env::paths),
+    );
+    folders
+        .iter()
+        .any(|folder| folder.join(name.replace("{cpu}", cpu)).exists())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn projects_need_only_what_has_a_row() {
+        let knowledge = Knowledge::builtin();
+        let needs = knowledge.projects.iter().flat_map(|project| &project.needs);
+        for name in needs.flat_map(|need| need.split('|')) {
+            assert!(knowledge.dependency(name).is_some(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! One call of nvcc, with all that reaches it: arguments, options files and two variables.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::options::{self, Argument};
+use super::{Targets, gencode};
+
+/// nvcc puts the words of the first before its arguments, and those of the second after them.
+pub(crate) const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+/// An options file can name itself.
+const DEEPEST_NESTING: usize = 8;
+const SOURCE_ENDINGS: [&str; 7] = ["cu", "c", "cc", "cpp", "cxx", "ptx", "cup"];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Invocation {
+    pub arguments: Vec<OsString>,
+    /// The working folder.
+    pub folder: PathBuf,
+    /// The values of [`FLAG_VARIABLES`].
+    pub variables: [String; 2],
+    /// Every word that nvcc will read, in its order.
+    words: Vec<String>,
+}
+
+/// Options to take out of a call, wherever they stand, and arguments to give it instead.
+#[derive(Default)]
+pub(crate) struct Change {
+    pub dropped: Vec<&'static str>,
+    pub added: Vec<OsString>,
+}
+
+impl Change {
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.dropped.extend(other.dropped);
+        self.added.extend(other.added);
+    }
+}
+
+impl Invocation {
+    pub(crate) fn new(arguments: Vec<OsString>, folder: PathBuf, variables: [String; 2]) -> Self {
+        let own = arguments.iter().map(|word| word.to_string_lossy().into());
+        let words = plain_words(&variables[0]).into_iter().chain(own);
+        let words = words.chain(plain_words(&variables[1])).collect();
+        Self {
+            words: with_options_files(words, &folder, 0),
+            arguments,
+            folder,
+            variables,
+        }
+    }
+
+    fn words(&self) -> Vec<&str> {
+        self.words.iter().map(String::as_str).collect()
+    }
+
+    /// Its options and inputs, with those of its options files and variables.
+    pub(crate) fn parts(&self) -> Vec<Argument<'_>> {
+        options::arguments(&self.words())
+    }
+
+    /// Whether it has any of the options with these short spellings.
+    pub(super) fn has(&self, names: &[&str]) -> bool {
+        self.parts().iter().any(|part| names.contains(&part.name))
+    }
+
+    pub(crate) fn targets(&self) -> Targets {
+        Targets::of_flags(&self.words())
+    }
+
+    pub(super) fn inputs(&self) -> Vec<&str> {
+        options::values(&self.words(), "")
+    }
+
+    /// The files that it compiles.
+    pub(crate) fn sources(&self) -> Vec<PathBuf> {
+        let is_source = |input: &&str| match Path::new(input).extension() {
+            Some(ending) if SOURCE_ENDINGS.iter().any(|known| ending == *known) => true,
+            _ => self.has(&["-x"]) && self.folder.join(input).is_file(),
+        };
+        let sources = self.inputs().into_iter().filter(is_source);
+        sources.map(|source| self.folder.join(source)).collect()
+    }
+
+    /// The sources that it compiles as CUDA.
+    pub(crate) fn cuda_sources(&self) -> Vec<PathBuf> {
+        let language = options::values(&self.words(), "-x").pop();
+        let mut sources = self.sources();
+        sources.retain(|source| match language {
+            Some(language) => language == "cu",
+            None => source.extension().is_some_and(|ending| ending == "cu"),
+        });
+        sources
+    }
+
+    /// The file that it writes, where it names one.
+    pub(crate) fn output(&self) -> Option<PathBuf> {
+        let named = options::values(&self.words(), "-o").pop()?;
+        Some(self.folder.join(named))
+    }
+
+    pub(crate) fn host_compiler(&self) -> Option<&str> {
+        options::host_compiler(&self.words())
+    }
+
+    /// Whether it only preprocesses, or lists headers.
+    pub(crate) fn makes_no_code(&self) -> bool {
+        self.has(&["-E", "-M", "-MM"])
+    }
+
+    /// Whether it only prints the steps that it would run.
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.has(&["-dryrun"])
+    }
+
+    pub(super) fn only_compiles(&self) -> bool {
+        options::only_compiles(&self.words())
+    }
+
+    /// Whether a flag is spelled as `-arch`, which archfit never hands to a build.
+    pub(crate) fn uses_shorthand(&self) -> bool {
+        self.has(&["-arch"])
+    }
+
+    /// The include folders, in the order of the search.
+    pub(crate) fn include_folders(&self) -> Vec<PathBuf> {
+        let lists = ["-I", "-isystem"].map(|name| options::values(&self.words(), name));
+        let folders = lists.into_iter().flatten().flat_map(|list| list.split(','));
+        folders.map(|folder| self.folder.join(folder)).collect()
+    }
+
+    /// The macros that it defines, each with its value.
+    pub(crate) fn defines(&self) -> Vec<(String, String)> {
+        let mut defines: Vec<(String, String)> = Vec::new();
+        for part in self.parts() {
+            let (name, value) = part.value.split_once('=').unwrap_or((part.value, "1"));
+            if matches!(part.name, "-D" | "-U") {
+                defines.retain(|(own, _)| own != name);
+            }
+            if part.name == "-D" {
+                defines.push((name.to_owned(), value.to_owned()));
+            }
+        }
+        defines
+    }
+
+    /// The change that makes it write the PTX of one source to `output`, and nothing else.
+    pub(crate) fn to_ptx(arch: crate::arch::Arch, source: &Path, output: &Path) -> Change {
+        let outputs = [
+            "", "-o", "-c", "-dc", "-dw", "-cubin", "-fatbin", "-ptx", "-dlto",
+        ];
+        let others = [
+            "-rdc",
+            "-run",
+            "-MD",
+            "-MMD",
+            "-MF",
+            "-MT",
+            "-MP",
+            "-lib",
+            "-G",
+            "--device-debug",
+            "-keep",
+            "--keep",
+            "-dryrun",
+        ];
+        let flags = ["-ptx", "-rdc=true", &format!("-arch=compute_{arch}"), "-o"];
+        let files = [output, source].map(OsString::from);
+        Change {
+            dropped: [&outputs[..], &others, &gencode::OPTIONS].concat(),
+            added: flags.iter().map(OsString::from).chain(files).collect(),
+        }
+    }
+
+    /// Gives `command` this call with `change` made. What is left of an options file that loses a flag
+    /// is written to `spare_file`.
+    pub(crate) fn apply(
+        &self,
+        change: &Change,
+        command: &mut Command,
+        spare_file: &Path,
+    ) -> io::Result<()> {
+        let mut left_of_files = String::new();
+        let own: Vec<_> = self
+            .arguments
+            .iter()
+            .map(|it| it.to_string_lossy())
+            .collect();
+        let own: Vec<_> = own.iter().map(AsRef::as_ref).collect();
+        let mut kept = change.added.clone();
+        for part in options::arguments(&own) {
+            match self.cut_files(&part, &change.dropped, 0) {
+                Some(left) => left_of_files += &left,
+                None if change.dropped.contains(&part.name) => {}
+                None => kept.extend_from_slice(&self.arguments[part.words]),
+            }
+        }
+        if !left_of_files.trim().is_empty() {
+            std::fs::write(spare_file, left_of_files)?;
+            kept.extend(["--options-file".into(), spare_file.into()]);
+        }
+        command.current_dir(&self.folder).args(kept);
+        for (name, value) in FLAG_VARIABLES.iter().zip(&self.variables) {
+            match self.cut(value, &change.dropped, 0) {
+                left if left.trim().is_empty() => command.env_remove(name),
+                left => command.env(name, left),
+            };
+        }
+        Ok(())
+    }
+
+    /// `text` without the `dropped` options. The rest keeps its quotes, so nvcc reads it as before.
+    fn cut(&self, text: &str, dropped: &[&str], depth: usize) -> String {
+        let placed = options::words_of(text);
+        let words: Vec<_> = placed.iter().map(|(_, word)| word.as_str()).collect();
+        let left = options::arguments(&words).into_iter().filter_map(|part| {
+            let place = placed[part.words.start].0.start..placed[part.words.end - 1].0.end;
+            let kept = (!dropped.contains(&part.name)).then(|| text[place].to_owned());
+            self.cut_files(&part, dropped, depth).or(kept)
+        });
+        left.collect::<Vec<_>>().join(" ")
+    }
+
+    /// What is left of the options files that `part` names. `None` where they lose nothing.
+    fn cut_files(&self, part: &Argument<'_>, dropped: &[&str], depth: usize) -> Option<String> {
+        if part.name != "-optf" || depth > DEEPEST_NESTING {
+            return None;
+        }
+        let text = read_files(part.value, &self.folder)?;
+        let left = self.cut(&text, dropped, depth + 1);
+        (plain_words(&left) != plain_words(&text)).then(|| left + " ")
+    }
+}
+
+fn plain_words(text: &str) -> Vec<String> {
+    let words = options::words_of(text).into_iter();
+    words.map(|(_, word)| word).collect()
+}
+
+/// `None` where one cannot be read. The option then stays, and nvcc reports it.
+fn read_files(list: &str, folder: &Path) -> Option<String> {
+    let read = |name| {
+        let path = Some(folder.join(name)).filter(|path| path.is_file())?;
+        Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned() + "\n")
+    };
+    list.split(',').map(read).collect()
+}
+
+fn with_options_files(words: Vec<String>, folder: &Path, depth: usize) -> Vec<String> {
+    let texts: Vec<_> = words.iter().map(String::as_str).collect();
+    let expand = |part: Argument<'_>| {
+        let is_file = part.name == "-optf" && depth < DEEPEST_NESTING;
+        match is_file.then(|| read_files(part.value, folder)).flatten() {
+            Some(text) => with_options_files(plain_words(&text), folder, depth + 1),
+            None => words[part.words].to_vec(),
+        }
+    };
+    options::arguments(&texts)
+        .into_iter()
+        .flat_map(expand)
+        .collect()
+}

@@ -1,0 +1,50 @@
+//! What the stand-in for nvcc notes of each call.
+
+use std::path::PathBuf;
+
+use super::fields::{field, fields};
+use super::{Invocation, Targets};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Record {
+    pub invocation: Invocation,
+    /// The call's own architectures. An options file may be gone by the time this is read.
+    pub asked: Targets,
+    pub built: Targets,
+    /// It failed for the plan, and was run again for fewer architectures.
+    pub fell_back: bool,
+    /// False also while it runs, and after it was killed.
+    pub succeeded: bool,
+}
+
+impl Record {
+    pub(crate) fn text(&self) -> String {
+        let invocation = &self.invocation;
+        let mut text = field("folder", &invocation.folder.to_string_lossy());
+        text += &field("prepended", &invocation.variables[0]);
+        text += &field("appended", &invocation.variables[1]);
+        for argument in &invocation.arguments {
+            text += &field("argument", &argument.to_string_lossy());
+        }
+        text += &field("asked", &self.asked.names().join(" "));
+        text += &field("built", &self.built.names().join(" "));
+        text += &field("fell-back", &self.fell_back.to_string());
+        text + &field("succeeded", &self.succeeded.to_string())
+    }
+
+    pub(crate) fn parse(text: &str) -> Self {
+        let named = |wanted| fields(text).filter(move |(name, _)| *name == wanted);
+        let value = |name| named(name).next().map_or("", |(_, value)| value);
+        Self {
+            invocation: Invocation::new(
+                named("argument").map(|(_, word)| word.into()).collect(),
+                PathBuf::from(value("folder")),
+                ["prepended", "appended"].map(|name| value(name).to_owned()),
+            ),
+            asked: Targets::parse(value("asked")),
+            built: Targets::parse(value("built")),
+            fell_back: value("fell-back") == "true",
+            succeeded: value("succeeded") == "true",
+        }
+    }
+}

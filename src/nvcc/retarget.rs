@@ -1,0 +1,249 @@
+//! Giving one call the architectures of a plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::fields::{field, fields};
+use super::invocation::Change;
+use super::{Invocation, Targets, gencode};
+use crate::arch::{Arch, Code, Sm, Suffix};
+
+/// What archfit tells its stand-in for nvcc.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Instructions {
+    /// The real one.
+    pub nvcc: PathBuf,
+    pub launcher: Option<PathBuf>,
+    /// Takes the place of any that a call names.
+    pub host_compiler: Option<PathBuf>,
+    pub plan: BTreeSet<Code>,
+    /// What that nvcc builds, each with the `compute_` architecture that it is compiled from.
+    pub buildable: BTreeMap<Arch, Arch>,
+    /// No file keeps architectures of its own.
+    pub is_forced: bool,
+    /// What archfit has appended to nvcc's variable, for the calls that bypass the stand-in.
+    pub appended: String,
+    /// For each list that is narrower than the project's others, what to build in its place.
+    pub limits: BTreeMap<Targets, Targets>,
+    /// The lists that are retargeted while archfit is not running the build, or `None` for all. A list that
+    /// the user changes later is thus built as written.
+    pub known_lists: Option<BTreeSet<Targets>>,
+}
+
+impl Instructions {
+    /// The file that holds them, beside the stand-in.
+    pub(crate) const FILE: &str = "archfit-instructions";
+    /// The folder beside it in which calls are recorded. It exists only while archfit runs the build.
+    pub(crate) const CALLS: &str = "archfit-calls";
+
+    pub(crate) fn text(&self) -> String {
+        let path = |name, path: &Path| field(name, &path.to_string_lossy());
+        let list = |name, targets: &Targets| field(name, &targets.names().join(" "));
+        let mut text = path("nvcc", &self.nvcc);
+        text.extend(self.launcher.iter().map(|it| path("launcher", it)));
+        text.extend(
+            self.host_compiler
+                .iter()
+                .map(|it| path("host-compiler", it)),
+        );
+        text += &list("plan", &Targets::new(self.plan.clone()));
+        for (arch, source) in &self.buildable {
+            text += &field("builds", &format!("{arch} {source}"));
+        }
+        text += &field("forced", &self.is_forced.to_string());
+        text += &field("appended", &self.appended);
+        for (asked, built) in &self.limits {
+            text += &(list("narrow", asked) + &list("gets", built));
+        }
+        if let Some(lists) = &self.known_lists {
+            text += &field("known-only", "");
+            text.extend(lists.iter().map(|asked| list("known", asked)));
+        }
+        text
+    }
+
+    pub(crate) fn parse(text: &str) -> Self {
+        let (mut read, mut narrow) = (Self::default(), Targets::default());
+        for (name, value) in fields(text) {
+            match name {
+                "nvcc" => read.nvcc = value.into(),
+                "launcher" => read.launcher = Some(value.into()),
+                "host-compiler" => read.host_compiler = Some(value.into()),
+                "plan" => read.plan = Targets::parse(value).codes,
+                "builds" => read.buildable.extend(
+                    value
+                        .split_once(' ')
+                        .and_then(|(arch, source)| Arch::parse(arch).zip(Arch::parse(source))),
+                ),
+                "forced" => read.is_forced = value == "true",
+                "appended" => read.appended = value.to_owned(),
+                "narrow" => narrow = Targets::parse(value),
+                "gets" => _ = read.limits.insert(narrow.clone(), Targets::parse(value)),
+                "known-only" => read.known_lists = Some(BTreeSet::new()),
+                "known" => {
+                    _ = read
+                        .known_lists
+                        .get_or_insert_default()
+                        .insert(Targets::parse(value))
+                }
+                _ => {}
+            }
+        }
+        read
+    }
+
+    /// What `call` should build, where it asks for `asked`.
+    pub(crate) fn targets_for(&self, call: &Invocation, asked: &Targets) -> Targets {
+        let own = self.buildable_part(asked);
+        if self.is_forced || own.is_empty() {
+            return fit(call, asked, self.plan_with_suffixes_of(&own));
+        }
+        if own == asked.linked() && (asked.are_special() || is_named_for(call, asked)) {
+            return asked.clone();
+        }
+        match self.limits.get(asked) {
+            Some(limited) => fit(call, asked, limited.linked()),
+            None => fit(call, asked, self.plan_with_suffixes_of(&own)),
+        }
+    }
+
+    /// What to try when `call` fails for `tried`: its source may need what the older GPUs lack.
+    #[allow(dead_code, reason = "only the stand-in uses it")]
+    pub(crate) fn fallback(
+        &self,
+        call: &Invocation,
+        asked: &Targets,
+        tried: &Targets,
+    ) -> Option<Targets> {
+        let mut codes = self.buildable_part(asked);
+        let lowest = codes.iter().map(|code| code.arch.sm).min()?;
+        if call.cuda_sources().is_empty() || tried.lowest()? >= lowest {
+            return None;
+        }
+        let planned = self.plan_with_suffixes_of(&codes);
+        codes.extend(planned.into_iter().filter(|code| code.arch.sm >= lowest));
+        Some(fit(call, asked, codes))
+    }
+
+    pub(crate) fn buildable_part(&self, asked: &Targets) -> BTreeSet<Code> {
+        let mut codes = asked.linked();
+        codes.retain(|code| self.buildable.contains_key(&code.arch));
+        codes
+    }
+
+    /// Code that a project builds as `sm_90a` may not compile as `sm_90`.
+    fn plan_with_suffixes_of(&self, own: &BTreeSet<Code>) -> BTreeSet<Code> {
+        let special = |sm: Sm| {
+            let mut same = own
+                .iter()
+                .filter(|code| code.arch.sm == sm && !code.is_ptx());
+            same.rfind(|code| code.arch.suffix != Suffix::Plain)
+        };
+        let codes = self
+            .plan
+            .iter()
+            .filter_map(|&code| match special(code.arch.sm) {
+                Some(_) if code.is_ptx() => own
+                    .iter()
+                    .copied()
+                    .find(|it| it.is_ptx() && it.arch.sm == code.arch.sm),
+                Some(&special) => Some(special),
+                None => Some(code),
+            });
+        codes.collect()
+    }
+
+    /// The change that makes `call` build `targets`, or with `None` its own architectures.
+    /// `is_installed` says whether a program can be run.
+    pub(crate) fn change(
+        &self,
+        call: &Invocation,
+        targets: Option<&Targets>,
+        is_installed: impl Fn(&Path) -> bool,
+    ) -> Change {
+        let mut change = Change::default();
+        let is_missing = |name: &str| !is_installed(Path::new(name));
+        if self.host_compiler.is_some() || call.host_compiler().is_some_and(is_missing) {
+            change.dropped.push("-ccbin");
+        }
+        if let Some(compiler) = &self.host_compiler {
+            change.added.extend(["-ccbin".into(), compiler.into()]);
+        }
+        let Some(targets) = targets.filter(|targets| **targets != call.targets()) else {
+            return change;
+        };
+        change.dropped.extend(gencode::OPTIONS);
+        // `-dlto` refuses `-gencode` where it compiles.
+        let compiles_with_lto = call.has(&["-dlto"]) && !call.sources().is_empty();
+        let sass: Vec<_> = targets
+            .linked()
+            .into_iter()
+            .filter(|code| !code.is_ptx())
+            .collect();
+        let flags = match sass[..] {
+            [only] if compiles_with_lto => vec![format!("-arch={only}")],
+            _ => {
+                change.dropped.extend(compiles_with_lto.then_some("-dlto"));
+                self.flags(targets)
+            }
+        };
+        change.added.extend(flags.into_iter().map(OsString::from));
+        change
+    }
+
+    fn flags(&self, targets: &Targets) -> Vec<String> {
+        let flag = |arch: Arch, code: String| {
+            let source = self.buildable.get(&arch).unwrap_or(&arch);
+            format!("-gencode=arch=compute_{source},code={code}")
+        };
+        let codes = targets
+            .codes
+            .iter()
+            .map(|code| flag(code.arch, code.to_string()));
+        let lto = targets
+            .lto
+            .iter()
+            .map(|&arch| flag(arch, format!("lto_{arch}")));
+        codes.chain(lto).collect()
+    }
+}
+
+/// As much of `codes` as the output of `call` can hold, in the form that it needs.
+fn fit(call: &Invocation, asked: &Targets, codes: BTreeSet<Code>) -> Targets {
+    let (ptx, sass): (BTreeSet<Code>, BTreeSet<Code>) =
+        codes.iter().partition(|code| code.is_ptx());
+    if call.makes_no_code() || call.has(&["-ptx", "-optix-ir"]) {
+        return Targets::new(codes.iter().map(|code| Code::ptx(code.arch)).min());
+    }
+    if call.has(&["-cubin", "-ltoir"]) {
+        let own = sass.intersection(&asked.codes).next();
+        return Targets::new(own.or(codes.first()).map(|code| Code::sass(code.arch)));
+    }
+    if asked.lto.is_empty() && !(call.has(&["-dlto"]) && call.only_compiles()) {
+        return Targets::new(codes);
+    }
+    let keeps_sass = !call.has(&["-dlto"]) && asked.codes.iter().any(|code| !code.is_ptx());
+    Targets {
+        lto: sass.iter().map(|code| code.arch).collect(),
+        ..Targets::new(if keeps_sass { codes } else { ptx })
+    }
+}
+
+/// As `kernels_sm75.cubin`: the program picks such a file by its name, so the content must match.
+fn is_named_for(call: &Invocation, asked: &Targets) -> bool {
+    let (Some(output), Some(sm)) = (call.output(), asked.lowest()) else {
+        return false;
+    };
+    let is_one = asked.linked().iter().all(|code| code.arch.sm == sm);
+    let tail = output
+        .iter()
+        .rev()
+        .take(2)
+        .map(|part| part.to_string_lossy());
+    let has_number = tail.into_iter().any(|part| {
+        let mut numbers = part.split(|c: char| !c.is_ascii_digit());
+        numbers.any(|number| number == sm.number().to_string())
+    });
+    is_one && has_number && call.has(&["-ptx", "-cubin", "-fatbin"])
+}

@@ -1,0 +1,108 @@
+//! Calls of nvcc by a full path, which would bypass archfit's stand-in and may lead nowhere.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::changes::Rewrite;
+use super::source::Source;
+use super::tree::Tree;
+use crate::host::files;
+
+const NVCC: &str = "/bin/nvcc";
+/// A build reads these without being told their names.
+const IMPLIED: [&str; 8] = [
+    "Makefile",
+    "makefile",
+    "GNUmakefile",
+    "Makefile.am",
+    "Makefile.in",
+    "CMakeLists.txt",
+    "meson.build",
+    "configure",
+];
+/// After these, the path is looked at and not run.
+const TESTS: [&str; 6] = ["-x", "-f", "-e", "wildcard", "dirname", "EXISTS"];
+
+/// Makes each such call a plain `nvcc`, in the files that `command` leads to.
+pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut Rewrite) {
+    for source in reached(tree, folder, command) {
+        let text = &source.text.content;
+        let is_overridden = |line: &str| {
+            let name = line
+                .split([' ', '\t', ':', '?', '='])
+                .next()
+                .unwrap_or_default();
+            rewrite
+                .notes
+                .make_variables
+                .iter()
+                .any(|word| word.starts_with(&format!("{name}=")))
+        };
+        let paths = text.match_indices(NVCC).filter_map(|(at, _)| {
+            let path = full_path(text, at, super::make::is_make_file(&source.path))?;
+            let before = text[..path.start].rsplit('\n').next()?.trim();
+            let lead = before.trim_end_matches(['"', '\'', ' ']);
+            // CMake's own variables are made to yield to the cache instead.
+            let stays = before.starts_with('#')
+                || TESTS.iter().any(|test| lead.ends_with(test))
+                || lead.contains("CMAKE_CUDA_COMPILER") && !lead.contains("-D");
+            (!stays && !is_overridden(before)).then_some(path)
+        });
+        for path in paths.collect::<Vec<_>>() {
+            rewrite.set(
+                source.at(path.start),
+                "the compiler",
+                "nvcc",
+                vec![(path, "nvcc".to_owned())],
+            );
+        }
+    }
+}
+
+/// The path whose `/bin/nvcc` begins `at`, if it is fixed. A Makefile's variables are overridden instead.
+fn full_path(text: &str, at: usize, is_make_file: bool) -> Option<Range<usize>> {
+    let is_in_path = |c: char| c.is_alphanumeric() || "/._-+~${}".contains(c);
+    let end = at + NVCC.len();
+    let word = text[..at].rsplit(|c| !is_in_path(c)).next()?;
+    let start = at - word.len();
+    if text[end..].starts_with(|c: char| is_in_path(c) && c != '}')
+        || text[..start].ends_with([')', '`'])
+    {
+        return None;
+    }
+    let is_fixed = match word.strip_prefix('$') {
+        Some(name) => {
+            let name = name.trim_matches(['{', '}']);
+            !is_make_file
+                && ["/", "\"/", "'/"]
+                    .iter()
+                    .any(|lead| text.contains(&format!("{name}={lead}")))
+        }
+        None => word.starts_with('/') && !word.contains('$'),
+    };
+    is_fixed.then_some(start..end)
+}
+
+/// The build files that `command` names, those that they name, and so on.
+fn reached(tree: &Tree, folder: &Path, command: &str) -> Vec<Source> {
+    let kinds = [&tree.make_files, &tree.cmake_scripts, &tree.scripts];
+    let mut left: Vec<&PathBuf> = kinds.into_iter().flatten().collect();
+    let (mut found, mut unread) = (Vec::new(), vec![command.to_owned()]);
+    while let Some(text) = unread.pop() {
+        let is_named = |path: &&PathBuf| {
+            let (name, parent) = (files::name(path), path.parent().unwrap_or(folder));
+            match IMPLIED.contains(&name) {
+                true => parent == folder || text.contains(files::name(parent)),
+                false => text.contains(name),
+            }
+        };
+        let named: Vec<_>;
+        (named, left) = left.into_iter().partition(is_named);
+        // One that cannot be read is the build's to report.
+        for source in named.into_iter().flat_map(|path| Source::read(path)) {
+            unread.push(source.text.content.clone());
+            found.push(source);
+        }
+    }
+    found
+}

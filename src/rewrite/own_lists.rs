@@ -1,0 +1,102 @@
+//! The architectures that a project itself asks for, remembered from before archfit replaced them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::arch::{Code, Sm};
+use crate::edit::StateFolder;
+use crate::error::Result;
+use crate::host::files;
+use crate::nvcc::Targets;
+use crate::resolve::Plan;
+
+const FILE: &str = "own-lists.json";
+
+pub(crate) type List = BTreeSet<Code>;
+
+#[derive(Default, Clone)]
+pub(crate) struct OwnLists {
+    pub own: BTreeSet<List>,
+    /// The plans that archfit has written in their place.
+    written: BTreeSet<List>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    own: Vec<String>,
+    written: Vec<String>,
+}
+
+impl OwnLists {
+    /// What was remembered, with the lists that the project's files have now.
+    pub(super) fn with(root: &Path, seen: &BTreeSet<List>) -> Self {
+        let bytes = std::fs::read(StateFolder::path_in(root).join(FILE)).unwrap_or_default();
+        let stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
+        let [mut own, written] = [stored.own, stored.written].map(|lists| {
+            lists
+                .iter()
+                .map(|list| Targets::parse(list).codes)
+                .collect::<BTreeSet<_>>()
+        });
+        // A list may be spelled without its PTX.
+        let is_written = |list: &&List| written.iter().any(|plan| numbers(plan) == numbers(list));
+        if !seen.iter().any(|list| is_written(&list)) {
+            own.clear();
+        }
+        own.extend(seen.iter().filter(|list| !is_written(list)).cloned());
+        Self { own, written }
+    }
+
+    /// Notes that the project's files now have `plan`.
+    pub(crate) fn save(&self, root: &Path, plan: &Plan) -> Result<()> {
+        let text = |list: &List| Targets::new(list.clone()).names().join(" ");
+        let mut written = self.written.clone();
+        written.insert(plan.codes().collect());
+        let stored = Stored {
+            own: self.own.iter().map(text).collect(),
+            written: written.iter().map(text).collect(),
+        };
+        let bytes = serde_json::to_vec(&stored).unwrap_or_default();
+        files::write_if_changed(&StateFolder::path_in(root).join(FILE), &bytes)
+    }
+}
+
+pub(crate) fn numbers(list: &List) -> BTreeSet<Sm> {
+    list.iter().map(|code| code.arch.sm).collect()
+}
+
+/// The plan's GPUs that `list` leaves out on purpose: it is shorter than one of `others`, which has them
+/// or reaches further down to them.
+pub(crate) fn left_out<'l>(
+    plan: &Plan,
+    list: &List,
+    others: impl IntoIterator<Item = &'l List>,
+) -> BTreeSet<Sm> {
+    let serves = |list: &List, gpu| {
+        plan.architectures()
+            .best(list.iter().copied(), gpu)
+            .and_then(|best| best.code())
+            .is_some()
+    };
+    let own = numbers(list);
+    let is_stale = list.iter().all(|code| !plan.can_build(code.arch));
+    let wider: Vec<_> = others
+        .into_iter()
+        .filter(|other| !is_stale && numbers(other).len() > own.len())
+        .collect();
+    let is_left_out = |&gpu: &Sm| {
+        let is_below =
+            |other: &List| Some(&gpu) < own.first() && numbers(other).first() < own.first();
+        !serves(list, gpu)
+            && wider
+                .iter()
+                .any(|other| serves(other, gpu) || is_below(other))
+    };
+    plan.gpus
+        .iter()
+        .map(|gpu| gpu.cc)
+        .filter(is_left_out)
+        .collect()
+}

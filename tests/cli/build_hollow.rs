@@ -1,0 +1,149 @@
+//! Kernels that retargeting compiles to nothing.
+
+use crate::sandbox::{Sandbox, assert_has, each};
+
+const KERNELS: &str = r#"#include <cassert>
+#include <cstdio>
+#include "feature.cuh"
+namespace ops {
+template <class T> __global__ void emptied(T *p) {
+#if __CUDA_ARCH__ >= 800
+    *p = 1;
+#endif
+}
+}
+template __global__ void ops::emptied(int *);
+static __global__ void traps(int *p) {
+#ifdef HAS_FAST
+    *p = 1;
+#else
+    __trap();
+#endif
+}
+void launch() { traps<<<1, 1>>>(0); }
+extern "C" __global__ void asserts(int *p) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    printf("no\n");
+    assert(0);
+#else
+    *p = 1;
+#endif
+}
+__global__ void through_callee(int *p) { store(p); }
+__global__ void has_both(int *p) {
+#if __CUDA_ARCH__ >= 800
+    *p = 1;
+#else
+    atomicAdd(p, 1);
+#endif
+}
+__global__ void waits(long n) {
+#if __CUDA_ARCH__ >= 800
+    __nanosleep(n);
+#else
+    while (clock64() < n) {}
+#endif
+}
+__global__ void warm_up() {}
+"#;
+const HEADER: &str = "#if __CUDA_ARCH__ >= 800\n#define HAS_FAST\n#endif\n__device__ inline void store(int *p) {\n#if __CUDA_ARCH__ >= 800\n*p = 1;\n#endif\n}\n";
+
+fn project(name: &str, content: &str) -> Sandbox {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("k.cu", KERNELS);
+    sandbox.write("include/feature.cuh", HEADER);
+    sandbox.write(name, content);
+    sandbox
+}
+
+fn makefile(flags: &str) -> String {
+    format!("k.so: k.cu\n\tnvcc -Iinclude {flags} -shared -Xcompiler -fPIC $< -o $@\n")
+}
+
+fn lists(architectures: &str) -> String {
+    format!(
+        "cmake_minimum_required(VERSION 3.18)\nif(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\nset(CMAKE_CUDA_ARCHITECTURES {architectures})\nendif()\nproject(p CUDA)\ninclude_directories(include)\nadd_library(k SHARED k.cu)\n"
+    )
+}
+
+#[test]
+fn an_empty_or_trapping_kernel_is_named_with_its_guard_until_an_exception_accepts_it() {
+    for (name, content) in [
+        ("Makefile", makefile("-arch=sm_80 -G")),
+        ("CMakeLists.txt", lists("80")),
+        (
+            "build.sh",
+            "nvcc -Iinclude -arch=sm_80 -shared -Xcompiler -fPIC k.cu -o k.so".to_owned(),
+        ),
+    ] {
+        let sandbox = project(name, &content);
+        let json = sandbox.json(1, "build --gpu t4,3070");
+        let describe = |it: &serde_json::Value| {
+            format!(
+                "{} {}:{} {} {}",
+                it["name"], it["path"], it["line"], it["traps"], it["gpu"]["name"]
+            )
+            .replace('"', "")
+        };
+        let found: Vec<_> = json["hollow_kernels"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(describe)
+            .collect();
+        let expected = [
+            "asserts k.cu:21 true Tesla T4",
+            "ops::emptied k.cu:6 false Tesla T4",
+            "through_callee include/feature.cuh:5 false Tesla T4",
+            "traps k.cu:13 true Tesla T4",
+        ];
+        assert_eq!(found, expected, "{name}");
+
+        // The project's files have the T4 by now, which is archfit's doing.
+        let text = sandbox.run(1, "build --gpu t4,3070").stdout;
+        assert_has(&text, &["ops::emptied does nothing on Tesla T4", "k.cu:6"]);
+        let exception =
+            &text[text.find("[[exception]]").unwrap()..text.find("Not verified").unwrap()];
+        sandbox.write("archfit.toml", format!("version = 1\n{exception}"));
+        assert_has(
+            &sandbox.run(0, "build --gpu t4,3070").stdout,
+            &["(accepted)"],
+        );
+        // Nothing is compiled this time.
+        sandbox.tool("rm", "archfit.toml");
+        assert_eq!(
+            each(&sandbox.json(1, "build --gpu t4,3070")["calls"], "source"),
+            [""; 0]
+        );
+    }
+}
+
+#[test]
+fn a_gpu_that_the_project_asks_for_is_its_own_business() {
+    for (name, content) in [
+        (
+            "Makefile",
+            makefile("-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80"),
+        ),
+        ("CMakeLists.txt", lists("75 80")),
+        ("CMakeLists.txt", lists("native")),
+        (
+            "CMakeLists.txt",
+            format!("set(SUPPORTED 75 80)\n{}", lists("${SUPPORTED}")),
+        ),
+    ] {
+        let sandbox = project(name, &content);
+        sandbox.run(0, "build --gpu t4");
+        sandbox.run(0, "build --gpu t4");
+    }
+}
+
+#[test]
+fn an_earlier_fix_does_not_make_a_gpu_the_projects_own() {
+    let sandbox = project("Makefile", &makefile("-arch=sm_80"));
+    sandbox.run(0, "fix --gpu t4");
+    assert_has(
+        &sandbox.run(1, "build --gpu t4").stdout,
+        &["traps only traps on Tesla T4"],
+    );
+}

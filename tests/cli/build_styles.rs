@@ -1,0 +1,174 @@
+//! Every way of building, from one command: each project asks for a GPU or a path of long ago.
+
+use crate::sandbox::{Sandbox, assert_has, each};
+use crate::tools;
+
+const CODES: &str = "compute_86 sm_86";
+const MAIN: &str = "__global__ void k(int *p) { *p = 1; }\nint main() { k<<<1, 1>>>(0); }\n";
+
+/// With no nvcc on PATH.
+fn project(files: &[(&str, &str)]) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.add_to_path(tools::cmake());
+    sandbox.set("CUDA_ROOT", &tools::cuda_13().path);
+    sandbox.write("main.cu", MAIN);
+    files
+        .iter()
+        .for_each(|(name, content)| sandbox.write(name, content));
+    sandbox
+}
+
+/// Builds, and then builds again by the report's line. Returns the edited files.
+#[track_caller]
+fn build(sandbox: &Sandbox, arguments: &str, output: &str) -> Vec<String> {
+    let json = sandbox.json(0, &format!("build --gpu 3070 {arguments}"));
+    assert_eq!(sandbox.codes(output), CODES);
+    sandbox.shell(&format!(
+        "rm {output}; touch main.cu; {}",
+        json["rebuild"].as_str().unwrap()
+    ));
+    assert_eq!(sandbox.codes(output), CODES);
+    each(&json["edits"], "path")
+        .into_iter()
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn make_with_nvcc_as_its_compiler_and_a_computed_list() {
+    let sandbox = project(&[
+        (
+            "Makefile",
+            "all:\n\t$(MAKE) -f inner.mk CXX=nvcc SM=`expr 15 \\* 2`\n",
+        ),
+        (
+            "inner.mk",
+            "app: main.cu\n\t$(CXX) $(shell echo -arch=sm_$(SM)) $< -o $@\n",
+        ),
+    ]);
+    build(&sandbox, "", "app");
+}
+
+#[test]
+fn paths_that_lead_nowhere_are_overridden_or_edited() {
+    let makefile = "CXX = /usr/bin/g++-4.8\nCOMPILER = /opt/cuda-8.0/bin/nvcc\napp: main.cu\n\t$(COMPILER) -ccbin gcc-5 -c $<\n\t$(CXX) main.o -L/opt/cuda-8.0/lib64 -lcudart -o $@\n";
+    let script = "ROOT=/opt/cuda-8.0\n# /opt/cuda-8.0/bin/nvcc\n\"$ROOT/bin/nvcc\" -ccbin=/usr/bin/g++-4.8 -c main.cu && /opt/cuda-8.0/bin/nvcc main.o -o app\n";
+    let lists = "cmake_minimum_required(VERSION 3.18)\nset(CMAKE_CUDA_COMPILER /opt/cuda-8.0/bin/nvcc)\nset(CMAKE_CXX_COMPILER g++-4.8)\nproject(p CXX CUDA)\nadd_executable(app main.cu)\n";
+    for (name, content, output) in [
+        ("Makefile", makefile, "app"),
+        ("compile.sh", script, "app"),
+        ("CMakeLists.txt", lists, "build/app"),
+    ] {
+        let sandbox = project(&[(name, content), ("unused/old.sh", script)]);
+        let original = sandbox.snapshot();
+        build(&sandbox, "", output);
+        assert_eq!(sandbox.changed_since(&original), [name]);
+        // It finds the toolkit's libraries by itself.
+        sandbox.shell(&format!("./{output}"));
+        sandbox.run(0, "undo");
+        assert_eq!(sandbox.changed_since(&original), [""; 0]);
+    }
+}
+
+#[test]
+fn meson_with_cuda_behind_an_option() {
+    let mut sandbox = project(&[
+        (
+            "meson.build",
+            "project('p', 'cpp')\nif get_option('use_cuda')\nadd_languages('cuda')\nexecutable(get_option('name'), 'main.cu', cuda_args: ['-arch=sm_30'])\nendif\n",
+        ),
+        (
+            "meson_options.txt",
+            "option('use_cuda', type: 'boolean', value: false)\noption('name', type: 'string', value: 'a')\n",
+        ),
+    ]);
+    sandbox.add_to_path(&tools::ninja());
+    sandbox.add_to_path(&tools::meson().join("bin"));
+    sandbox.set("PYTHONPATH", tools::meson());
+    assert_eq!(build(&sandbox, "-Dname=app", "build/app"), [""; 0]);
+    sandbox.run(0, "build --gpu t4");
+    assert_eq!(sandbox.codes("build/app"), "compute_75 sm_75");
+}
+
+#[test]
+fn autotools_that_is_told_where_cuda_is() {
+    if !tools::has(&["autoreconf", "automake"]) {
+        return;
+    }
+    let sandbox = project(&[
+        (
+            "configure.ac",
+            "AC_INIT([p], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_ARG_WITH([cuda], [], [CUDA=$withval], [CUDA=/opt/none])\nAC_ARG_WITH([name], [], [NAME=$withval])\nAC_SUBST([CUDA])\nAC_SUBST([NAME])\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+        ),
+        (
+            "Makefile.am",
+            "all-local:\n\t$(CUDA)/bin/nvcc -arch=sm_30 main.cu -o $(NAME)\n",
+        ),
+    ]);
+    for _ in 0..2 {
+        assert_eq!(build(&sandbox, "-Dwith-name=app", "app"), [""; 0]);
+    }
+}
+
+#[test]
+fn the_projects_own_variables_and_targets_are_passed_on() {
+    let sandbox = project(&[(
+        "Makefile",
+        "cpu:\n\ttrue\ngpu: main.cu\n\tnvcc $< -o $(NAME)\n",
+    )]);
+    build(&sandbox, "NAME=app gpu", "app");
+    sandbox.refuses("build --gpu t4 -DNAME", &["NAME=VALUE"]);
+
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nadd_executable(${NAME} EXCLUDE_FROM_ALL main.cu)\nadd_executable(broken none.cu)\n";
+    let sandbox = project(&[("CMakeLists.txt", lists), ("none.cu", "broken")]);
+    build(&sandbox, ". app -DNAME=app", "build/app");
+}
+
+#[test]
+fn a_plain_cmake_build_keeps_the_plan_until_the_user_changes_the_list() {
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nset(LIST CMAKE_CUDA_ARCHITECTURES)\nset(${LIST} ${MINE})\nadd_executable(app main.cu)\n";
+    let sandbox = project(&[("CMakeLists.txt", lists)]);
+    sandbox.run(0, "build --gpu 3070 -DMINE=30");
+    sandbox.shell("cmake --build build --clean-first");
+    assert_eq!(sandbox.codes("build/app"), CODES);
+    sandbox.shell("cmake build -DMINE=90 && cmake --build build");
+    assert_eq!(sandbox.codes("build/app"), "compute_90 sm_90");
+    sandbox.run(0, "fix --gpu t4");
+    assert_has(
+        &sandbox.read("build/CMakeCache.txt"),
+        &[&format!("={}", tools::cuda_13().nvcc.display())],
+    );
+}
+
+#[test]
+fn a_first_rule_that_makes_one_object_is_not_the_whole_build() {
+    let sandbox = project(&[(
+        "Makefile",
+        "main.o: main.cu\n\tnvcc -c $<\nall: app\napp: main.o\n\tnvcc $< -o $@\n",
+    )]);
+    build(&sandbox, "", "app");
+}
+
+#[test]
+fn cuda_sources_with_no_kernel_pass_unless_a_kernel_was_left_out() {
+    let source = "int main() { return cudaDeviceSynchronize(); }\n";
+    let sandbox = project(&[
+        ("Makefile", "app: main.cu\n\tnvcc $< -o $@\n"),
+        ("main.cu", source),
+    ]);
+    sandbox.run(0, "build --gpu 3070");
+    sandbox.write(
+        "main.cu",
+        format!("#ifdef GPU\n__global__ void k() {{}}\n#endif\n{source}"),
+    );
+    assert_has(
+        &sandbox.run(1, "build --gpu 3070").stdout,
+        &["no-device-code"],
+    );
+}
+
+#[test]
+fn a_script_that_only_asks_for_nvcc_is_not_run() {
+    project(&[("setup.sh", "nvcc --version || touch installed\n")])
+        .refuses("build --gpu 3070", &["-- COMMAND"]);
+}
