@@ -107,7 +107,7 @@ pub(super) fn compile(
         }
         cmake
     };
-    match arguments.targets {
+    match &arguments.targets[..] {
         [] => vec![command(None)],
         targets => targets.iter().map(Some).map(command).collect(),
     }

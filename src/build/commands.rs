@@ -269,9 +269,17 @@ impl Driver for Commands {
             Kind::Autotools => {
                 command = self.command("make");
                 command.arg(jobs);
+                // A checkout's dates make the generated files look old, and only their author's automake renews them.
+                let rules = text_of(&self.folder.join("Makefile"));
+                let aclocal = rules
+                    .split_whitespace()
+                    .find(|word| word.starts_with("aclocal-"));
+                if aclocal.is_some_and(|program| which::which(program).is_err()) {
+                    command.args(["ACLOCAL=:", "AUTOCONF=:", "AUTOMAKE=:", "AUTOHEADER=:"]);
+                }
             }
         }
-        command.args(arguments.targets);
+        command.args(&arguments.targets);
         vec![command]
     }
 }

@@ -171,7 +171,7 @@ impl Driver for CrossBuild {
         // The copy starts with whatever else the native build generated, such as PTX.
         make.args((!self.kit.join(StateFolder::BUILD_RECORD).exists()).then_some("--always-make"));
         make.arg(format!("-j{}", arguments.jobs))
-            .args(arguments.targets);
+            .args(&arguments.targets);
         vec![make]
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Arguments<'a> {
     /// The `NAME=value` words with which archfit overrides a Makefile.
     pub make_variables: Vec<String>,
     pub definitions: &'a [(String, String)],
-    pub targets: &'a [String],
+    pub targets: Vec<String>,
     /// The stand-in for nvcc.
     pub stand_in: PathBuf,
 }
@@ -78,6 +78,11 @@ pub(super) trait Driver {
     /// Tells it of the kit of a cross-build.
     fn move_into(&mut self, _kit: &Path) -> Result<()> {
         Ok(())
+    }
+
+    /// What to build where the default compiles no CUDA.
+    fn cuda_target(&self) -> Option<String> {
+        None
     }
 
     fn warning(&self) -> Option<String> {

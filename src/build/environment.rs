@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::arch::CudaVersion;
+use crate::catalog::Knowledge;
 use crate::error::Result;
-use crate::host::env;
+use crate::host::{env, files, process};
 use crate::nvcc::FLAG_VARIABLES;
 use crate::resolve::Plan;
 use crate::rewrite::{Notes, environment::Shell};
@@ -148,6 +149,28 @@ impl Environment {
         {
             self.search_first(name, folder);
         }
+    }
+
+    /// Has pkg-config answer to the old name of a package that this machine has under its new one.
+    pub(super) fn put_old_package_names(&mut self, scratch: &Path) -> Result<()> {
+        let knows = |name: &str| {
+            process::query(Path::new("pkg-config"), &["--exists", name])
+                .is_ok_and(|answer| answer.status.success())
+        };
+        let renamed = Knowledge::builtin()
+            .dependencies
+            .iter()
+            .flat_map(|row| &row.renamed);
+        for (old, new) in renamed.filter(|(old, new)| knows(new) && !knows(old)) {
+            let folder = scratch.join("pkgconfig");
+            files::create_dir(&folder)?;
+            let text = format!(
+                "Name: {old}\nDescription: Written by archfit: the old name of {new}\nVersion: 0\nRequires: {new}\n"
+            );
+            files::write_if_changed(&folder.join(format!("{old}.pc")), text.as_bytes())?;
+            self.search_last("PKG_CONFIG_PATH", folder);
+        }
+        Ok(())
     }
 
     /// The stand-in gives it to nvcc, and these give it to the rest of the build.

@@ -36,6 +36,10 @@ impl Driver for Make<'_> {
         self.project.folder().to_owned()
     }
 
+    fn cuda_target(&self) -> Option<String> {
+        self.project.cuda_target()
+    }
+
     fn prepare(&self, plan: &Plan, environment: &mut Environment) {
         environment.put_usual_paths(plan);
     }
@@ -73,7 +77,7 @@ impl Driver for Make<'_> {
     fn compile(&self, arguments: &Arguments) -> Vec<Command> {
         let mut make = self.command(arguments);
         make.arg(format!("-j{}", arguments.jobs))
-            .args(arguments.targets);
+            .args(&arguments.targets);
         make.args((arguments.targets.is_empty() && self.project.needs_goal_all()).then_some("all"));
         vec![make]
     }

@@ -24,10 +24,16 @@ pub(super) enum Kind {
     ListedHeader,
     /// A later release of the build system.
     NewerTool,
+    /// An option that the project has no default for.
+    Choice,
 }
 
 /// The messages of gcc, clang, MSVC, the linkers, CMake, meson, autoconf, a shell and Python.
-const MESSAGES: [(Kind, &str); 22] = [
+const MESSAGES: [(Kind, &str); 23] = [
+    (
+        Kind::Choice,
+        r"^  (?:Please (?:set|specify|define) \W?([A-Z][A-Z0-9_]{2,})\b|\W?([A-Z][A-Z0-9_]{2,})\W? (?:is |must be )(?:unspecified|not set|not defined|required|set|specified))",
+    ),
     (Kind::NewerTool, r"^ +(CMake) [\d.]+ or higher is required"),
     (
         Kind::NewerTool,
@@ -93,7 +99,7 @@ const MESSAGES: [(Kind, &str); 22] = [
     ),
     (
         Kind::PythonModule,
-        r"ModuleNotFoundError: No module named '(\w+)",
+        r"ModuleNotFoundError: No module named '(\w+)|invalid command 'bdist_(wheel)'",
     ),
 ];
 
@@ -113,7 +119,9 @@ pub(super) fn in_log(log: &str) -> Vec<Missing> {
     // A compiler's command line is long, and is no message.
     for (index, line) in log.lines().enumerate().filter(|(_, line)| line.len() < 500) {
         for (kind, pattern) in PATTERNS.iter() {
-            let name = pattern.captures(line).map(|groups| groups[1].to_owned());
+            let name = pattern.captures(line).and_then(|groups| {
+                Some(groups.iter().skip(1).flatten().next()?.as_str().to_owned())
+            });
             if let Some(name) = name.filter(|name| found.iter().all(|known| known.name != *name)) {
                 let evidence = Quote {
                     line: index + 1,

@@ -84,8 +84,29 @@ impl Pipeline<'_> {
             self.lists.save(self.root, &self.report.plan)?;
         }
         self.products.notice_changed_sources();
+        let cuda_target = self
+            .driver
+            .cuda_target()
+            .filter(|_| self.options.targets.is_empty());
+        // The default target would leave the program of an earlier build as it is.
+        self.commands.targets.extend(
+            cuda_target
+                .clone()
+                .filter(|target| self.products.own_target().as_ref() == Some(target)),
+        );
         let mut inventory =
             self.build_with_libraries(!config_edits.is_empty() || self.products.is_new_setup)?;
+        let has_no_cuda = self.commands.targets.is_empty()
+            && self.products.calls().is_empty()
+            && inventory.files.is_empty();
+        if let Some(target) = cuda_target.filter(|_| has_no_cuda) {
+            self.runner.step(&format!(
+                "The default target compiles no CUDA, so `{target}` is built"
+            ))?;
+            *self.products.own_target() = Some(target.clone());
+            self.commands.targets.push(target);
+            inventory = self.build_with_libraries(false)?;
+        }
         if self.learn_limits()? {
             inventory = self
                 .compile("Recompiling the files that the project builds for fewer architectures")?;
@@ -254,6 +275,18 @@ impl Pipeline<'_> {
             let (files, output) = (words::list_some(&failed, 3), &self.runner.excerpt);
             return Err(Stop::Failure(format!(
                 "nvcc failed on {files}, though the build went on:\n{output}"
+            )));
+        }
+
+        if let Some(line) = self
+            .runner
+            .latest_output()
+            .lines()
+            .find(|line| line.starts_with("make[") && line.contains("]: *** "))
+        {
+            let output = &self.runner.excerpt;
+            return Err(Stop::Failure(format!(
+                "a part of the build failed, though make went on ({line}):\n{output}"
             )));
         }
 

@@ -52,6 +52,7 @@ struct Record {
     /// The latest call of nvcc for each output, as the stand-in recorded it.
     #[serde(default)]
     calls: BTreeMap<String, String>,
+    own_target: Option<String>,
 }
 
 pub(super) struct Products {
@@ -141,6 +142,7 @@ impl Products {
             files: if is_same { old.files } else { BTreeMap::new() },
             sources: old.sources,
             calls: old.calls,
+            own_target: old.own_target,
         };
         Ok(Self {
             source_folder,
@@ -183,6 +185,11 @@ impl Products {
             .chain(compiled.map(|path| files::real(&path)))
             .collect();
         sources::digests(&paths)
+    }
+
+    /// The target that archfit has chosen in place of the default one.
+    pub(super) fn own_target(&mut self) -> &mut Option<String> {
+        &mut self.record.own_target
     }
 
     pub(super) fn has_kernel_in_sources(&self) -> bool {
@@ -413,6 +420,7 @@ impl Products {
         };
         let is_watched = |folder: &Path| match folder.parent().map(files::name) {
             Some("CMakeFiles") => files::name(folder).ends_with(".dir"),
+            _ if files::name(folder) == "meson-private" => false,
             _ => files::is_project_folder(folder) || files::name(folder) == "CMakeFiles",
         };
         let mut roots = vec![&self.source_folder];

@@ -29,7 +29,22 @@ impl Pipeline<'_> {
             .unwrap_or(StateFolder::path_in(self.root))
             .join(name);
         files::write_if_changed(&file, self.runner.environment.script(&shell).as_bytes())?;
-        let word = |text: &OsStr| words::shell_word(&text.to_string_lossy());
+        let home = self
+            .stand_in
+            .nvcc
+            .ancestors()
+            .nth(2)
+            .filter(|home| cfg!(unix) && files::is_plain(home));
+        let word = |text: &OsStr| {
+            let text = text.to_string_lossy();
+            // The file has the shadow toolkit's long path in this variable.
+            let short =
+                home.map(|home| text.replace(&format!("={}", home.display()), "=$CUDA_HOME"));
+            let is_bare = !text.contains(|c: char| !c.is_alphanumeric() && !"=/._-+".contains(c));
+            short
+                .filter(|_| is_bare && !text.is_empty())
+                .unwrap_or_else(|| words::shell_word(&text))
+        };
         let mut steps = vec![format!(
             ". {}",
             word(words::relative(&file, self.root).as_os_str())

@@ -140,10 +140,13 @@ impl Pipeline<'_> {
             wanted.extend((!wanted.contains(&dependency)).then_some(dependency));
         }
         let (command, elsewhere) = install_line(&wanted);
-        let cause = format!(
+        let mut cause = format!(
             "The build finds no {}.",
             words::list(missing.iter().map(|it| format!("`{}`", it.name)))
         );
+        if self.report.cross.is_none() && wanted.iter().all(|it| it.is_installed()) {
+            cause += " Its package seems to be installed, so the project may look in another folder or for another release.";
+        }
         let whose = if self.report.cross.is_some() {
             " on the board, and copy them into the sysroot"
         } else {
@@ -217,6 +220,13 @@ impl Pipeline<'_> {
                 format!("The project needs a newer {name} than this machine's."),
                 "Install the newest, ahead of the system's on PATH:".to_owned(),
                 Some(format!("pipx install {}", name.to_lowercase())),
+            ),
+            (None, Kind::Choice) => (
+                format!("The project has no default for its option {name}."),
+                format!(
+                    "Run the same command with `-D{name}=VALUE`; the log or the project's README has the values."
+                ),
+                None,
             ),
             (None, kind) => (
                 format!("The build finds no `{name}`, and archfit knows no package that has it."),

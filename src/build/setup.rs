@@ -161,7 +161,7 @@ pub(super) fn run(
             jobs: options.job_count(),
             make_variables: notes.make_variables,
             definitions: &options.definitions,
-            targets: &options.targets,
+            targets: options.targets.clone(),
             stand_in: stand_in.nvcc.clone(),
         },
         stand_in,
@@ -183,7 +183,7 @@ pub(super) fn run(
         report: BuildReport {
             settings,
             cross,
-            ..BuildReport::new(plan, warnings)
+            ..BuildReport::new(plan, warning.into_iter().chain(warnings).collect())
         },
     };
     pipeline.finish(&edits)
@@ -231,6 +231,7 @@ impl Setup<'_> {
             Environment::new(&changes.notes, &toolkit, &scratch, self.options.job_count())?;
         environment.put_shadow(&shadow);
         environment.put_libraries(&toolkit);
+        environment.put_old_package_names(&scratch)?;
         if let Some(found) = &replacement {
             environment.put_host_compiler(found, &scratch)?;
         }

@@ -35,7 +35,11 @@ impl<'p> Torch<'p> {
         // Without isolation, pip builds with what is installed. setuptools has made wheels by itself since 70.1.
         let folders = python::package_folders();
         let has = |path: &str| folders.iter().any(|folder| folder.join(path).exists());
-        if has("setuptools") && !has("setuptools/command/bdist_wheel.py") && !has("wheel") {
+        if project.kind == TorchKind::Extension
+            && has("setuptools")
+            && !has("setuptools/command/bdist_wheel.py")
+            && !has("wheel")
+        {
             let help = "run `python3 -m pip install wheel`";
             return Err(missing(
                 "this Python lacks the package `wheel`, which its setuptools needs to build one",

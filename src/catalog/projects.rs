@@ -40,6 +40,7 @@ pub(crate) struct Dependency {
     headers: Vec<String>,
     names: Vec<String>,
     program: Option<String>,
+    pub renamed: BTreeMap<String, String>,
     pub apt: String,
     pub dnf: String,
     pub conda: Option<String>,
@@ -102,7 +103,7 @@ impl Dependency {
         any_matches(&self.headers, name)
     }
 
-    fn is_installed(&self) -> bool {
+    pub(crate) fn is_installed(&self) -> bool {
         self.headers.first().is_none_or(|header| system_has(header))
             && self
                 .program

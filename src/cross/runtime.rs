@@ -93,9 +93,12 @@ impl Search<'_> {
     }
 
     pub(super) fn missing(&self, cuda: CudaVersion) -> Error {
-        let why = self
-            .tegra(cuda)
-            .map(|board| format!("; the one for servers does not run on the {}", board.name));
+        let why = self.tegra(cuda).map(|board| {
+            format!(
+                "; what can be fetched is built for servers, and does not run on the {}",
+                board.name
+            )
+        });
         let others: Vec<_> = self
             .sysroot
             .into_iter()

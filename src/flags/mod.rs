@@ -5,13 +5,18 @@ mod list;
 
 pub(crate) use self::consumer::cmake_takes;
 pub(crate) use self::list::{List, Numbers};
-use crate::arch::{Arch, Code, Suffix};
+use crate::arch::{Arch, Code, CudaVersion, Suffix};
 use crate::error::Result;
 use crate::nvcc::{Instructions, Output, gencode};
 use crate::resolve::Plan;
 use crate::toolkit::Toolkit;
 use crate::words;
 
+/// The first nvcc that can pass unknown options on to the host compiler.
+const FORWARDS_SINCE: CudaVersion = CudaVersion {
+    major: 10,
+    minor: 2,
+};
 const VARIABLES: [(&str, Format); 7] = [
     ("CUDAARCHS", Format::Cmake),
     ("TORCH_CUDA_ARCH_LIST", Format::Torch),
@@ -104,6 +109,7 @@ impl Plan {
             .chain(self.codes().map(|code| code.arch));
         Instructions {
             nvcc: toolkit.nvcc.clone(),
+            can_forward: toolkit.version >= FORWARDS_SINCE,
             plan: self.codes().collect(),
             buildable: buildable
                 .map(|arch| (arch, table.virtual_of(arch)))

@@ -81,9 +81,16 @@ pub(crate) fn arguments<'w>(words: &[&'w str]) -> Vec<Argument<'w>> {
         let (name, attached) = split(word);
         let is_passed_on = name.starts_with("-X") || OTHERS_WITH_VALUE.contains(&name);
         let has_value = is_passed_on || WITH_VALUE.iter().any(|(short, _)| *short == name);
-        let following = words.get(next).copied().filter(|value| {
-            attached.is_none() && has_value && (is_passed_on || !value.starts_with('-'))
-        });
+        // Any other option may take one too, as in `-std c++17`. An input has a dot or a slash.
+        let is_open = !name.is_empty() && SWITCHES.iter().all(|(short, _)| *short != name);
+        let is_value = |word: &&str| {
+            let is_bare = !word.contains(['.', '/', '\\']) && !word.eq_ignore_ascii_case("nul");
+            is_passed_on || !word.starts_with('-') && (has_value || is_open && is_bare)
+        };
+        let following = words
+            .get(next)
+            .copied()
+            .filter(|word| attached.is_none() && is_value(word));
         next += usize::from(following.is_some());
         found.push(Argument {
             name,

@@ -5,16 +5,13 @@ use std::time::SystemTime;
 
 use super::Invocation;
 
-/// With these, CMake and meson find out which compiler they have.
-const IDENTIFYING: [&str; 4] = [
-    "CMakeCUDACompiler",
-    "sanitycheck",
-    "sanity_check",
-    "__cmake_",
-];
+/// With these files, CMake and meson find out which compiler they have.
+const IDENTIFYING: [&str; 2] = ["CMakeCUDACompiler", "meson-private/sanity"];
 /// Where CMake, meson and autoconf compile their other tests.
 const SCRATCH: [&str; 4] = ["CMakeTmp", "CMakeScratch", "meson-private", "conftest"];
-const PROBE_NAMES: [&str; 7] = ["probe", "check", "test", "try", "dummy", "empty", "detect"];
+/// A source with one of these in its name is likely a probe, and with one of the next it may be.
+const PROBE_NAMES: [&str; 3] = ["probe", "check", "detect"];
+const VAGUE_NAMES: [&str; 3] = ["test", "dummy", "empty"];
 const NOWHERE: [&str; 4] = ["/dev/null", "NUL", "nul", "-"];
 const LARGEST_TRIVIAL_SOURCE: u64 = 400;
 
@@ -46,9 +43,10 @@ impl Invocation {
     pub(crate) fn role(&self, surroundings: &Surroundings) -> Role {
         let (inputs, sources) = (self.inputs(), self.sources());
         let mentions = |signs: &[&str], text: &str| signs.iter().any(|sign| text.contains(sign));
+        let whole = |input: &str| self.folder.join(input).to_string_lossy().replace('\\', "/");
         if inputs
             .iter()
-            .any(|input| mentions(&IDENTIFYING, file_name(input)))
+            .any(|input| mentions(&IDENTIFYING, &whole(input)))
             || self.folder.ends_with("CompilerIdCUDA")
         {
             return Role::Identification;
@@ -57,10 +55,6 @@ impl Invocation {
         let is_scratch = |path: &Path| {
             let mut parts = path.iter().map(|part| part.to_string_lossy());
             parts.any(|part| SCRATCH.iter().any(|name| part.starts_with(name)))
-        };
-        let is_named_so = |path: &Path| {
-            let name = path.to_string_lossy().to_lowercase();
-            mentions(&PROBE_NAMES, file_name(&name))
         };
         let is_new = |path: &Path| {
             let modified = path.metadata().and_then(|about| about.modified()).ok();
@@ -71,9 +65,16 @@ impl Invocation {
             if self.is_dry_run() && (is_quiet || !source.exists()) {
                 return true;
             }
+            let name = source
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
+            let is_named_so = mentions(&PROBE_NAMES, &name);
             // A program that is run at once asks the machine for its GPUs.
-            is_named_so(source) && (is_quiet || self.has(&["-run"]))
-                || does_nothing(source) && (is_quiet || is_new(source) || is_named_so(source))
+            is_named_so && self.has(&["-run"])
+                || is_quiet && (is_named_so || mentions(&VAGUE_NAMES, &name))
+                || does_nothing(source) && (is_quiet || is_named_so || is_new(source))
         };
         let is_question = inputs.is_empty()
             || self.has(&["-V", "--version", "-h", "--help"])
@@ -87,10 +88,6 @@ impl Invocation {
     }
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit(['/', '\\']).next().unwrap_or(path)
-}
-
 /// As `int main() { return 0; }`, or `__global__ void k() {}`.
 fn does_nothing(source: &Path) -> bool {
     let is_small = source
@@ -98,7 +95,7 @@ fn does_nothing(source: &Path) -> bool {
         .is_ok_and(|about| about.is_file() && about.len() <= LARGEST_TRIVIAL_SOURCE);
     // A generated file that only includes another one is real work.
     let works = |text: String| {
-        ["=", "#include \"", "template"]
+        ["=", "#include \"", ".cuh", ".hpp", "template"]
             .iter()
             .any(|it| text.contains(it))
     };

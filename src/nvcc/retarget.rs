@@ -9,6 +9,18 @@ use super::invocation::Change;
 use super::{Invocation, Targets, gencode};
 use crate::arch::{Arch, Code, Sm, Suffix};
 
+/// How gcc's options begin that nvcc refuses.
+const HOST_OPTIONS: [&str; 8] = [
+    "-Wall",
+    "-Wextra",
+    "-Wl,",
+    "-pedantic",
+    "-pthread",
+    "-fPI",
+    "-fopenmp",
+    "-march",
+];
+
 /// What archfit tells its stand-in for nvcc.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Instructions {
@@ -22,6 +34,8 @@ pub(crate) struct Instructions {
     pub buildable: BTreeMap<Arch, Arch>,
     /// No file keeps architectures of its own.
     pub is_forced: bool,
+    /// That nvcc can be told to pass an option that it does not know on to the host compiler.
+    pub can_forward: bool,
     /// What archfit has appended to nvcc's variable, for the calls that bypass the stand-in.
     pub appended: String,
     /// For each list that is narrower than the project's others, what to build in its place.
@@ -52,6 +66,7 @@ impl Instructions {
             text += &field("builds", &format!("{arch} {source}"));
         }
         text += &field("forced", &self.is_forced.to_string());
+        text += &field("forwards", &self.can_forward.to_string());
         text += &field("appended", &self.appended);
         for (asked, built) in &self.limits {
             text += &(list("narrow", asked) + &list("gets", built));
@@ -77,6 +92,7 @@ impl Instructions {
                         .and_then(|(arch, source)| Arch::parse(arch).zip(Arch::parse(source))),
                 ),
                 "forced" => read.is_forced = value == "true",
+                "forwards" => read.can_forward = value == "true",
                 "appended" => read.appended = value.to_owned(),
                 "narrow" => narrow = Targets::parse(value),
                 "gets" => _ = read.limits.insert(narrow.clone(), Targets::parse(value)),
@@ -169,6 +185,16 @@ impl Instructions {
         }
         if let Some(compiler) = &self.host_compiler {
             change.added.extend(["-ccbin".into(), compiler.into()]);
+        }
+        // Makefiles share `CXXFLAGS` between the compilers, as CMake does under this option.
+        let is_for_host = |name: &str| HOST_OPTIONS.iter().any(|start| name.starts_with(start));
+        if self.can_forward
+            && targets.is_some()
+            && call.parts().iter().any(|part| is_for_host(part.name))
+        {
+            change
+                .added
+                .push("-forward-unknown-to-host-compiler".into());
         }
         let Some(targets) = targets.filter(|targets| **targets != call.targets()) else {
             return change;

@@ -117,7 +117,7 @@ impl Project {
                 path.display()
             )
         };
-        let help = "name the project's folder; for a build of another kind, `archfit build` sets the flags";
+        let help = "name the project's folder; for a build of another kind, `archfit build` sets the flags, and with `--force-arch` edits nothing";
         Err(Error::new(ErrorKind::NoProject, message, help))
     }
 
@@ -153,7 +153,7 @@ impl Project {
                 .map(Path::to_owned),
         );
         let open = |(place, source): (PathBuf, String)| {
-            let place = shadow::real_nvcc(&place).unwrap_or(place);
+            let place = shadow::instructions_at(&place).map_or(place, |given| given.nvcc);
             let is_inside = territory
                 .iter()
                 .any(|folder| files::real(&place).starts_with(folder));

@@ -143,6 +143,10 @@ impl StandIn {
             file.iter()
                 .try_for_each(|file| fs::write(file, record.text()))
         };
+        // git keeps no empty folder, so a checkout may lack the one that its author builds into.
+        if let Some(folder) = self.call.output().as_deref().and_then(Path::parent) {
+            _ = fs::create_dir_all(folder);
+        }
         // A call that is killed must be on record too.
         note(&record)?;
         let mut status = self.with_command(built.as_ref(), true, Command::status)?;

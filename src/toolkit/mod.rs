@@ -138,7 +138,7 @@ fn nvcc_at(place: &Path) -> Option<PathBuf> {
     let mut place = std::path::absolute(place).ok()?;
     // A build folder or a shell may still point at the shadow of an earlier build.
     if !is_for_cross_builds(&place) {
-        place = shadow::real_nvcc(&place).unwrap_or(place);
+        place = shadow::instructions_at(&place).map_or(place, |given| given.nvcc);
     }
     // Other links keep their names: `/usr/local/cuda` is the better one to write into a config.
     if place.components().any(|part| part == Component::ParentDir) {

@@ -80,10 +80,10 @@ pub(crate) fn tools(toolkit: &Toolkit) -> Vec<PathBuf> {
     tools
 }
 
-/// The real nvcc, if `place` is a shadow toolkit or its nvcc.
-pub(crate) fn real_nvcc(place: &Path) -> Option<PathBuf> {
+/// What its nvcc was told, if `place` is a shadow toolkit or that nvcc.
+pub(crate) fn instructions_at(place: &Path) -> Option<Instructions> {
     let mut stand_ins = [place.join("bin").join(NVCC), place.to_owned()].into_iter();
-    stand_ins.find_map(|nvcc| Some(StandIn { nvcc }.instructions()?.nvcc))
+    stand_ins.find_map(|nvcc| StandIn { nvcc }.instructions())
 }
 
 /// The program that a build runs as its nvcc.

@@ -218,6 +218,21 @@ fn a_failure_that_make_hides_fails_the_build() {
 }
 
 #[test]
+fn so_does_a_failure_in_host_code() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "Makefile",
+        format!("k.so: k.cu\n\t$(MAKE) -C host; {LINK} $< -o $@\n"),
+    );
+    sandbox.write("host/Makefile", "host.o: host.cpp\n");
+    sandbox.write("host/host.cpp", "broken");
+    assert_has(
+        &sandbox.run(1, "build --gpu t4 --quiet").stderr,
+        &["though make went on", "host.cpp:1"],
+    );
+}
+
+#[test]
 fn a_changed_source_is_compiled_whatever_its_date() {
     let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nadd_library(k SHARED k.cu host.cpp)\n";
     let makefile = "build/libk.so: k.o host.o\n\tmkdir -p build; c++ -shared $^ -o $@\nk.o: k.cu\n\tnvcc -Xcompiler -fPIC -c $<\nCXXFLAGS = -fPIC\n";

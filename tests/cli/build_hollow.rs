@@ -69,7 +69,7 @@ fn lists(architectures: &str) -> String {
 #[test]
 fn an_empty_or_trapping_kernel_is_named_with_its_guard_until_an_exception_accepts_it() {
     for (name, content) in [
-        ("Makefile", makefile("-arch=sm_80 -G")),
+        ("Makefile", makefile("-arch=sm_80 -G -std c++17")),
         ("CMakeLists.txt", lists("80")),
         (
             "build.sh",
@@ -109,12 +109,10 @@ fn an_empty_or_trapping_kernel_is_named_with_its_guard_until_an_exception_accept
             &sandbox.run(0, "build --gpu t4,3070").stdout,
             &["(accepted)"],
         );
-        // Nothing is compiled this time.
+        // Only the script compiles anything this time.
         sandbox.tool("rm", "archfit.toml");
-        assert_eq!(
-            each(&sandbox.json(1, "build --gpu t4,3070")["calls"], "source"),
-            [""; 0]
-        );
+        let calls = each(&sandbox.json(1, "build --gpu t4,3070")["calls"], "source").len();
+        assert_eq!(calls, usize::from(name == "build.sh"));
     }
 }
 

@@ -71,6 +71,11 @@ fn a_missing_header_or_library_ends_in_its_package() {
         &remedy(&sandbox, "", "missing-dependency"),
         &["newer CMake"],
     );
+    sandbox.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nmessage(FATAL_ERROR \"MODEL is unspecified\")\n");
+    assert_has(
+        &remedy(&sandbox, "", "missing-dependency"),
+        &["-DMODEL=VALUE"],
+    );
 
     let sandbox = Sandbox::with_kernel();
     let lists =

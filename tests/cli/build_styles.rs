@@ -108,6 +108,10 @@ fn autotools_that_is_told_where_cuda_is() {
     for _ in 0..2 {
         assert_eq!(build(&sandbox, "-Dwith-name=app", "app"), [""; 0]);
     }
+    // As in a checkout whose generated files are from an automake of long ago.
+    sandbox.shell("sed -i \"s/am__api_version='.*'/am__api_version='1.9'/\" configure; rm Makefile; sleep 1; touch configure.ac");
+    sandbox.run(0, "build --gpu t4 -Dwith-name=app");
+    assert_eq!(sandbox.codes("app"), "compute_75 sm_75");
 }
 
 #[test]
@@ -171,4 +175,37 @@ fn cuda_sources_with_no_kernel_pass_unless_a_kernel_was_left_out() {
 fn a_script_that_only_asks_for_nvcc_is_not_run() {
     project(&[("setup.sh", "nvcc --version || touch installed\n")])
         .refuses("build --gpu 3070", &["-- COMMAND"]);
+}
+
+#[test]
+fn a_makefile_whose_default_is_for_the_cpu_gets_its_cuda_target() {
+    let rules = "cpu:\n\ttrue\napp: main.cu\n\tnvcc -Wall -pthread $< -o out/$@\n";
+    let sandbox = project(&[("Makefile", rules)]);
+    build(&sandbox, "", "out/app");
+    sandbox.write(
+        "main.cu",
+        MAIN.replace("k<<<", "later<<<").replace(" k(", " later("),
+    );
+    sandbox.run(0, "build --gpu 3070");
+    assert_has(&sandbox.tool("nm", "out/app"), &["later"]);
+}
+
+#[test]
+fn a_package_is_found_under_its_old_name() {
+    if !tools::has(&["pkg-config"]) {
+        return;
+    }
+    let mut sandbox = project(&[
+        (
+            "compile.sh",
+            "nvcc `pkg-config --cflags opencv` -include vision.h main.cu -o app\n",
+        ),
+        (
+            "../system/opencv4.pc",
+            "Name: n\nDescription: d\nVersion: 4\nCflags: -I${pcfiledir}\n",
+        ),
+        ("../system/vision.h", ""),
+    ]);
+    sandbox.set("PKG_CONFIG_LIBDIR", sandbox.outside("system"));
+    build(&sandbox, "", "app");
 }

@@ -158,7 +158,7 @@ fn no_line_that_a_project_lacks_or_has_gives_code_for_this_machine() {
     sandbox.run(0, "build --gpu GH200 --ptx none -- nvcc -ccbin g++ -shared -Xcompiler -fPIC correlate.cu -o own.so");
     assert_is_for(&sandbox, "own.so", "sm_90");
     let bypass = format!(
-        "build {ORIN} -- {} -arch=sm_87 -shared -Xcompiler -fPIC correlate.cu -o own.so",
+        "build {ORIN} -- env {} -arch=sm_87 -shared -Xcompiler -fPIC correlate.cu -o own.so",
         tools::cuda_13().nvcc.display()
     );
     assert_has(
@@ -317,11 +317,11 @@ fn a_missing_or_wrong_part_is_named_before_anything_is_touched() {
         &["JetPack 6.2 (CUDA 12.6), which does not run", "--cuda 12.6"],
     );
     sandbox.refuses(
-        "build --jetpack 6.2 --install-toolkit",
+        "build --jetpack 5.1 --install-toolkit",
         &[
-            "CUDA 12.6 runtime for aarch64 is missing",
+            "CUDA 11.4 runtime for aarch64 is missing",
             "built for servers",
-            "cuda-cross-aarch64-12-6",
+            "cuda-cross-aarch64-11-4",
         ],
     );
     sandbox.refuses(

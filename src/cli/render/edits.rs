@@ -59,7 +59,7 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
     } else if report.targets.iter().any(|target| !target.ok)
         && report.calls.iter().any(|call| !call.unserved.is_empty())
     {
-        text += "A limited file's kernels cannot launch on the GPUs named beside it. If the program\nnever launches them there, `archfit verify` prints the exception that accepts it.\nOtherwise --force-arch builds every file for every GPU.\n";
+        text += "A limited file's kernels cannot launch on the GPUs named beside it. If the program\nnever launches them there, name them in an [[exception]] in archfit.toml.\nOtherwise --force-arch tries every file for every GPU.\n";
     } else if report.cross.is_some() && report.targets.iter().any(|target| !target.ok) {
         text += "A newer glibc or libstdc++ than the board's needs --sysroot, and a newer CUDA an\nolder toolkit (--cuda). Another processor or GPU means that the project calls a\ncompiler by its full path, or links prebuilt code.\n";
     } else if report.targets.iter().any(|target| !target.ok) {
@@ -93,7 +93,7 @@ pub(crate) fn fix(report: &FixReport, mode: EditMode, folder: &Path) -> String {
         + if report.ok {
             ""
         } else {
-            "Not fixed: the errors above need a change by hand.\nFor flags, `archfit build` needs none.\n"
+            "Not fixed: the errors above need a change by hand.\nFor flags, `archfit build` needs none, and with `--force-arch` it edits nothing.\n"
         }
 }
 

@@ -37,10 +37,10 @@ impl Case<'_> {
         } else {
             self.facts.gpu_argument()
         };
-        // With no driver known, the oldest major that can be installed runs on the most.
+        // With no driver known, the oldest major that a package client has runs on the most, and still takes today's g++.
         let installable = catalog
             .versions()
-            .find(|version| fits(version) && catalog.can_install(*version));
+            .find(|version| fits(version) && catalog.recipe(*version).is_some());
         let is_safe = |version: &CudaVersion| {
             runs(version)
                 && (self.facts.driver.is_some()

@@ -93,10 +93,12 @@ pub(super) fn rewrite(
         return Ok(());
     }
     let toolkit = rewrite.tools.shadow.clone().unwrap_or(chosen);
-    // Outside `build`, an entry may have any name for the real toolkit, but not be a shadow of it.
+    // Outside `build`, an entry may have any name for the real toolkit, but not be its shadow for other GPUs.
     let is_building = rewrite.tools.is_building();
-    let is_right =
-        |old: &Path| !is_building && toolkit.is_at(old) && shadow::real_nvcc(old).is_none();
+    let planned = rewrite.plan.codes().collect();
+    let has_the_plan =
+        |old: &Path| shadow::instructions_at(old).is_none_or(|given| given.plan == planned);
+    let is_right = |old: &Path| !is_building && toolkit.is_at(old) && has_the_plan(old);
     let differs = |name, place: &Path| {
         cache
             .get(name)

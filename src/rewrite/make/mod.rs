@@ -113,6 +113,27 @@ impl MakeProject {
             && targets.any(|target| target == "all")
     }
 
+    /// The target that builds the CUDA program, for a Makefile whose default does not: one that is named
+    /// so, or else the first whose recipe runs nvcc.
+    pub(crate) fn cuda_target(&self) -> Option<String> {
+        let unit = &self.units[0];
+        let name = |rule: &str| {
+            let name = unit.expand(rule.split_once(':')?.0)?.trim().to_owned();
+            let is_plain =
+                !name.contains([' ', '%']) && !name.starts_with('-') && !name.ends_with(".o");
+            (is_plain && !name.contains("test") && !name.contains("install")).then_some(name)
+        };
+        let rules = unit.lines.iter().filter(|line| line.kind == Kind::Rule);
+        let named = rules
+            .filter_map(|line| name(line.text()))
+            .find(|name| ["cuda", "gpu"].contains(&name.as_str()));
+        let mut compiling = unit
+            .lines
+            .iter()
+            .filter(|line| recipes::nvcc_in(unit, &site::Site::new(unit, line)).is_some());
+        named.or_else(|| compiling.find_map(|line| name(line.rule()?)))
+    }
+
     pub(super) fn config(&self) -> Option<&Source> {
         self.units[0].config()
     }
