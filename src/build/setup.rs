@@ -204,6 +204,12 @@ impl Setup<'_> {
             launcher: self.launcher.clone(),
             is_forced: self.options.force_arch,
             command: String::new(),
+            defined: self
+                .options
+                .definitions
+                .iter()
+                .map(|(name, _)| name.clone())
+                .collect(),
         }
     }
 

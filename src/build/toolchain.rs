@@ -13,12 +13,6 @@ use crate::toolkit::host_compiler::{self, Replacement};
 use crate::toolkit::{self, Toolkit};
 use crate::words;
 
-/// Before this release, torch takes a toolkit of another major.
-const FIRST_STRICT_TORCH: CudaVersion = CudaVersion {
-    major: 1,
-    minor: 10,
-};
-
 pub(super) enum Toolchain {
     Native {
         plan: Plan,
@@ -178,8 +172,9 @@ impl Needs<'_> {
         };
         let Some(matching) = self.goal.narrowed_to(&release.major.to_string()) else {
             let is_strict = self
-                .torch_version()
-                .is_some_and(|version| version >= FIRST_STRICT_TORCH);
+                .project
+                .torch()
+                .is_some_and(|torch| torch.insists_on_its_major());
             return match self.goal.plan(Some(Vec::new()))?.cuda {
                 Some(named) if is_strict && named.major != release.major => {
                     refuse(format!("`--cuda` names {named}"))
@@ -206,12 +201,8 @@ impl Needs<'_> {
             })
     }
 
-    fn torch_version(&self) -> Option<CudaVersion> {
-        CudaVersion::parse_start(&self.project.torch()?.version)
-    }
-
     fn too_new_a_torch(&self) -> Option<String> {
-        let version = self.torch_version()?;
+        let version = self.project.torch()?.release()?;
         let gone = self
             .uses
             .iter()

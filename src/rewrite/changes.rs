@@ -42,6 +42,8 @@ pub(crate) struct Tools {
     pub is_forced: bool,
     /// The words of a command that builds in place of the project's parts.
     pub command: String,
+    /// The names of the options that the user gives the project.
+    pub defined: Vec<String>,
 }
 
 impl Tools {

@@ -80,14 +80,16 @@ pub(super) fn rewrite(part: &Part, rewrite: &mut Rewrite) -> Result<()> {
                 let (name, value) = entry.split_once('=').unwrap_or_default();
                 cmake.set_default(name, value, rewrite);
             }
-            for entry in values(|it| it.environment.as_ref(), &settings) {
-                let (name, value) = entry.split_once('=').unwrap_or_default();
-                let own = env::text(name).filter(|own| !own.contains(value));
-                let value = words::join(own.as_deref().into_iter().chain([value]), " ");
-                rewrite.notes.environment.push((name.to_owned(), value));
-            }
         }
         Part::Torch(_) => {}
+    }
+    if !matches!(part, Part::Make(_)) {
+        for entry in values(|it| it.environment.as_ref(), &settings) {
+            let (name, value) = entry.split_once('=').unwrap_or_default();
+            let own = env::text(name).filter(|own| !own.contains(value));
+            let value = words::join(own.as_deref().into_iter().chain([value]), " ");
+            rewrite.notes.environment.push((name.to_owned(), value));
+        }
     }
     let lines = values(|it| it.header.as_ref(), &settings);
     if !lines.is_empty() {

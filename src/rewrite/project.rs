@@ -194,7 +194,7 @@ impl Project {
     pub(crate) fn host_compiler(&self) -> Option<String> {
         self.parts.iter().find_map(|part| match part {
             Part::Make(make) => make.host_compiler(),
-            Part::Cmake(cmake) => cmake.host_compiler().or_else(|| env::text("CUDAHOSTCXX")),
+            Part::Cmake(cmake) => cmake.host_compiler(),
             Part::Torch(_) => env::text("CC"),
         })
     }

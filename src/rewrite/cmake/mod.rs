@@ -23,7 +23,7 @@ use super::changes::Rewrite;
 use super::torch::{self, Installed};
 use crate::arch::CudaVersion;
 use crate::error::Result;
-use crate::host::{files, process};
+use crate::host::{env, files, process};
 use crate::words;
 
 const USUAL_BUILD_FOLDER: &str = "build";
@@ -197,7 +197,14 @@ impl CmakeProject {
     }
 
     pub(super) fn host_compiler(&self) -> Option<String> {
-        compiler::host_compiler(&self.cache)
+        // FindCUDA hands nvcc the C compiler, and so passes over one that the toolkit would pick itself.
+        let usual = || Some(which::which("cc").ok()?.display().to_string());
+        let named = compiler::host_compiler(&self.cache).or_else(|| env::text("CUDAHOSTCXX"));
+        named.or_else(|| {
+            self.dialect
+                .is_legacy
+                .then(|| env::text("CC").or_else(usual))?
+        })
     }
 
     pub(super) fn mentions(&self, text: &str) -> bool {

@@ -33,6 +33,11 @@ pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewri
         ));
     }
     if dialect.family == Family::OpenCv
+        && !rewrite
+            .tools
+            .defined
+            .iter()
+            .any(|name| name == "OPENCV_EXTRA_MODULES_PATH")
         && cache
             .get("OPENCV_EXTRA_MODULES_PATH")
             .is_none_or(str::is_empty)

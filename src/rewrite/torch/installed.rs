@@ -12,7 +12,7 @@ use crate::rewrite::prebuilt;
 
 pub(crate) struct Installed {
     folder: PathBuf,
-    pub version: String,
+    version: String,
     /// `None` for a build without CUDA.
     pub cuda: Option<CudaVersion>,
 }
@@ -60,6 +60,17 @@ impl Installed {
             version,
             cuda,
         })
+    }
+
+    /// Its own version, which has the form of a CUDA release.
+    pub(crate) fn release(&self) -> Option<CudaVersion> {
+        CudaVersion::parse_start(&self.version)
+    }
+
+    /// From 1.10, it builds no extension with a toolkit of another major than its own.
+    pub(crate) fn insists_on_its_major(&self) -> bool {
+        self.release()
+            .is_none_or(|release| (release.major, release.minor) >= (1, 10))
     }
 
     /// The headers of the CUDA libraries that pip installed with it, which its own headers include.
@@ -141,7 +152,7 @@ impl Installed {
         if let Some(toolkit) = rewrite
             .plan
             .cuda
-            .filter(|toolkit| toolkit.major != cuda.major)
+            .filter(|toolkit| toolkit.major != cuda.major && self.insists_on_its_major())
         {
             rewrite.warn(format!(
                 "torch {version} was built with CUDA {cuda}, and refuses a toolkit of another major such as {toolkit}: pass `--cuda {}`, or install a torch for CUDA {}",
