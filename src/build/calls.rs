@@ -45,12 +45,11 @@ pub(super) fn failed(records: &[Record]) -> Vec<PathBuf> {
         .iter()
         .filter(|record| !record.invocation.makes_no_code())
     {
-        let call = &record.invocation;
-        last.insert(call.output().or(call.sources().pop()), record);
+        last.insert(key(record), record);
     }
-    let failed = last.into_iter().filter(|(_, record)| !record.succeeded);
+    let failed = last.into_values().filter(|record| !record.succeeded);
     failed
-        .filter_map(|(output, record)| record.invocation.sources().pop().or(output))
+        .filter_map(|Record { invocation, .. }| invocation.sources().pop().or(invocation.output()))
         .collect()
 }
 
@@ -107,10 +106,18 @@ impl Pipeline<'_> {
         if record.asked.keyword.is_some() {
             return self.report.plan.gpus.iter().map(|gpu| gpu.cc).collect();
         }
-        match self.has_the_plan(record) {
-            true => self.lists.own.iter().flat_map(own_lists::numbers).collect(),
-            false => own_lists::numbers(&record.asked.linked()),
+        if !self.has_the_plan(record) {
+            return own_lists::numbers(&record.asked.linked());
         }
+        // Which list this call had is not known. One that the plan covers may be another file's, so it
+        // counts only where there is no other.
+        let planned = own_lists::numbers(&self.instructions.plan);
+        let lists = self.lists.own.iter().map(own_lists::numbers);
+        let (covered, others): (Vec<_>, Vec<_>) = lists.partition(|list| list.is_subset(&planned));
+        if others.is_empty() { covered } else { others }
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// For each list among the calls that leaves a GPU out on purpose, what to build for it: the list

@@ -10,9 +10,7 @@
 //!
 //! The format is defined at <https://docs.nvidia.com/cuda/parallel-thread-execution>.
 
-use std::collections::HashMap;
-
-use crate::binary::symbol;
+use std::collections::{BTreeMap, HashMap};
 
 /// The instructions that change memory outside the block, or wait on purpose.
 const WORK: [&str; 11] = [
@@ -40,9 +38,9 @@ pub(super) enum Effect {
     Work,
 }
 
-/// By each kernel's demangled name. One that takes arguments and only prints has no effect.
-pub(super) fn of_kernels(ptx: &str) -> HashMap<String, Effect> {
-    let (mut functions, mut kernels) = (HashMap::new(), HashMap::new());
+/// By each kernel's symbol. One that takes arguments and only prints has no effect.
+pub(super) fn of_kernels(ptx: &str) -> BTreeMap<String, Effect> {
+    let (mut functions, mut kernels) = (HashMap::new(), BTreeMap::new());
     // Only a function's braces stand at the start of a line. A callee is defined before its caller, or
     // else counts as work.
     for part in ptx.split("\n}") {
@@ -62,10 +60,7 @@ pub(super) fn of_kernels(ptx: &str) -> HashMap<String, Effect> {
         };
         if head.starts_with(".entry") {
             let is_idle = effect == Effect::Print && head.contains(".param");
-            kernels.insert(
-                symbol::demangle(name),
-                if is_idle { Effect::None } else { effect },
-            );
+            kernels.insert(name.to_owned(), if is_idle { Effect::None } else { effect });
         } else {
             functions.insert(name, effect);
         }

@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::effects::{self, Effect};
 use super::pipeline::Pipeline;
 use super::runner::Stop;
-use crate::arch::{Arch, Support};
-use crate::binary::{BinaryFile, Inventory, Kernel, symbol};
+use crate::arch::{Arch, Code, Sm, Support};
+use crate::binary::{Inventory, Kernel, symbol};
 use crate::bounds::Guards;
 use crate::catalog::Gpu;
 use crate::error::Error;
@@ -23,6 +23,8 @@ use crate::words;
 
 /// A body that only traps or prints a message stays well below this.
 const MOST_CODE_BYTES: u64 = 2048;
+/// So many registers are counted for a kernel with no body at all.
+const MOST_IDLE_REGISTERS: u32 = 4;
 
 /// A kernel whose body a test of `__CUDA_ARCH__` has removed for one of the GPUs.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -43,10 +45,20 @@ pub struct HollowKernel {
     pub is_accepted: bool,
 }
 
-struct Suspect<'a> {
-    file: &'a BinaryFile,
-    kernel: &'a Kernel,
-    gpu: &'a Gpu,
+/// One source, with what its kernels do on each architecture that was asked about so far.
+struct Examined<'a> {
+    record: &'a Record,
+    source: PathBuf,
+    effects: BTreeMap<Arch, BTreeMap<String, Effect>>,
+}
+
+fn last_name(symbol: &str) -> String {
+    symbol::path(symbol).pop().unwrap_or_default()
+}
+
+/// Whether a kernel has arguments, and yet no code that could use them.
+fn is_bare(kernel: &Kernel) -> bool {
+    kernel.registers <= MOST_IDLE_REGISTERS && symbol::parameter_count(&kernel.symbol) != Some(0)
 }
 
 impl Pipeline<'_> {
@@ -54,15 +66,15 @@ impl Pipeline<'_> {
         &mut self,
         inventory: &Inventory,
     ) -> Result<Vec<HollowKernel>, Stop> {
-        let (gpus, records) = (self.report.plan.gpus.clone(), self.products.calls());
-        let mut suspects = BTreeMap::<_, Vec<_>>::new();
-        for suspect in self.small_kernels(inventory, &gpus) {
-            let name = symbol::path(&suspect.kernel.symbol)
-                .pop()
-                .unwrap_or_default();
-            suspects.entry(name).or_default().push(suspect);
-        }
         let (mut found, mut texts) = (Vec::new(), HashMap::new());
+        let (plan, records) = (self.report.plan.clone(), self.products.calls());
+        let all_kernels = inventory
+            .files
+            .iter()
+            .flat_map(|file| file.kernels().map(move |kernel| (file, kernel)));
+        let small: Vec<_> = all_kernels
+            .filter(|(_, kernel)| kernel.code_bytes <= MOST_CODE_BYTES)
+            .collect();
         let sources = records.iter().flat_map(|record| {
             record
                 .invocation
@@ -70,86 +82,129 @@ impl Pipeline<'_> {
                 .into_iter()
                 .map(move |it| (record, it))
         });
-        for (record, source) in sources.filter(|_| !suspects.is_empty()) {
+        for (record, source) in sources {
             let paths = self.with_headers(&source, &record.invocation, &mut texts);
             let unit: Vec<&Text> = paths.iter().map(|path| &texts[path]).collect();
             if !unit.iter().any(|text| text.content.contains("__CUDA_ARCH")) {
                 continue;
             }
             let guards = Guards::new(unit.iter().map(|text| text.content.as_str()));
-            let mut compiled = BTreeMap::new();
-            for (name, suspects) in &suspects {
-                let Some((file, offset)) = guards.of(name) else {
+            let own = self.own_numbers(record);
+            let mut examined = Examined {
+                record,
+                source,
+                effects: BTreeMap::new(),
+            };
+            for gpu in plan.gpus.iter().filter(|gpu| !own.contains(&gpu.cc)) {
+                let loaded = plan
+                    .architectures()
+                    .best(record.built.linked(), gpu.cc)
+                    .and_then(Support::code);
+                let Some(code) = loaded.filter(|code| !own.contains(&code.arch.sm)) else {
                     continue;
                 };
-                for Suspect {
-                    file: binary,
-                    kernel,
-                    gpu,
-                } in suspects
-                {
-                    let arch = kernel.arch.arch;
-                    let asked = self.own_numbers(record);
-                    if asked.contains(&gpu.cc)
-                        || asked.contains(&arch.sm)
-                        || !record.built.linked().contains(&kernel.arch)
-                    {
+                let small: Vec<_> = small
+                    .iter()
+                    .filter(|(_, kernel)| kernel.arch == code)
+                    .collect();
+                let names: BTreeSet<_> = small
+                    .iter()
+                    .map(|(_, kernel)| last_name(&kernel.symbol))
+                    .collect();
+                let is_suspect = code.is_ptx()
+                    || small.iter().any(|(_, kernel)| is_bare(kernel))
+                    || names.iter().any(|name| guards.of(name).is_some());
+                if !is_suspect {
+                    continue;
+                }
+                for (symbol, effect) in self.effects(&mut examined, code.arch)?.clone() {
+                    if !matches!(effect, Effect::None | Effect::Trap) {
                         continue;
                     }
-                    if let std::collections::btree_map::Entry::Vacant(entry) = compiled.entry(arch)
-                    {
-                        entry.insert(effects::of_kernels(&self.ptx_of(record, &source, arch)?));
-                    }
-                    let Some(&effect @ (Effect::None | Effect::Trap)) =
-                        compiled[&arch].get(&symbol::demangle(&kernel.symbol))
+                    // The link may have dropped it.
+                    let name = symbol::demangle(&symbol);
+                    let holder = small
+                        .iter()
+                        .find(|(_, kernel)| symbol::demangle(&kernel.symbol) == name)
+                        .map(|(file, _)| *file);
+                    let (linked, binary) = (
+                        guards.of(&last_name(&symbol)),
+                        holder.or(inventory.files.first().filter(|_| code.is_ptx())),
+                    );
+                    let (Some((file, offset)), Some(binary)) = (linked.or(guards.first()), binary)
                     else {
                         continue;
                     };
+                    if !self.has_lost_its_body(&mut examined, &name, gpu, &own, linked.is_some())? {
+                        continue;
+                    }
                     let hollow = HollowKernel {
-                        name: symbol::path(&kernel.symbol).join("::"),
-                        gpu: (*gpu).clone(),
+                        name: symbol::path(&symbol).join("::"),
+                        gpu: gpu.clone(),
                         traps: effect == Effect::Trap,
                         path: self.shown(&paths[file]),
                         line: unit[file].line_at(offset),
-                        is_accepted: self.policy.excepts(binary, &kernel.symbol, gpu),
+                        is_accepted: self.policy.excepts(binary, &symbol, gpu),
                     };
                     found.extend((!found.contains(&hollow)).then_some(hollow));
                 }
             }
         }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(found)
     }
 
-    /// Of each kernel, the SASS that each GPU loads, where that is small.
-    fn small_kernels<'a>(&self, inventory: &'a Inventory, gpus: &'a [Gpu]) -> Vec<Suspect<'a>> {
-        let mut suspects = Vec::new();
-        for (file, gpu) in inventory
-            .files
+    /// Whether an empty kernel is archfit's doing. It is not if the code that the project itself would give
+    /// `gpu` is empty too. With no guard in its own text, it must have a body on some other architecture.
+    fn has_lost_its_body(
+        &mut self,
+        examined: &mut Examined<'_>,
+        name: &str,
+        gpu: &Gpu,
+        own: &BTreeSet<Sm>,
+        is_guarded: bool,
+    ) -> Result<bool, Stop> {
+        let plan = self.report.plan.clone();
+        let buildable: Vec<_> = own
             .iter()
-            .flat_map(|file| gpus.iter().map(move |gpu| (file, gpu)))
-        {
-            let support = |kernel: &Kernel| {
-                self.report
-                    .plan
-                    .architectures()
-                    .support(kernel.arch, gpu.cc)
-            };
-            let mut loaded = BTreeMap::<_, &Kernel>::new();
-            for kernel in file
-                .kernels()
-                .filter(|kernel| matches!(support(kernel), Support::Native(_)))
-            {
-                let best = loaded.entry(&kernel.symbol).or_insert(kernel);
-                if support(kernel) > support(best) {
-                    *best = kernel;
-                }
+            .map(|&sm| Code::sass(sm))
+            .filter(|code| plan.can_build(code.arch))
+            .collect();
+        let other = match plan.architectures().best(buildable.iter().copied(), gpu.cc) {
+            Some(Support::Native(arch)) => Some(arch),
+            _ if is_guarded => return Ok(true),
+            _ => buildable.last().map(|code| code.arch).or(self
+                .instructions
+                .buildable
+                .keys()
+                .map(|arch| arch.sm.into())
+                .max()),
+        };
+        let Some(other) = other else {
+            return Ok(false);
+        };
+        let effects = match self.effects(examined, other) {
+            // The source need not compile for an architecture that this build does not have.
+            Err(Stop::Failure(_)) if self.runner.check_interrupt().is_ok() => {
+                return Ok(is_guarded);
             }
-            let small = loaded
-                .into_values()
-                .filter(|kernel| kernel.code_bytes <= MOST_CODE_BYTES);
-            suspects.extend(small.map(|kernel| Suspect { file, kernel, gpu }));
+            outcome => outcome?,
+        };
+        Ok(effects
+            .iter()
+            .any(|(symbol, effect)| *effect == Effect::Work && symbol::demangle(symbol) == name))
+    }
+
+    fn effects<'e>(
+        &mut self,
+        examined: &'e mut Examined<'_>,
+        arch: Arch,
+    ) -> Result<&'e BTreeMap<String, Effect>, Stop> {
+        if !examined.effects.contains_key(&arch) {
+            let ptx = self.ptx_of(examined.record, &examined.source, arch)?;
+            examined.effects.insert(arch, effects::of_kernels(&ptx));
         }
-        suspects
+        Ok(&examined.effects[&arch])
     }
 
     /// `source` and the headers that it includes, apart from the toolkit's and the system's. `texts` gets

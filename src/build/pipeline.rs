@@ -278,15 +278,12 @@ impl Pipeline<'_> {
             )));
         }
 
-        if let Some(line) = self
-            .runner
-            .latest_output()
-            .lines()
-            .find(|line| line.starts_with("make[") && line.contains("]: *** "))
-        {
+        let log = self.runner.latest_output();
+        if let Some(line) = log.lines().find(|line| self.shows_a_failure(line)) {
             let output = &self.runner.excerpt;
             return Err(Stop::Failure(format!(
-                "a part of the build failed, though make went on ({line}):\n{output}"
+                "a part of the build failed, though the rest went on ({}):\n{output}",
+                words::excerpt(line)
             )));
         }
 
@@ -299,6 +296,18 @@ impl Pipeline<'_> {
         };
         let files: Vec<_> = self.artifacts.files.iter().map(AsRef::as_ref).collect();
         Ok(binary::read_fully(&files, self.root, Wanted::RESOURCES)?)
+    }
+
+    /// Whether a sub-make says that it failed, or a host compiler that one of the project's sources did.
+    fn shows_a_failure(&self, line: &str) -> bool {
+        let place = line
+            .split_once(": error: ")
+            .or(line.split_once(": fatal error: "));
+        let file = place
+            .and_then(|(place, _)| place.split_once(':'))
+            .map(|(file, _)| Path::new(file.trim()));
+        line.starts_with("make[") && line.contains("]: *** ")
+            || file.is_some_and(|file| self.products.has_source(file))
     }
 
     /// Each is looked for from the project's folder, then from the working folder.

@@ -192,6 +192,12 @@ impl Products {
         &mut self.record.own_target
     }
 
+    /// Whether the project had a source that `path` may name from some folder, before the build began.
+    pub(super) fn has_source(&self, path: &Path) -> bool {
+        let path = files::tidy(path);
+        path.file_name().is_some() && self.sources.iter().any(|source| source.ends_with(&path))
+    }
+
     pub(super) fn has_kernel_in_sources(&self) -> bool {
         let has_one = |bytes: Vec<u8>| memchr::memmem::find(&bytes, b"__global__").is_some();
         self.record

@@ -126,8 +126,13 @@ impl Pipeline<'_> {
                 .take(MOST_PLACES)
                 .map(|it| self.for_other(it)),
         );
+        let compiler_failed =
+            log.contains("): error") || log.contains(": error: ‘") || log.contains(": error: '");
         if findings.is_empty() {
-            findings.extend(unknown.first().map(|it| self.for_other(it)));
+            let first = unknown
+                .iter()
+                .find(|it| it.kind == Kind::Header || !compiler_failed);
+            findings.extend(first.map(|it| self.for_other(it)));
         }
         findings
     }

@@ -9,11 +9,10 @@ use super::Invocation;
 const IDENTIFYING: [&str; 2] = ["CMakeCUDACompiler", "meson-private/sanity"];
 /// Where CMake, meson and autoconf compile their other tests.
 const SCRATCH: [&str; 4] = ["CMakeTmp", "CMakeScratch", "meson-private", "conftest"];
-/// A source with one of these in its name is likely a probe, and with one of the next it may be.
-const PROBE_NAMES: [&str; 3] = ["probe", "check", "detect"];
-const VAGUE_NAMES: [&str; 3] = ["test", "dummy", "empty"];
+/// A file with one of these words in its name may be a probe's.
+const PROBE_WORDS: [&str; 5] = ["probe", "check", "detect", "dummy", "empty"];
 const NOWHERE: [&str; 4] = ["/dev/null", "NUL", "nul", "-"];
-const LARGEST_TRIVIAL_SOURCE: u64 = 400;
+const LONGEST_PROBE: u64 = 400;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Role {
@@ -60,26 +59,33 @@ impl Invocation {
             let modified = path.metadata().and_then(|about| about.modified()).ok();
             surroundings.started.is_some() && modified >= surroundings.started
         };
+        let is_quiet = surroundings.is_silenced;
         let is_for_probing = |source: &Path| {
-            let is_quiet = surroundings.is_silenced;
             if self.is_dry_run() && (is_quiet || !source.exists()) {
                 return true;
             }
-            let name = source
-                .file_name()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .to_lowercase();
-            let is_named_so = mentions(&PROBE_NAMES, &name);
             // A program that is run at once asks the machine for its GPUs.
-            is_named_so && self.has(&["-run"])
-                || is_quiet && (is_named_so || mentions(&VAGUE_NAMES, &name))
-                || does_nothing(source) && (is_quiet || is_named_so || is_new(source))
+            if self.has(&["-run"]) && mentions(&PROBE_WORDS, &stem(source)) {
+                return true;
+            }
+            let Some(text) = short_text(source) else {
+                return false;
+            };
+            let (is_trivial, is_named_so) = (does_nothing(&text), is_named_for_probing(source));
+            match is_new(source) {
+                true => is_quiet || is_trivial || is_named_so,
+                false => {
+                    is_quiet && (is_trivial || is_named_so)
+                        || is_trivial && stem(source).contains("probe")
+                }
+            }
         };
         let is_question = inputs.is_empty()
             || self.has(&["-V", "--version", "-h", "--help"])
             || inputs.iter().any(|input| NOWHERE.contains(&input.trim()))
-            || self.output().is_some_and(|output| is_nowhere(&output))
+            || self.output().is_some_and(|output| {
+                is_nowhere(&output) || is_quiet && stem(&output).contains("probe")
+            })
             || inputs
                 .iter()
                 .all(|input| is_scratch(&self.folder.join(input)))
@@ -88,16 +94,36 @@ impl Invocation {
     }
 }
 
-/// As `int main() { return 0; }`, or `__global__ void k() {}`.
-fn does_nothing(source: &Path) -> bool {
-    let is_small = source
+fn stem(path: &Path) -> String {
+    path.file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
+}
+
+/// As `check_arch.cu` or `test.cu`, but not `checksum.cu` or `test_ops.cu`.
+fn is_named_for_probing(path: &Path) -> bool {
+    let stem = stem(path);
+    stem == "test"
+        || stem
+            .split(|c: char| !c.is_alphabetic())
+            .any(|word| PROBE_WORDS.contains(&word))
+}
+
+/// `None` for a source that is too long for a probe, or that only includes another one.
+fn short_text(source: &Path) -> Option<String> {
+    source
         .metadata()
-        .is_ok_and(|about| about.is_file() && about.len() <= LARGEST_TRIVIAL_SOURCE);
-    // A generated file that only includes another one is real work.
-    let works = |text: String| {
-        ["=", "#include \"", ".cuh", ".hpp", "template"]
-            .iter()
-            .any(|it| text.contains(it))
-    };
-    is_small && !std::fs::read_to_string(source).map_or(true, works)
+        .ok()
+        .filter(|about| about.is_file() && about.len() <= LONGEST_PROBE)?;
+    let text = std::fs::read_to_string(source).ok()?;
+    let includes_own = ["#include \"", ".cuh", ".hpp"]
+        .iter()
+        .any(|sign| text.contains(sign));
+    (!includes_own).then_some(text)
+}
+
+/// As `int main() { return 0; }`, or `__global__ void k() {}`.
+fn does_nothing(text: &str) -> bool {
+    !text.contains(['=', '*']) && !text.contains("template")
 }

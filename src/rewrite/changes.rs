@@ -84,7 +84,7 @@ pub(crate) struct Rewrite {
     widened: Option<Plan>,
     /// Each list of the project's that was read.
     pub(super) seen: BTreeSet<List>,
-    /// Those that leave a GPU out on purpose. They stay, so that the stand-in for nvcc sees them.
+    /// Those that are shorter than another on purpose. They stay, so that the stand-in for nvcc sees them.
     pub(super) narrow: BTreeSet<List>,
     pub(super) notes: Notes,
 }

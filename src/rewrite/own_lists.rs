@@ -34,19 +34,41 @@ impl OwnLists {
     pub(super) fn with(root: &Path, seen: &BTreeSet<List>) -> Self {
         let bytes = std::fs::read(StateFolder::path_in(root).join(FILE)).unwrap_or_default();
         let stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
-        let [mut own, written] = [stored.own, stored.written].map(|lists| {
+        let [own, written] = [stored.own, stored.written].map(|lists| {
             lists
                 .iter()
                 .map(|list| Targets::parse(list).codes)
                 .collect::<BTreeSet<_>>()
         });
-        // A list may be spelled without its PTX.
-        let is_written = |list: &&List| written.iter().any(|plan| numbers(plan) == numbers(list));
-        if !seen.iter().any(|list| is_written(&list)) {
-            own.clear();
+        let mut lists = Self { own, written };
+        let new: Vec<_> = seen
+            .iter()
+            .filter(|list| !lists.is_written(list))
+            .cloned()
+            .collect();
+        if new.len() == seen.len() {
+            lists.own.clear();
         }
-        own.extend(seen.iter().filter(|list| !is_written(list)).cloned());
-        Self { own, written }
+        lists.own.extend(new);
+        lists
+    }
+
+    /// A list may be spelled without its PTX.
+    fn is_written(&self, list: &List) -> bool {
+        self.written
+            .iter()
+            .any(|plan| numbers(plan) == numbers(list))
+    }
+
+    /// Whether `list` is the project's own limit for some of its files, which an edit would erase.
+    pub(super) fn is_narrow(&self, list: &List, plan: &Plan) -> bool {
+        let is_part_of = |other: &List| {
+            numbers(list) != numbers(other) && numbers(list).is_subset(&numbers(other))
+        };
+        let is_buildable = list.iter().all(|code| plan.can_build(code.arch));
+        let is_limit = is_buildable && self.own.iter().any(is_part_of)
+            || !left_out(plan, list, &self.own).is_empty();
+        is_limit && self.own.contains(list)
     }
 
     /// Notes that the project's files now have `plan`.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::changes::{Changes, Rewrite, Tools};
 use super::cmake::CmakeProject;
 use super::make::MakeProject;
-use super::own_lists::{self, OwnLists};
+use super::own_lists::OwnLists;
 use super::torch::{Installed, TorchKind, TorchProject};
 use super::tree::Tree;
 use super::{dockerfile, environment, full_paths, known};
@@ -255,7 +255,7 @@ impl Project {
         let lists = OwnLists::with(&self.root, &rewrite.seen);
         // Which lists are narrow shows only once all have been read.
         let mut narrow = rewrite.seen.clone();
-        narrow.retain(|list| !own_lists::left_out(plan, list, &lists.own).is_empty());
+        narrow.retain(|list| lists.is_narrow(list, plan));
         if tools.is_building() && !narrow.is_empty() {
             rewrite = start();
             rewrite.narrow = narrow;

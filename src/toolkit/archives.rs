@@ -81,8 +81,13 @@ pub(super) fn fetch(order: &Order<'_>, folder: &Path, progress: OnProgress<'_>) 
 impl Server {
     fn new(product: &str) -> Self {
         let base = env::text(MIRROR).unwrap_or(Packages::builtin().archives.address.clone());
+        #[allow(
+            deprecated,
+            reason = "it lacks post-quantum key exchange, which public archives do not need"
+        )]
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
             .build();
         let config = ureq::Agent::config_builder()
             .tls_config(tls)

@@ -100,15 +100,17 @@ fn a_probe_gets_the_true_answer_and_may_fail() {
              nvcc -arch=sm_$n -c t.cu -o t.o && echo generated $n || true
              nvcc -arch=sm_$n --dryrun -c k.cu 2>/dev/null && echo dry $n || true
              nvcc -arch=sm_$n -c check.cu 2>/dev/null && echo quiet $n || true
+             cp k.cu ../new.cu; nvcc -arch=sm_$n -c ../new.cu 2>/dev/null && echo copied $n || true
+             nvcc -arch=sm_$n -c k.cu -o probe.o 2>/dev/null && echo named $n || true
          done > answers
-         rm t.o check.o
+         rm t.o check.o new.o probe.o
          {LINK} -arch=sm_30 k.cu -o k.so"
     ));
     sandbox.write("check.cu", sandbox.read("k.cu"));
     let json = sandbox.json(0, "build --gpu 3070");
     assert_eq!(
         sandbox.read("answers"),
-        "null 75\ngenerated 75\ndry 75\nquiet 75\n"
+        "null 75\ngenerated 75\ndry 75\nquiet 75\ncopied 75\nnamed 75\n"
     );
     assert_eq!(each(&json["calls"], "source"), ["k.cu"]);
 }
@@ -228,7 +230,7 @@ fn so_does_a_failure_in_host_code() {
     sandbox.write("host/host.cpp", "broken");
     assert_has(
         &sandbox.run(1, "build --gpu t4 --quiet").stderr,
-        &["though make went on", "host.cpp:1"],
+        &["the rest went on", "host.cpp:1"],
     );
 }
 
@@ -305,4 +307,48 @@ fn a_program_that_uses_the_library_gets_the_same() {
     assert!(report.ok, "{report:?}");
     assert_eq!(report.calls[0].asked, ["sm_30", "compute_30"]);
     assert_eq!(sandbox.codes("k.so"), "compute_86 sm_86");
+}
+
+#[test]
+fn a_script_that_goes_on_after_a_failure_is_not_verified_on_old_files() {
+    for (file, script) in [
+        (
+            "a.cu",
+            format!("for f in a k; do {LINK} $f.cu -o tmp.so && mv tmp.so $f.so; done"),
+        ),
+        (
+            "test_ops.cu",
+            format!("{LINK} test_ops.cu -o ops.so 2>/dev/null; {LINK} k.cu -o k.so"),
+        ),
+        (
+            "host.cpp",
+            format!("c++ -fPIC -c host.cpp; {LINK} k.cu host.o -o k.so"),
+        ),
+    ] {
+        let sandbox = Sandbox::with_kernel();
+        sandbox.write("build.sh", script);
+        sandbox.write(file, "void set(int *p) { *p = 1; }\n");
+        sandbox.run(0, "build --gpu t4");
+        sandbox.write(file, "void set(int *p) { *q = 1; }\n");
+        assert_has(
+            &sandbox.run(1, "build --gpu t4 --quiet").stderr,
+            &["went on", file],
+        );
+    }
+}
+
+#[test]
+fn a_limit_outlives_a_build_for_other_gpus() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("fast.cu", "__global__ void fast(int *p) { *p = 2; }\n");
+    let rules = format!(
+        "all: k.so fast.so\nk.so: k.cu\n\t{LINK} {WIDE} $< -o $@\nfast.so: fast.cu\n\t{LINK} -arch=sm_80 $< -o $@\n"
+    );
+    sandbox.write("Makefile", rules);
+    sandbox.run(0, "build --gpu h100");
+    assert_has(
+        &sandbox.run(1, "build --gpu t4,h100").stdout,
+        &["fast.cu has", "no code for Tesla T4"],
+    );
+    assert_has(&sandbox.read("Makefile"), &["code=sm_75", "-arch=sm_80"]);
 }

@@ -145,3 +145,37 @@ fn an_earlier_fix_does_not_make_a_gpu_the_projects_own() {
         &["traps only traps on Tesla T4"],
     );
 }
+
+#[test]
+fn a_guard_is_found_out_where_the_kernels_text_does_not_show_it() {
+    let source = "struct Store { __device__ void operator()(int *p) {\n#if __CUDA_ARCH__ >= 800\n*p = 1;\n#endif\n} };\ntemplate <class F> __global__ void apply(F f, int *p) { f(p); }\ntemplate __global__ void apply(Store, int *);\n__global__ void warm_up(int *) {}\n";
+    for rules in [
+        format!("SM = 80\n{}", makefile("-arch=sm_$(SM)")),
+        format!(
+            "{}other.so: other.cu\n\tnvcc -arch=sm_75 -c $<\n",
+            makefile("-arch=sm_80")
+        ),
+        "k.ptx: k.cu\n\tnvcc -ptx -arch=sm_80 $<\n".to_owned(),
+    ] {
+        let sandbox = project("Makefile", &rules);
+        sandbox.write("k.cu", source);
+        let found = &sandbox.json(1, "build --gpu t4")["hollow_kernels"];
+        assert_eq!(
+            (each(found, "name"), found[0]["line"].as_u64()),
+            (vec!["apply"], Some(2)),
+            "{rules}"
+        );
+    }
+}
+
+#[test]
+fn a_kernel_that_the_projects_own_code_for_the_gpu_leaves_empty_too_passes() {
+    let sandbox = project("Makefile", &makefile("-arch=sm_80"));
+    sandbox.write(
+        "k.cu",
+        "__global__ void k(int *p) {\n#if __CUDA_ARCH__ >= 900\n*p = 1;\n#endif\n}\n",
+    );
+    sandbox.run(0, "build --gpu 3070");
+    sandbox.replace("k.cu", ">= 900", "== 800");
+    sandbox.run(1, "build --gpu 3070");
+}

@@ -203,3 +203,16 @@ fn what_a_torch_rules_out_is_said_before_compiling() {
         &["k.cu:1", "torch 1.10 was the last"],
     );
 }
+
+#[test]
+fn a_program_that_a_makefile_only_asks_for_is_not_blamed_for_a_compilers_error() {
+    let sandbox = project("broken");
+    sandbox.write(
+        "Makefile",
+        format!("VERSION := $(shell no-such-python -V)\n{MAKEFILE}"),
+    );
+    assert_eq!(
+        each(&sandbox.json(1, "build --gpu 3070")["findings"], "kind"),
+        [""; 0]
+    );
+}

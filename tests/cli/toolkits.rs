@@ -179,3 +179,25 @@ fn a_library_from_a_package_client_links_and_runs() {
         sandbox.run(0, &format!("build old --gpu t4 --cuda {release}"));
     }
 }
+
+#[test]
+fn a_host_compiler_is_fetched_where_none_fits() {
+    let Some(toolkit) = tools::cuda_12().filter(|_| tools::has_conda()) else {
+        return;
+    };
+    let mut sandbox = with_the_users_clients();
+    sandbox.write(
+        "k.cu",
+        "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n",
+    );
+    sandbox.write("Makefile", "app: k.cu\n\tnvcc $< -o $@\n");
+    sandbox.shell("ln -s $(which make sh micromamba mamba conda) ../bin");
+    sandbox.set("PATH", sandbox.outside("bin"));
+    sandbox.add_to_path(&tools::from_conda("gxx=15"));
+    let build = format!(
+        "build --gpu t4 --install-toolkit --cuda '{}'",
+        toolkit.path.display()
+    );
+    assert_has(&sandbox.run(0, &build).stderr, &["Downloading g++-14"]);
+    sandbox.shell("./app");
+}

@@ -47,7 +47,7 @@ impl<'a> Guards<'a> {
     }
 
     /// The file and the offset of the first guard in `function`, or else in what it calls.
-    pub(crate) fn of(&self, function: &'a str) -> Option<(usize, usize)> {
+    pub(crate) fn of(&self, function: &str) -> Option<(usize, usize)> {
         let (mut pending, mut seen) = (VecDeque::from([function]), HashSet::from([function]));
         while let Some(name) = pending.pop_front().filter(|_| seen.len() < MOST_FUNCTIONS) {
             for (file, (tokens, directives)) in self.files.iter().enumerate() {
@@ -74,6 +74,20 @@ impl<'a> Guards<'a> {
             }
         }
         None
+    }
+
+    /// The first guard of all, for a kernel that depends on one in a way that its text does not show.
+    pub(crate) fn first(&self) -> Option<(usize, usize)> {
+        self.files
+            .iter()
+            .enumerate()
+            .find_map(|(file, (tokens, directives))| {
+                let conditions = directives
+                    .branches
+                    .iter()
+                    .filter_map(|branch| self.first_test(&branch.condition));
+                Some((file, conditions.chain(self.first_test(tokens)).min()?))
+            })
     }
 
     fn first_test(&self, tokens: &[Token<'_>]) -> Option<usize> {
