@@ -1,0 +1,81 @@
+//! Choosing, among the files that a build made, those that are verified.
+
+use std::path::{Path, PathBuf};
+
+use super::{Products, is_wheel};
+use crate::binary::{Wanted, read_one as read};
+use crate::host::files;
+
+/// What a build's proof rests on.
+#[derive(Default)]
+pub(in crate::build) struct Artifacts {
+    pub files: Vec<PathBuf>,
+    /// The build linked nothing and made no loose file, so these are objects.
+    pub are_parts: bool,
+    /// Programs and libraries with device code that the build neither made nor links.
+    pub unchecked: Vec<PathBuf>,
+    /// Host programs of a cross-build that are for another processor. They may be the build's own tools.
+    pub strays: Vec<PathBuf>,
+}
+
+impl Products {
+    /// With `cpu`, that processor's programs and libraries count even without device code.
+    pub(in crate::build) fn artifacts(&self, cpu: Option<&str>) -> Artifacts {
+        let (mut linked, mut parts, mut loose, mut libraries) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut has_host_output, mut host_only, mut strays) = (false, Vec::new(), Vec::new());
+        for path in self.record.files.keys() {
+            let file = read(path, Wanted::default()).filter(|_| !is_wheel(path));
+            libraries.extend(file.iter().flat_map(|file| file.libraries.clone()));
+            match file {
+                Some(file) if !file.has_device_code() => {
+                    has_host_output |= !file.is_object && !file.is_loose;
+                    if cpu.is_some() && file.cpu.is_some() && !file.is_object {
+                        if file.cpu == cpu {
+                            &mut host_only
+                        } else {
+                            &mut strays
+                        }
+                        .push(path.clone());
+                    }
+                }
+                Some(file) if file.is_object => parts.push(path.clone()),
+                Some(file) if file.is_loose => loose.push(path.clone()),
+                // A damaged output must be reported, not skipped.
+                _ => linked.push(path.clone()),
+            }
+        }
+        // A library that the outputs load is part of them, unless it is an old copy of one of them.
+        let is_named = |path: &Path, library: &String| {
+            files::name(path).starts_with(files::name(Path::new(library)))
+        };
+        libraries.retain(|library| !linked.iter().any(|path| is_named(path, library)));
+        let is_loaded = |path: &PathBuf| libraries.iter().any(|library| is_named(path, library));
+        let (mut loaded, unchecked): (Vec<_>, _) =
+            self.not_rebuilt.iter().cloned().partition(is_loaded);
+        let has_code = |path: &PathBuf| {
+            read(path, Wanted::default()).is_some_and(|file| file.has_device_code())
+        };
+        loaded.extend(
+            self.foreign
+                .iter()
+                .filter(|path| is_loaded(path) && has_code(path))
+                .cloned(),
+        );
+        // Objects prove nothing of a program that was linked without them.
+        let are_parts =
+            linked.is_empty() && loose.is_empty() && !has_host_output && !parts.is_empty();
+        Artifacts {
+            files: [
+                if are_parts { parts } else { linked },
+                loose,
+                loaded,
+                host_only,
+            ]
+            .concat(),
+            are_parts,
+            unchecked,
+            strays,
+        }
+    }
+}
