@@ -36,6 +36,7 @@ pub(crate) struct Release {
     /// Not a CUDA release, but a version of the same form.
     pub ptx: Option<CudaVersion>,
     pub gcc: Option<String>,
+    pub image: Option<String>,
     #[serde(rename = "clang")]
     _clang: Option<String>,
 }

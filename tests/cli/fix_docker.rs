@@ -84,7 +84,12 @@ fn a_base_image_or_a_torch_whose_cuda_lacks_the_gpu_is_named() {
         let obstacles = json["obstacles"].to_string();
         assert_has(
             &obstacles,
-            &["Dockerfile:2:", "Dockerfile:3:", "CUDA 11.1 or later"],
+            &[
+                "Dockerfile:2:",
+                "Dockerfile:3:",
+                "CUDA 11.1 or later",
+                "`FROM nvidia/cuda:11.8.0-cudnn8-devel-ubuntu22.04`",
+            ],
         );
         assert!(
             each(&json["settings"], "value").contains(&"7.5+PTX;8.6+PTX"),

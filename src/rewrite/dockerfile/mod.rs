@@ -11,9 +11,11 @@ use super::changes::Rewrite;
 use super::source::Source;
 use super::torch;
 use crate::arch::CudaVersion;
+use crate::catalog::{Catalog, Gpu};
 use crate::error::Result;
 use crate::flags::List;
 use crate::host::files;
+use crate::resolve::Plan;
 use crate::words;
 
 const VARIABLES: [(&str, List); 3] = [
@@ -225,14 +227,33 @@ impl<'s> Stage<'s> {
                     Some((_, Some(last))) if *release > last => format!("{last} or earlier"),
                     _ => continue,
                 };
+                let is_image =
+                    word.contains("cuda") && !word.contains("+cu") && !word.contains("/whl/");
+                let example = image_for(&rewrite.plan).filter(|_| is_image);
+                let example =
+                    example.map_or(String::new(), |image| format!(", as in `FROM {image}`"));
                 let word = words::excerpt(word);
                 let why = format!(
-                    "`{word}` is for CUDA {release}, which cannot build for {gpu}; move it to CUDA {needed}"
+                    "`{word}` is for CUDA {release}, which cannot build for {gpu}; move it to CUDA {needed}{example}"
                 );
                 rewrite.obstruct_at(source.at(*start), why);
             }
         }
     }
+}
+
+/// The oldest base image that builds for all the GPUs, as it is the nearest to what the project had.
+fn image_for(plan: &Plan) -> Option<&'static str> {
+    let builds = |version: CudaVersion, gpu: &Gpu| {
+        let facts = plan.architectures().get(gpu.cc);
+        facts.is_some_and(|facts| {
+            facts.first <= version && facts.last.is_none_or(|last| version <= last)
+        })
+    };
+    let releases = Catalog::current().releases.iter();
+    let mut serving =
+        releases.filter(|release| plan.gpus.iter().all(|gpu| builds(release.version, gpu)));
+    serving.find_map(|release| release.image.as_deref())
 }
 
 /// `pip install ./ops`, `python setup.py develop` and `python -m build`, but not `pip install numpy`.
