@@ -86,7 +86,7 @@ pub(crate) fn excerpt(text: &str) -> String {
     }
 }
 
-pub(crate) fn keep_first_of_each(texts: &mut Vec<String>) {
+pub(crate) fn keep_first_of_each<T: Clone + Eq + std::hash::Hash>(items: &mut Vec<T>) {
     let mut seen = HashSet::new();
-    texts.retain(|text| seen.insert(text.clone()));
+    items.retain(|item| seen.insert(item.clone()));
 }

@@ -61,13 +61,8 @@ impl Pipeline<'_> {
             .iter()
             .filter(|record| !record.invocation.makes_no_code())
         {
-            let runs = |gpu: &&Gpu| {
-                plan.architectures()
-                    .best(record.built.linked(), gpu.cc)
-                    .and_then(Support::code)
-                    .is_some()
-            };
-            let unserved: Vec<_> = plan.gpus.iter().filter(|gpu| !runs(gpu)).cloned().collect();
+            let mut unserved = plan.gpus.clone();
+            unserved.retain(|gpu| plan.loaded(record.built.linked(), gpu.cc).is_none());
             let limit = if record.fell_back {
                 Some("it does not compile for an older architecture")
             } else if unserved.is_empty() {

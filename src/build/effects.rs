@@ -38,34 +38,39 @@ pub(super) enum Effect {
     Work,
 }
 
-/// By each kernel's symbol. One that takes arguments and only prints has no effect.
+/// By each kernel's symbol. One that takes arguments and only prints has no effect. `ptx` may be several
+/// modules that call each other.
 pub(super) fn of_kernels(ptx: &str) -> BTreeMap<String, Effect> {
-    let (mut functions, mut kernels) = (HashMap::new(), BTreeMap::new());
-    // Only a function's braces stand at the start of a line. A callee is defined before its caller, or
-    // else counts as work.
-    for part in ptx.split("\n}") {
-        let Some((head, body)) = part.split_once("\n{") else {
-            continue;
-        };
-        let Some(start) = head.rfind(".entry ").max(head.rfind(".func ")) else {
-            continue;
-        };
-        let (head, statements) = (&head[start..], body.split(';'));
-        let effect = statements
-            .map(|it| of_statement(it, &functions))
-            .max()
-            .unwrap_or(Effect::None);
-        let Some(name) = function_name(&head[".func ".len()..]) else {
-            continue;
-        };
-        if head.starts_with(".entry") {
-            let is_idle = effect == Effect::Print && head.contains(".param");
-            kernels.insert(name.to_owned(), if is_idle { Effect::None } else { effect });
-        } else {
-            functions.insert(name, effect);
+    // Only a function's braces stand at the start of a line.
+    let definitions = ptx.split("\n}").filter_map(|part| {
+        let (head, body) = part.split_once("\n{")?;
+        let head = &head[head.rfind(".entry ").max(head.rfind(".func "))?..];
+        Some((function_name(&head[".func ".len()..])?, head, body))
+    });
+    let (kernels, callees): (Vec<_>, Vec<_>) =
+        definitions.partition(|(_, head, _)| head.starts_with(".entry"));
+    let of_body = |body: &str, known: &HashMap<&str, Effect>| {
+        let effects = body.split(';').map(|it| of_statement(it, known));
+        effects.max().unwrap_or(Effect::None)
+    };
+    // A function counts as work until its callees are known, so each round can only lower an effect.
+    let mut known = HashMap::new();
+    loop {
+        let mut next = HashMap::new();
+        for (name, _, body) in &callees {
+            let effect = next.entry(*name).or_insert(Effect::None);
+            *effect = of_body(body, &known).max(*effect);
         }
+        if next == known {
+            break;
+        }
+        known = next;
     }
-    kernels
+    let of_kernel = |(name, head, body): (&str, &str, &str)| match of_body(body, &known) {
+        Effect::Print if head.contains(".param") => (name.to_owned(), Effect::None),
+        effect => (name.to_owned(), effect),
+    };
+    kernels.into_iter().map(of_kernel).collect()
 }
 
 /// The name after an optional result in brackets, as in `(retval0), vprintf, (…)`.

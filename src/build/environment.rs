@@ -193,6 +193,10 @@ impl Environment {
         };
         self.append_to(name, &flag);
         // A compiler cache does not see a flag in the environment.
+        self.bypass_caches();
+    }
+
+    pub(super) fn bypass_caches(&mut self) {
         self.set("CCACHE_DISABLE", "1");
         self.set("SCCACHE_RECACHE", "1");
     }

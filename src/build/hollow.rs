@@ -3,16 +3,17 @@
 //! A kernel is suspect if its code is small and its source tests `__CUDA_ARCH__`. Only then is its file
 //! compiled once more, to PTX, which shows what the kernel does.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde::Serialize;
 
+use super::device_links::DeviceLink;
 use super::effects::{self, Effect};
 use super::pipeline::Pipeline;
 use super::runner::Stop;
-use crate::arch::{Arch, Code, Sm, Support};
+use crate::arch::{Arch, Code, Support};
 use crate::binary::{Inventory, Kernel, symbol};
 use crate::bounds::Guards;
 use crate::catalog::Gpu;
@@ -23,6 +24,7 @@ use crate::words;
 
 /// A body that only traps or prints a message stays well below this.
 const MOST_CODE_BYTES: u64 = 2048;
+const ARCH_MACRO: &str = "__CUDA_ARCH";
 /// So many registers are counted for a kernel with no body at all.
 const MOST_IDLE_REGISTERS: u32 = 4;
 
@@ -45,10 +47,9 @@ pub struct HollowKernel {
     pub is_accepted: bool,
 }
 
-/// One source, with what its kernels do on each architecture that was asked about so far.
+/// What the kernels of a device link do, on each architecture that was asked about so far.
 struct Examined<'a> {
-    record: &'a Record,
-    source: PathBuf,
+    link: &'a DeviceLink<'a>,
     effects: BTreeMap<Arch, BTreeMap<String, Effect>>,
 }
 
@@ -62,11 +63,51 @@ fn is_bare(kernel: &Kernel) -> bool {
 }
 
 impl Pipeline<'_> {
+    /// A compiler cache in front of nvcc hides the calls that it serves, and a kernel can only be examined
+    /// with its call. So this compiles the files again that hold a small kernel from no recorded call.
+    pub(super) fn recompile_cached_kernels(
+        &mut self,
+        inventory: Inventory,
+    ) -> Result<Inventory, Stop> {
+        let is_installed =
+            |cache: &str| which::which(cache).is_ok() || self.project.mentions(cache);
+        if !["ccache", "sccache"].into_iter().any(is_installed)
+            || !self.products.has_in_sources(ARCH_MACRO)
+        {
+            return Ok(inventory);
+        }
+        let records = self.products.calls();
+        let (_, recorded) = self.device_links(&records);
+        let kernels = inventory.files.iter().flat_map(|file| file.kernels());
+        let small: Vec<_> = kernels
+            .filter(|kernel| kernel.code_bytes <= MOST_CODE_BYTES)
+            .map(|kernel| (last_name(&kernel.symbol), kernel.symbol.as_str()))
+            .collect();
+        let mut unseen: BTreeSet<_> = small.iter().map(|(name, _)| name).collect();
+        unseen.retain(|name| recorded.values().all(|text| !text.content.contains(*name)));
+        let unseen = self.products.named_in_sources(unseen);
+        let symbols: Vec<_> = small
+            .iter()
+            .filter(|(name, _)| unseen.contains(&name))
+            .map(|(_, symbol)| *symbol)
+            .collect();
+        if symbols.is_empty() {
+            return Ok(inventory);
+        }
+        self.products.outdate_objects(Some(&symbols), &[])?;
+        let plain = self.runner.environment.clone();
+        self.runner.environment.bypass_caches();
+        let outcome =
+            self.compile("Recompiling what a compiler cache served, to check its kernels");
+        self.runner.environment = plain;
+        outcome
+    }
+
     pub(super) fn hollow_kernels(
         &mut self,
         inventory: &Inventory,
     ) -> Result<Vec<HollowKernel>, Stop> {
-        let (mut found, mut texts) = (Vec::new(), HashMap::new());
+        let mut found = Vec::new();
         let (plan, records) = (self.report.plan.clone(), self.products.calls());
         let all_kernels = inventory
             .files
@@ -75,31 +116,20 @@ impl Pipeline<'_> {
         let small: Vec<_> = all_kernels
             .filter(|(_, kernel)| kernel.code_bytes <= MOST_CODE_BYTES)
             .collect();
-        let sources = records.iter().flat_map(|record| {
-            record
-                .invocation
-                .cuda_sources()
-                .into_iter()
-                .map(move |it| (record, it))
-        });
-        for (record, source) in sources {
-            let paths = self.with_headers(&source, &record.invocation, &mut texts);
+        let (links, texts) = self.device_links(&records);
+        for link in &links {
+            let (paths, own) = (&link.files, &link.own);
             let unit: Vec<&Text> = paths.iter().map(|path| &texts[path]).collect();
-            if !unit.iter().any(|text| text.content.contains("__CUDA_ARCH")) {
+            if !unit.iter().any(|text| text.content.contains(ARCH_MACRO)) {
                 continue;
             }
             let guards = Guards::new(unit.iter().map(|text| text.content.as_str()));
-            let own = self.own_numbers(record);
             let mut examined = Examined {
-                record,
-                source,
+                link,
                 effects: BTreeMap::new(),
             };
             for gpu in plan.gpus.iter().filter(|gpu| !own.contains(&gpu.cc)) {
-                let loaded = plan
-                    .architectures()
-                    .best(record.built.linked(), gpu.cc)
-                    .and_then(Support::code);
+                let loaded = plan.loaded(link.built.linked(), gpu.cc);
                 let Some(code) = loaded.filter(|code| !own.contains(&code.arch.sm)) else {
                     continue;
                 };
@@ -135,7 +165,7 @@ impl Pipeline<'_> {
                     else {
                         continue;
                     };
-                    if !self.has_lost_its_body(&mut examined, &name, gpu, &own, linked.is_some())? {
+                    if !self.has_lost_its_body(&mut examined, &name, gpu, linked.is_some())? {
                         continue;
                     }
                     let hollow = HollowKernel {
@@ -161,11 +191,12 @@ impl Pipeline<'_> {
         examined: &mut Examined<'_>,
         name: &str,
         gpu: &Gpu,
-        own: &BTreeSet<Sm>,
         is_guarded: bool,
     ) -> Result<bool, Stop> {
         let plan = self.report.plan.clone();
-        let buildable: Vec<_> = own
+        let buildable: Vec<_> = examined
+            .link
+            .own
             .iter()
             .map(|&sm| Code::sass(sm))
             .filter(|code| plan.can_build(code.arch))
@@ -201,55 +232,13 @@ impl Pipeline<'_> {
         arch: Arch,
     ) -> Result<&'e BTreeMap<String, Effect>, Stop> {
         if !examined.effects.contains_key(&arch) {
-            let ptx = self.ptx_of(examined.record, &examined.source, arch)?;
+            let mut ptx = String::new();
+            for (record, source) in &examined.link.sources {
+                ptx += &self.ptx_of(record, source, arch)?;
+            }
             examined.effects.insert(arch, effects::of_kernels(&ptx));
         }
         Ok(&examined.effects[&arch])
-    }
-
-    /// `source` and the headers that it includes, apart from the toolkit's and the system's. `texts` gets
-    /// their content.
-    fn with_headers(
-        &self,
-        source: &Path,
-        call: &Invocation,
-        texts: &mut HashMap<PathBuf, Text>,
-    ) -> Vec<PathBuf> {
-        let toolkit = files::real(&self.toolkit.path);
-        let folders = call.include_folders();
-        let (mut pending, mut seen, mut found) =
-            (vec![files::real(source)], BTreeSet::new(), Vec::new());
-        while let Some(path) = pending.pop() {
-            let is_installed =
-                path.starts_with(&toolkit) || path.iter().any(|part| part == "site-packages");
-            if is_installed && !path.starts_with(self.root) || !seen.insert(path.clone()) {
-                continue;
-            }
-            if !texts.contains_key(&path) {
-                let Ok(text) = Text::read(&path) else {
-                    continue;
-                };
-                texts.insert(path.clone(), text);
-            }
-            for name in texts[&path]
-                .content
-                .lines()
-                .filter_map(super::sources::included)
-            {
-                let mut places = path
-                    .parent()
-                    .into_iter()
-                    .chain(folders.iter().map(PathBuf::as_path))
-                    .map(|folder| folder.join(name));
-                pending.extend(
-                    places
-                        .find(|place| place.is_file())
-                        .map(|place| files::real(&place)),
-                );
-            }
-            found.push(path);
-        }
-        found
     }
 
     fn ptx_of(&mut self, record: &Record, source: &Path, arch: Arch) -> Result<String, Stop> {

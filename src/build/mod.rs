@@ -5,6 +5,7 @@ mod cmake;
 mod commands;
 mod cross;
 mod cure;
+mod device_links;
 mod driver;
 mod effects;
 mod environment;

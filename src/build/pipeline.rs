@@ -67,6 +67,9 @@ impl Pipeline<'_> {
                 Runner::explain(&log, &self.report.plan),
             ]
             .concat();
+            if self.report.findings.is_empty() {
+                self.report.findings.extend(self.for_compile_error(&log));
+            }
         }
         self.leave_for_plain_builds()?;
         self.report.log = self
@@ -111,6 +114,7 @@ impl Pipeline<'_> {
             inventory = self
                 .compile("Recompiling the files that the project builds for fewer architectures")?;
         }
+        let inventory = self.recompile_cached_kernels(inventory)?;
         let survey = self.survey(&inventory)?;
         let (inventory, survey) = self.cure(inventory, survey)?;
 
@@ -126,7 +130,7 @@ impl Pipeline<'_> {
                 .calls()
                 .iter()
                 .any(|record| !record.invocation.cuda_sources().is_empty())
-            && !self.products.has_kernel_in_sources();
+            && !self.products.has_in_sources("__global__");
         let plan = &self.report.plan;
         self.report.targets = plan
             .gpus

@@ -346,14 +346,8 @@ impl Pipeline<'_> {
         let place = |it: &Use| format!("{}:{}", self.shown(&it.path).display(), it.line);
         let uses = self.uses.iter().filter(|it| std::ptr::eq(it.removed, row));
         let mut places: Vec<_> = uses.map(place).collect();
-        // nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
-        let mut named = evidence.text.split(['(', ')', ':']);
-        if let (true, Some(path), Some(Ok(line))) = (
-            places.is_empty(),
-            named.next(),
-            named.next().map(str::parse::<usize>),
-        ) {
-            places.push(format!("{}:{line}", self.shown(Path::new(path)).display()));
+        if places.is_empty() {
+            places.extend(self.place_in(&evidence.text));
         }
         let at = if places.is_empty() {
             String::new()
@@ -382,13 +376,44 @@ impl Pipeline<'_> {
         )
     }
 
+    /// The first error of a compiler, where nothing else explains the failure.
+    pub(super) fn for_compile_error(&self, log: &str) -> Option<Finding> {
+        let mut lines = log.lines().enumerate();
+        let (index, line, place) = lines.find_map(|(index, line)| {
+            let (before, _) = line.split_once(": error")?;
+            Some((index, line, self.place_in(before)?))
+        })?;
+        let used = self.toolkit.version;
+        let catalog = self.goal.catalog;
+        let older = catalog.versions().rev().find(|&release| {
+            release.major < used.major
+                && catalog.can_install(release)
+                && self.goal.plan_for_release(release).is_ok()
+        });
+        let mut fix = format!("Correct {place}, as the compiler's message says.");
+        fix.extend(older.map(|older| {
+            format!(" If the project is older than CUDA {}, it may compile unchanged with `--cuda {older} --install-toolkit`.", used.major)
+        }));
+        let evidence = Quote {
+            line: index + 1,
+            text: words::one_line(line.trim()),
+        };
+        let cause = format!("{place} does not compile with CUDA {used} and this C++ compiler.");
+        Some(Finding {
+            confidence: Confidence::Medium,
+            ..finding(FindingKind::CompileError, vec![evidence], cause, fix, None)
+        })
+    }
+
+    /// `k.cu:3`, from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
+    fn place_in(&self, message: &str) -> Option<String> {
+        let mut parts = message.trim_start().split(['(', ')', ':']);
+        let (path, line) = (parts.next()?, parts.next()?.parse::<usize>().ok()?);
+        Some(format!("{}:{line}", self.shown(Path::new(path)).display()))
+    }
+
     fn older_toolkit(&self, last: crate::arch::CudaVersion) -> String {
-        let goal = self
-            .goal
-            .clone()
-            .with_any_toolkit()
-            .narrowed_to(&last.to_string());
-        match goal.is_some_and(|goal| goal.plan(None).is_ok()) {
+        match self.goal.plan_for_release(last).is_ok() {
             true if self.goal.catalog.can_install(last) => {
                 format!("Or build with `--cuda {last} --install-toolkit`.")
             }

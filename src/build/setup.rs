@@ -9,7 +9,7 @@ use super::environment::Environment;
 use super::pipeline::Pipeline;
 use super::products::Products;
 use super::runner::Runner;
-use super::toolchain::{Needs, Toolchain};
+use super::toolchain::{NativeToolchain, Needs};
 use super::{BuildOptions, BuildReport, remedies, sources};
 use crate::catalog::{Knowledge, KnownProject};
 use crate::config::Config;
@@ -18,10 +18,9 @@ use crate::edit::{self, EditMode, Run, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress};
 use crate::nvcc::Instructions;
-use crate::resolve::{Goal, Plan, Request};
+use crate::resolve::{Goal, Request};
 use crate::rewrite::{Changes, Part, Project, Tools};
 use crate::toolkit::Toolkit;
-use crate::toolkit::host_compiler::Replacement;
 use crate::toolkit::shadow::{self, StandIn};
 use crate::verify::BuildPolicy;
 
@@ -90,29 +89,25 @@ pub(super) fn run(
         (None, Some(platform)) => Box::new(CrossBuild::new(&project, platform)?),
         (None, None) => driver::of(&project)?,
     };
-    let toolchain = match platform {
-        Some(platform) => Toolchain::Cross(cross::Toolchain::find(
-            &goal,
-            platform,
-            options.install_toolkit,
-            progress,
-        )?),
-        None => Needs {
-            project: &project,
-            known,
-            uses: &uses,
-            goal: &goal,
-            options,
+    let mut configured = Vec::new();
+    let mut prepared = match platform {
+        Some(platform) => {
+            let toolchain =
+                cross::Toolchain::find(&goal, platform, options.install_toolkit, progress)?;
+            setup.cross(&mut *driver, &toolchain)?
         }
-        .native(progress)?,
-    };
-    let mut prepared = match toolchain {
-        Toolchain::Native {
-            plan,
-            toolkit,
-            replacement,
-        } => setup.native(&*driver, &plan, toolkit, replacement)?,
-        Toolchain::Cross(toolchain) => setup.cross(&mut *driver, &toolchain)?,
+        None => {
+            configured = project.toolkits(true);
+            let needs = Needs {
+                project: &project,
+                configured: &configured,
+                known,
+                uses: &uses,
+                goal: &goal,
+                options,
+            };
+            setup.native(&*driver, needs.native(progress)?)?
+        }
     };
     setup.instruct(&mut prepared)?;
     let Prepared {
@@ -134,11 +129,7 @@ pub(super) fn run(
     } = changes;
     driver.prepare(&plan, &mut environment);
 
-    let was_configured = cross.is_none()
-        && project
-            .toolkits(true)
-            .iter()
-            .any(|old| toolkit.is_at(&old.nvcc));
+    let was_configured = configured.iter().any(|old| toolkit.is_at(&old.nvcc));
     let record = driver
         .record_folder()
         .unwrap_or(state.path())
@@ -213,13 +204,12 @@ impl Setup<'_> {
         }
     }
 
-    fn native(
-        &self,
-        driver: &dyn Driver,
-        plan: &Plan,
-        toolkit: Toolkit,
-        replacement: Option<Replacement>,
-    ) -> Result<Prepared> {
+    fn native(&self, driver: &dyn Driver, toolchain: NativeToolchain) -> Result<Prepared> {
+        let NativeToolchain {
+            plan,
+            toolkit,
+            replacement,
+        } = toolchain;
         let scratch = StateFolder::path_in(&self.project.root);
         let shadow = shadow::of(&toolkit, &driver.shadow_folder().unwrap_or(scratch.clone()));
         let host_compiler = replacement.as_ref().map(|found| found.compiler.clone());
@@ -230,7 +220,7 @@ impl Setup<'_> {
         };
         let changes = self
             .project
-            .rewrite(plan, self.goal.detected, tools, EditMode::Write)?;
+            .rewrite(&plan, self.goal.detected, tools, EditMode::Write)?;
         let locks = self.lock()?;
         shadow::link(&toolkit, &shadow)?;
         let mut environment =

@@ -4,26 +4,26 @@ use super::BuildOptions;
 use super::sources::Use;
 use crate::arch::CudaVersion;
 use crate::catalog::KnownProject;
-use crate::cross;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress};
 use crate::resolve::{Goal, Plan};
 use crate::rewrite::{Project, Release};
+use crate::toolkit::Toolkit;
 use crate::toolkit::host_compiler::{self, Replacement};
-use crate::toolkit::{self, Toolkit};
 use crate::words;
 
-pub(super) enum Toolchain {
-    Native {
-        plan: Plan,
-        toolkit: Toolkit,
-        replacement: Option<Replacement>,
-    },
-    Cross(cross::Toolchain),
+/// What a build for this machine's processor compiles with.
+pub(super) struct NativeToolchain {
+    pub plan: Plan,
+    pub toolkit: Toolkit,
+    /// The host compiler to use, where nvcc refuses the usual one.
+    pub replacement: Option<Replacement>,
 }
 
 pub(super) struct Needs<'a> {
     pub project: &'a Project,
+    /// The toolkits that the project points at.
+    pub configured: &'a [Toolkit],
     pub known: Option<&'a KnownProject>,
     pub uses: &'a [Use],
     pub goal: &'a Goal,
@@ -31,7 +31,7 @@ pub(super) struct Needs<'a> {
 }
 
 impl Needs<'_> {
-    pub(super) fn native(&self, progress: OnProgress<'_>) -> Result<Toolchain> {
+    pub(super) fn native(&self, progress: OnProgress<'_>) -> Result<NativeToolchain> {
         let (mut plan, toolkit) = match self.project.release() {
             Some(Release::OfTorch(release)) => self.for_torch(release, progress)?,
             _ => self.for_sources(progress)?,
@@ -54,7 +54,7 @@ impl Needs<'_> {
                 found.refusal
             )
         }));
-        Ok(Toolchain::Native {
+        Ok(NativeToolchain {
             plan,
             toolkit,
             replacement,
@@ -67,7 +67,7 @@ impl Needs<'_> {
         install: bool,
         progress: OnProgress<'_>,
     ) -> Result<(Plan, Toolkit)> {
-        goal.plan_to_build(self.project.toolkits(true), install, progress)
+        goal.plan_to_build(self.configured.to_vec(), install, progress)
     }
 
     /// The last releases that have what the sources use, oldest first, each with the reason.
@@ -98,47 +98,27 @@ impl Needs<'_> {
     /// and the compiler has the last word.
     fn for_sources(&self, progress: OnProgress<'_>) -> Result<(Plan, Toolkit)> {
         let (install, mut unmet) = (self.options.install_toolkit, Vec::new());
-        for (last, reason) in self
-            .ceilings()
-            .into_iter()
-            .filter(|_| self.goal.toolkit.is_none())
-        {
-            let installed = self
-                .project
-                .toolkits(true)
-                .into_iter()
-                .chain(toolkit::toolkits());
-            let serves =
-                |toolkit: Toolkit| Some((self.goal.with_toolkit(toolkit.clone()).ok()?, toolkit));
-            let serving: Vec<_> = installed.filter_map(serves).collect();
-            let is_usual = serving
-                .first()
-                .is_some_and(|(_, toolkit)| toolkit.version <= last);
-            let older = serving
-                .into_iter()
-                .find(|(_, toolkit)| toolkit.version <= last);
-            if is_usual {
-                break;
-            }
-            let exact = self
-                .goal
-                .narrowed_to(&last.to_string())
-                .filter(|goal| goal.plan(None).is_ok());
-            let found = older
-                .map(Ok)
-                .or_else(|| Some(self.plan(&exact?, install, progress)));
+        let ceilings = match self.goal.toolkit {
+            Some(_) => Vec::new(),
+            None => self.ceilings(),
+        };
+        for (last, reason) in ceilings {
             let why = format!("{reason}, and CUDA {last} is the last release for that");
-            match found {
-                Some(Ok((mut plan, toolkit))) => {
-                    progress(Progress::Step(&format!(
-                        "Choosing CUDA {}: {why}",
-                        toolkit.version
-                    )));
+            let capped = Goal {
+                last_release: Some(last),
+                ..self.goal.clone()
+            };
+            match self.plan(&capped, install, progress) {
+                Ok((mut plan, toolkit)) => {
+                    let step = format!("Choosing CUDA {}: {why}", toolkit.version);
+                    progress(Progress::Step(&step));
                     plan.warnings.extend(unmet);
                     return Ok((plan, toolkit));
                 }
-                Some(Err(error)) => unmet.push(format!("{why}; {error}; {}", error.help())),
-                None => unmet.push(format!("{why}; it cannot serve these GPUs")),
+                Err(error) if error.kind() == ErrorKind::NoPlan => {
+                    unmet.push(format!("{why}; it cannot serve these GPUs"));
+                }
+                Err(error) => unmet.push(format!("{why}; {error}; {}", error.help())),
             }
         }
         let (mut plan, toolkit) = self.plan(self.goal, install, progress)?;
@@ -153,16 +133,9 @@ impl Needs<'_> {
             let message = format!(
                 "torch was built with CUDA {release} and needs a toolkit of that major: {why}"
             );
-            let serving = self.goal.catalog.versions().rev().find(|version| {
-                let goal = self
-                    .goal
-                    .clone()
-                    .with_any_toolkit()
-                    .narrowed_to(&version.to_string());
-                self.goal
-                    .version_spec()
-                    .is_none_or(|spec| spec.allows(*version))
-                    && goal.is_some_and(|goal| shortfall(&goal, *version).is_none())
+            let serving = self.goal.catalog.versions().rev().find(|&version| {
+                let plan = self.goal.plan_for_release(version);
+                self.goal.allows(version) && shortfall(plan, version).is_none()
             });
             let help = match serving.filter(|version| version.major != release.major) {
                 Some(version) => format!("install a torch that was built with CUDA {}, as https://pytorch.org/get-started/previous-versions lists them, and run this again", version.major),
@@ -182,7 +155,7 @@ impl Needs<'_> {
                 _ => self.plan(self.goal, install, progress),
             };
         };
-        if let Some(why) = shortfall(&matching, release) {
+        if let Some(why) = shortfall(matching.plan(None), release) {
             return refuse(why);
         }
         // Any installed release of torch's major serves; to install, its very release is the safest.
@@ -216,14 +189,14 @@ impl Needs<'_> {
     }
 }
 
-/// Why what `release` builds would not run on the goal's GPUs.
-fn shortfall(goal: &Goal, release: CudaVersion) -> Option<String> {
-    let behind = goal.gpus.iter().find_map(|gpu| {
+/// Why what `release` builds would not run on the plan's GPUs.
+fn shortfall(plan: Result<Plan>, release: CudaVersion) -> Option<String> {
+    let gpus = match plan {
+        Ok(plan) => plan.gpus,
+        Err(refusal) => return Some(refusal.to_string()),
+    };
+    gpus.iter().find_map(|gpu| {
         let driver = gpu.driver.as_ref().filter(|driver| !driver.runs(release))?;
         Some(format!("{} has {driver}, which does not run it", gpu.name))
-    });
-    goal.plan(None)
-        .err()
-        .map(|error| error.to_string())
-        .or(behind)
+    })
 }

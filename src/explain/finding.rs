@@ -110,6 +110,8 @@ pub enum FindingKind {
     MissingDependency,
     /// The source uses an interface that the installed release no longer has.
     RemovedInterface,
+    /// A source does not compile, for a reason that archfit does not know.
+    CompileError,
     /// Nothing is wrong.
     HarmlessWarning,
 }

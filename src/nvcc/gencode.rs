@@ -76,6 +76,21 @@ pub(crate) fn codes<'f>(flags: impl IntoIterator<Item = &'f Flag>) -> Vec<Code> 
     flags.into_iter().flat_map(of_flag).collect()
 }
 
+/// Whether `text` begins as an architecture option does, or as the value of one.
+pub(crate) fn begins_flag_or_value(text: &str) -> bool {
+    let others = [
+        "--generate-code",
+        "--gpu-",
+        "arch=compute_",
+        "sm_",
+        "compute_",
+    ];
+    OPTIONS
+        .iter()
+        .chain(&others)
+        .any(|start| text.starts_with(start))
+}
+
 /// Whether `text` holds an architecture flag, or a piece of one, in any surroundings.
 pub(crate) fn mentions_flags(text: &str) -> bool {
     [

@@ -110,6 +110,11 @@ impl Invocation {
         self.has(&["-E", "-M", "-MM"])
     }
 
+    /// Whether its device code may call that of other files.
+    pub(crate) fn is_relocatable(&self) -> bool {
+        self.has(&["-dc"]) || options::values(&self.words(), "-rdc").pop() == Some("true")
+    }
+
     /// Whether it only prints the steps that it would run.
     pub(crate) fn is_dry_run(&self) -> bool {
         self.has(&["-dryrun"])

@@ -5,6 +5,9 @@
 
 use std::ops::Range;
 
+/// Names the host compiler.
+pub(crate) const HOST_COMPILER: &str = "-ccbin";
+
 /// The options that archfit looks at, with their other spellings. These take a value.
 const WITH_VALUE: [(&str, &str); 13] = [
     ("-gencode", "--generate-code"),

@@ -62,6 +62,7 @@ impl Goal {
                 .iter()
                 .rev()
                 .map(|compiler| compiler.version)
+                .filter(|&version| self.allows(version))
                 .collect(),
         };
         let Some(version) = self.with_release(&releases)?.cuda else {
@@ -96,6 +97,11 @@ impl Goal {
         }
     }
 
+    pub(crate) fn allows(&self, release: CudaVersion) -> bool {
+        self.version_spec().is_none_or(|spec| spec.allows(release))
+            && self.last_release.is_none_or(|last| release <= last)
+    }
+
     /// The outer error ends the search; the inner one is why the installed toolkits do not serve.
     /// A spare toolkit that does not serve is passed over in silence unless `blame_spares`.
     fn with_installed(
@@ -109,10 +115,7 @@ impl Goal {
         let candidates = configured
             .into_iter()
             .chain(std::iter::once_with(toolkit::toolkits).flatten());
-        let wanted = candidates.filter(|toolkit| {
-            self.version_spec()
-                .is_none_or(|spec| spec.allows(toolkit.version))
-        });
+        let wanted = candidates.filter(|toolkit| self.allows(toolkit.version));
         let mut passed_over = None;
         let mut outcome = first_good(wanted.filter_map(|toolkit| {
             let plan = self.with_toolkit(toolkit.clone());

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::compiler::Compiler;
-use crate::arch::{Arch, Architectures, Code, CudaVersion, Suffix, Support};
+use crate::arch::{Arch, Architectures, Code, CudaVersion, Sm, Suffix, Support};
 use crate::catalog::Gpu;
 use crate::toolkit::Toolkit;
 
@@ -145,6 +145,11 @@ impl Plan {
                 _ => false,
             }
         })
+    }
+
+    /// The one of `listed` that a GPU of architecture `gpu` would load.
+    pub(crate) fn loaded(&self, listed: impl IntoIterator<Item = Code>, gpu: Sm) -> Option<Code> {
+        self.architectures().best(listed, gpu)?.code()
     }
 
     pub(crate) fn relies_on_jit(&self, gpu: &Gpu) -> bool {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Plan;
 use super::declared::{self, no_gpu};
 use super::host::Host;
+use crate::arch::CudaVersion;
 use crate::catalog::{Catalog, Gpu};
 use crate::config::{Config, Ptx};
 use crate::detect::{Machine, detect};
@@ -157,6 +158,7 @@ impl Request {
             toolkit: named
                 .map(|(text, base)| ToolkitSpec::parse(catalog, text, &base))
                 .transpose()?,
+            last_release: None,
             ptx: self.ptx.or(config.ptx).unwrap_or_default(),
             allow_jit: self.allow_jit || config.allow_jit == Some(true),
             minimal: self.minimal || config.minimal == Some(true),
@@ -262,6 +264,8 @@ pub(crate) struct Goal {
     pub warnings: Vec<String>,
     pub host: Host,
     pub toolkit: Option<ToolkitSpec>,
+    /// The newest toolkit to build with, where the sources use what later ones have removed.
+    pub last_release: Option<CudaVersion>,
     pub ptx: Ptx,
     pub allow_jit: bool,
     pub minimal: bool,
@@ -279,12 +283,15 @@ impl Goal {
         })
     }
 
-    /// The same goal, without the toolkit that the user named.
-    pub(crate) fn with_any_toolkit(self) -> Self {
+    /// The plan that `release` would make, whichever toolkit the user named.
+    pub(crate) fn plan_for_release(&self, release: CudaVersion) -> Result<Plan> {
+        let spec = VersionSpec::parse(self.catalog, &release.to_string())?;
+        let toolkit = Some(ToolkitSpec::Version(spec));
         Self {
-            toolkit: None,
-            ..self
+            toolkit,
+            ..self.clone()
         }
+        .plan(None)
     }
 
     /// Each board whose driver is not known gets that of its JetPack.

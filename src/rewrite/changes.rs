@@ -166,6 +166,14 @@ impl Rewrite {
             .extend((!listed.is_empty()).then(|| listed.iter().copied().collect()));
     }
 
+    /// Notes that lists which were seen one by one are the parts of a single list.
+    pub(super) fn see_as_one(&mut self, parts: &[Vec<Code>]) {
+        for part in parts {
+            self.seen.remove(&part.iter().copied().collect());
+        }
+        self.see(&parts.concat());
+    }
+
     /// What a setting that lists `listed` should ask for. Detected GPUs join the list, since other
     /// machines may depend on it.
     pub(super) fn wanted(&mut self, listed: &[Code], source: &Source) -> Plan {

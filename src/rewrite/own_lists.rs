@@ -96,12 +96,7 @@ pub(crate) fn left_out<'l>(
     list: &List,
     others: impl IntoIterator<Item = &'l List>,
 ) -> BTreeSet<Sm> {
-    let serves = |list: &List, gpu| {
-        plan.architectures()
-            .best(list.iter().copied(), gpu)
-            .and_then(|best| best.code())
-            .is_some()
-    };
+    let serves = |list: &List, gpu| plan.loaded(list.iter().copied(), gpu).is_some();
     let own = numbers(list);
     let is_stale = list.iter().all(|code| !plan.can_build(code.arch));
     let wider: Vec<_> = others

@@ -124,7 +124,10 @@ impl BuildScript {
                 .iter()
                 .for_each(|flag| _ = build.flag(flag));
             if let Some(compiler) = &target.host_compiler {
-                build.ccbin(false).flag("-ccbin").flag(compiler);
+                build
+                    .ccbin(false)
+                    .flag(crate::nvcc::options::HOST_COMPILER)
+                    .flag(compiler);
             }
         }
         Ok(build)

@@ -15,6 +15,7 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{env, files, process};
 use crate::nvcc::Output;
+use crate::nvcc::options::HOST_COMPILER;
 use crate::resolve::{Goal, Plan, Request};
 use crate::toolkit::{Toolkit, host_compiler};
 use crate::verify::{self, Verdict, VerifyOptions};
@@ -197,7 +198,7 @@ impl BuildScript {
                 tools
                     .host_compiler
                     .iter()
-                    .flat_map(|compiler| ["-ccbin".as_ref(), compiler.as_os_str()]),
+                    .flat_map(|compiler| [HOST_COMPILER.as_ref(), compiler.as_os_str()]),
             );
             nvcc.arg("-Wno-deprecated-gpu-targets")
                 .args(flags(&tools.plan))

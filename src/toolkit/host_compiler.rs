@@ -5,9 +5,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{Toolkit, source, store};
+use crate::arch::CudaVersion;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, env, files, process};
+use crate::nvcc::options::HOST_COMPILER;
 use crate::words;
 
 const WRAPPER: &str = include_str!("../../templates/compiler.sh");
@@ -55,7 +57,7 @@ pub(crate) fn replacement(
     let can_fetch =
         newest.filter(|_| cfg!(target_os = "linux") && source::conda_client().is_some());
     if let (None, true, Some(gcc)) = (&found, install, can_fetch) {
-        found = Some(fetch(gcc, progress)?).filter(fits);
+        found = Some(fetch(gcc, toolkit.version, progress)?).filter(fits);
     }
     if let Some(compiler) = found {
         return Ok(Some(Replacement { compiler, refusal }));
@@ -83,17 +85,16 @@ pub(crate) fn replacement(
 }
 
 /// Installs conda-forge's g++ of this major, and returns its path.
-fn fetch(major: &str, progress: OnProgress<'_>) -> Result<PathBuf> {
+fn fetch(major: &str, cuda: CudaVersion, progress: OnProgress<'_>) -> Result<PathBuf> {
     let (name, cpu) = (format!("g++-{major}"), std::env::consts::ARCH);
     let packages = [format!(
         "gxx_impl_linux-{}={major}",
         cpu.replace("x86_64", "64")
     )];
     let order = source::Order {
-        title: &name,
         megabytes: 170,
         conda: &packages,
-        ..Default::default()
+        ..source::Order::new(&name, cuda)
     };
     let folder = store::install(&name, progress, |folder, lock, progress| {
         let (prefix, bin) = (folder.join("env"), folder.join("bin"));
@@ -125,7 +126,7 @@ pub(crate) fn probe(toolkit: &Toolkit, compiler: Option<&str>) -> Result<(), Str
     arguments.extend(
         compiler
             .into_iter()
-            .flat_map(|compiler| ["-ccbin", compiler]),
+            .flat_map(|compiler| [HOST_COMPILER, compiler]),
     );
     let answer = process::query(&toolkit.nvcc, &arguments).map_err(|cause| cause.to_string())?;
     if answer.status.success() {

@@ -9,6 +9,7 @@ use crate::arch::CudaVersion;
 use crate::catalog::{Catalog, Packages};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress, files, process};
+use crate::nvcc::options::HOST_COMPILER;
 use crate::words;
 
 const PROBE: &str = include_str!("../../templates/probe.cu");
@@ -106,7 +107,7 @@ fn try_out(toolkit: &Toolkit, version: CudaVersion, progress: OnProgress<'_>) ->
     nvcc.current_dir(scratch.path());
     nvcc.args(["-Wno-deprecated-gpu-targets", "probe.cu", "-o", "probe"]);
     if let Some(replacement) = replacement {
-        nvcc.arg("-ccbin").arg(replacement.compiler);
+        nvcc.arg(HOST_COMPILER).arg(replacement.compiler);
     }
     let compiled = process::stream(nvcc, &mut |_| {})?;
     if !compiled.status.success() {

@@ -15,7 +15,6 @@ pub(super) const MIRROR: &str = "ARCHFIT_NVIDIA_MIRROR";
 pub(super) const JETSON: &str = "linux-aarch64";
 
 /// One thing to fetch, as each source calls it. A source that has no name for it cannot deliver it.
-#[derive(Default)]
 pub(super) struct Order<'a> {
     pub title: &'a str,
     pub version: CudaVersion,
@@ -48,7 +47,11 @@ impl<'a> Order<'a> {
                 "powerpc64" => "linux-ppc64le",
                 _ => "linux-x86_64",
             },
-            ..Self::default()
+            megabytes: 0,
+            pip: &[],
+            pip_cpu: None,
+            conda: &[],
+            components: &[],
         }
     }
 

@@ -1,6 +1,7 @@
 //! Kernels that retargeting compiles to nothing.
 
 use crate::sandbox::{Sandbox, assert_has, each};
+use crate::tools;
 
 const KERNELS: &str = r#"#include <cassert>
 #include <cstdio>
@@ -127,6 +128,10 @@ fn a_gpu_that_the_project_asks_for_is_its_own_business() {
         ("CMakeLists.txt", lists("native")),
         (
             "CMakeLists.txt",
+            lists("OFF").replace("add_library", "string(APPEND CMAKE_CUDA_FLAGS \" -gencode arch=compute_75,code=sm_75\")\nstring(APPEND CMAKE_CUDA_FLAGS \" -gencode arch=compute_80,code=sm_80\")\nadd_library"),
+        ),
+        (
+            "CMakeLists.txt",
             format!("set(SUPPORTED 75 80)\n{}", lists("${SUPPORTED}")),
         ),
     ] {
@@ -178,4 +183,44 @@ fn a_kernel_that_the_projects_own_code_for_the_gpu_leaves_empty_too_passes() {
     sandbox.run(0, "build --gpu 3070");
     sandbox.replace("k.cu", ">= 900", "== 800");
     sandbox.run(1, "build --gpu 3070");
+}
+
+#[test]
+fn a_guard_in_a_function_of_another_file_is_found() {
+    let rules = makefile("-arch=sm_80 -rdc=true").replace("$<", "k.cu pass.cu store.cu");
+    let sandbox = project("Makefile", &rules);
+    sandbox.write(
+        "k.cu",
+        "__device__ void pass(int *);\n__global__ void k(int *p) { pass(p); }\n",
+    );
+    sandbox.write(
+        "pass.cu",
+        "__device__ void store(int *);\n__device__ void pass(int *p) { store(p); }\n",
+    );
+    sandbox.write(
+        "store.cu",
+        "__device__ void store(int *p) {\n#if __CUDA_ARCH__ >= 800\n*p = 1;\n#endif\n}\n",
+    );
+    let found = &sandbox.json(1, "build --gpu t4")["hollow_kernels"];
+    assert_eq!(
+        [each(found, "name"), each(found, "path")],
+        [["k"], ["store.cu"]]
+    );
+
+    sandbox.replace("store.cu", "#endif", "#else\n*p = 2;\n#endif");
+    sandbox.run(0, "build --gpu t4");
+}
+
+#[test]
+fn a_cache_in_front_of_nvcc_hides_no_empty_kernel() {
+    if !tools::has(&["ccache"]) {
+        return;
+    }
+    let script = "ccache nvcc -Iinclude -arch=sm_80 -c k.cu -o k.o && ar r k.a k.o";
+    let mut sandbox = project("build.sh", script);
+    sandbox.set("CCACHE_DIR", sandbox.outside("ccache"));
+    // The cache serves the later rounds.
+    let rounds = [(); 3].map(|()| sandbox.run(1, "build --gpu t4"));
+    assert_has(&rounds[2].stderr, &["what a compiler cache served"]);
+    assert_has(&rounds[2].stdout, &["ops::emptied does nothing"]);
 }

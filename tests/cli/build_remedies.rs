@@ -211,8 +211,23 @@ fn a_program_that_a_makefile_only_asks_for_is_not_blamed_for_a_compilers_error()
         "Makefile",
         format!("VERSION := $(shell no-such-python -V)\n{MAKEFILE}"),
     );
-    assert_eq!(
-        each(&sandbox.json(1, "build --gpu 3070")["findings"], "kind"),
-        [""; 0]
+    assert_has(
+        &remedy(&sandbox, "", "compile-error"),
+        &["k.cu:1 does not compile", "--cuda 12.9 --install-toolkit"],
     );
+}
+
+#[test]
+fn a_scripts_own_word_on_what_it_lacks_ends_in_this_machines_package() {
+    for (line, package) in [
+        (
+            "echo 'configure: error: please install pciutils-devel'; exit 1",
+            "libpci-dev",
+        ),
+        ("PATH=/nowhere; python generate.py", "python-is-python3"),
+    ] {
+        let sandbox = project("");
+        sandbox.write("Makefile", format!("{MAKEFILE}\t@{line}\n"));
+        assert_has(&remedy(&sandbox, "", "missing-dependency"), &[package]);
+    }
 }

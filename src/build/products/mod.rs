@@ -189,12 +189,26 @@ impl Products {
         path.file_name().is_some() && self.sources.iter().any(|source| source.ends_with(&path))
     }
 
-    pub(super) fn has_kernel_in_sources(&self) -> bool {
-        let has_one = |bytes: Vec<u8>| memchr::memmem::find(&bytes, b"__global__").is_some();
-        self.record
-            .sources
-            .keys()
-            .any(|path| std::fs::read(path).is_ok_and(has_one))
+    pub(super) fn has_in_sources(&self, text: &str) -> bool {
+        !self.named_in_sources([text]).is_empty()
+    }
+
+    /// Those of `names` that some source holds.
+    pub(super) fn named_in_sources<N: AsRef<str>>(
+        &self,
+        names: impl IntoIterator<Item = N>,
+    ) -> Vec<N> {
+        let (mut pending, mut found) = (Vec::from_iter(names), Vec::new());
+        for path in self.record.sources.keys() {
+            if pending.is_empty() {
+                break;
+            }
+            let bytes = std::fs::read(path).unwrap_or_default();
+            let holds =
+                |name: &mut N| memchr::memmem::find(&bytes, name.as_ref().as_bytes()).is_some();
+            found.extend(pending.extract_if(.., holds));
+        }
+        found
     }
 
     /// The calls of nvcc that made today's outputs, in this build or an earlier one.

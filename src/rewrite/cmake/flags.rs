@@ -231,12 +231,18 @@ fn with_gap_before(content: &str, range: Range<usize>, earliest: usize) -> Range
 /// not CMake adds the cache's architectures.
 pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewrite: &mut Rewrite) {
     let mut carriers: Vec<Site<'_>> = Vec::new();
+    // For each script and variable, the lists that its commands add up.
+    let mut parts = std::collections::BTreeMap::<_, Vec<_>>::new();
     for site in scripts.calls().filter_map(Site::of) {
         let call = site.call;
         if site.is_idle(scripts, cache) {
             continue;
         }
         let listed = gencode::codes(&site.flags);
+        if let Some(set) = call.assignment() {
+            let lists = parts.entry((&call.source().path, set.name)).or_default();
+            lists.extend((set.is_append || lists.is_empty()).then(|| listed.clone()));
+        }
         let wanted = rewrite.wanted(&listed, call.source());
         let of_macro = [
             ("cuda_compile_ptx", "-ptx"),
@@ -299,6 +305,9 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
         };
         rewrite.set(call.place(), name, &flags.join(" "), splices);
         carriers.push(site);
+    }
+    for lists in parts.into_values().filter(|lists| lists.len() > 1) {
+        rewrite.see_as_one(&lists);
     }
 }
 

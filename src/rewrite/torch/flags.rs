@@ -19,16 +19,6 @@ pub(super) struct Run<'s> {
 
 /// Whether the first of `tokens` is a string with a flag, or with a flag's value.
 fn is_part(tokens: &[Token<'_>]) -> bool {
-    const STARTS: [&str; 8] = [
-        "-gencode",
-        "--generate-code",
-        "-arch",
-        "--gpu-",
-        "-code",
-        "arch=compute_",
-        "sm_",
-        "compute_",
-    ];
     match tokens {
         [first, ..] if !first.is_string => false,
         // Apple's compilers have `-arch arm64`.
@@ -36,7 +26,7 @@ fn is_part(tokens: &[Token<'_>]) -> bool {
             !gencode::flags(&["-arch", value.text]).is_empty()
         }
         [first, ..] => {
-            STARTS.iter().any(|start| first.text.starts_with(start))
+            gencode::begins_flag_or_value(first.text)
                 || first.text.starts_with('-') && gencode::mentions_flags(first.text)
         }
         [] => false,
