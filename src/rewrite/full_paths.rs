@@ -23,6 +23,12 @@ const IMPLIED: [&str; 8] = [
 /// After these, the path is looked at and not run.
 const TESTS: [&str; 6] = ["-x", "-f", "-e", "wildcard", "dirname", "EXISTS"];
 
+/// These commands move or read the file, and do not run it.
+const FILE_COMMANDS: [&str; 14] = [
+    "mv", "cp", "ln", "rm", "ls", "cat", "tee", "chmod", "chown", "install", "touch", "readlink",
+    "realpath", "stat",
+];
+
 /// Makes each such call a plain `nvcc`, in the files that `command` leads to.
 pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut Rewrite) {
     for source in reached(tree, folder, command) {
@@ -44,6 +50,7 @@ pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut R
             let lead = before.trim_end_matches(['"', '\'', ' ']);
             // CMake's own variables are made to yield to the cache instead.
             let stays = before.starts_with('#')
+                || is_operand(lead)
                 || TESTS.iter().any(|test| lead.ends_with(test))
                 || lead.contains("CMAKE_CUDA_COMPILER") && !lead.contains("-D");
             (!stays && !is_overridden(before)).then_some(path)
@@ -57,6 +64,16 @@ pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut R
             );
         }
     }
+}
+
+/// Whether what follows `lead` in a line of shell is a file that is worked on.
+fn is_operand(lead: &str) -> bool {
+    let command = lead.rsplit([';', '|', '&', '(']).next().unwrap_or(lead);
+    let mut words = command
+        .split_whitespace()
+        .map(|word| word.trim_start_matches(['@', '-']));
+    let program = words.find(|word| !["sudo", "then", "else", "do", "COMMAND"].contains(word));
+    lead.ends_with(['>', '<']) || program.is_some_and(|program| FILE_COMMANDS.contains(&program))
 }
 
 /// The path whose `/bin/nvcc` begins `at`, if it is fixed. A Makefile's variables are overridden instead.
@@ -87,6 +104,13 @@ fn full_path(text: &str, at: usize, is_make_file: bool) -> Option<Range<usize>> 
 fn reached(tree: &Tree, folder: &Path, command: &str) -> Vec<Source> {
     let kinds = [&tree.make_files, &tree.cmake_scripts, &tree.scripts];
     let mut left: Vec<&PathBuf> = kinds.into_iter().flatten().collect();
+    // A folder such as `.ci` sets up machines, and is no part of the build unless the user runs it.
+    left.retain(|path| {
+        let mut folders = crate::words::relative(path, folder)
+            .iter()
+            .map(|part| part.to_string_lossy());
+        !folders.any(|name| name.starts_with('.') && !command.contains(&*name))
+    });
     let (mut found, mut unread) = (Vec::new(), vec![command.to_owned()]);
     while let Some(text) = unread.pop() {
         let is_named = |path: &&PathBuf| {
@@ -100,7 +124,13 @@ fn reached(tree: &Tree, folder: &Path, command: &str) -> Vec<Source> {
         (named, left) = left.into_iter().partition(is_named);
         // One that cannot be read is the build's to report.
         for source in named.into_iter().flat_map(|path| Source::read(path)) {
-            unread.push(source.text.content.clone());
+            let lines = source.text.content.lines();
+            unread.push(
+                lines
+                    .filter(|line| !line.trim_start().starts_with('#'))
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
             found.push(source);
         }
     }
