@@ -38,8 +38,8 @@ pub(super) fn key(record: &Record) -> String {
     words::join(paths.map(|path| path.display().to_string()), "\n")
 }
 
-/// The sources and outputs of the calls that failed, and that no later call made good.
-pub(super) fn failed(records: &[Record]) -> Vec<PathBuf> {
+/// The calls that failed, and that no later call made good.
+pub(super) fn failed(records: &[Record]) -> Vec<Record> {
     let mut last = BTreeMap::new();
     for record in records
         .iter()
@@ -48,9 +48,7 @@ pub(super) fn failed(records: &[Record]) -> Vec<PathBuf> {
         last.insert(key(record), record);
     }
     let failed = last.into_values().filter(|record| !record.succeeded);
-    failed
-        .filter_map(|Record { invocation, .. }| invocation.sources().pop().or(invocation.output()))
-        .collect()
+    failed.cloned().collect()
 }
 
 impl Pipeline<'_> {

@@ -88,7 +88,7 @@ impl Commands {
     }
 
     /// The shell script in `folder` that calls nvcc, where it is clear which one builds.
-    pub(super) fn script(folder: &Path) -> Option<Self> {
+    pub(super) fn script(folder: &Path, arguments: &[String]) -> Result<Option<Self>> {
         let mut scripts = files::children(folder);
         // One that only asks for nvcc's version may well be an installer.
         let compiles = |text: String| {
@@ -103,21 +103,39 @@ impl Commands {
                 .retain(|path| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh")));
         }
         let [script] = &scripts[..] else {
-            return None;
+            return Ok(None);
         };
+        let text = text_of(script);
+        let takes_one =
+            |line: &&str| line.contains("nvcc") && (line.contains("$1") || line.contains("${1}"));
+        let mut commands = text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'));
+        // In a shell function, `$1` is the function's own.
+        if let Some(line) = commands.find(takes_one)
+            && arguments.is_empty()
+            && !text.contains("()")
+            && !text.contains("function ")
+        {
+            let message = format!(
+                "`{}` takes an argument: {}",
+                files::name(script),
+                words::excerpt(line.trim())
+            );
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                message,
+                "give it after the folder: `archfit build . ARGUMENT`",
+            ));
+        }
         // An archive may have lost the right to run it.
-        let shell = if text_of(script).starts_with("#!/bin/sh") {
+        let shell = if text.starts_with("#!/bin/sh") {
             "sh"
         } else {
             "bash"
         };
-        Some(Self::new(
-            folder,
-            Kind::Own(vec![
-                shell.into(),
-                format!("./{}", files::name(script)).into(),
-            ]),
-        ))
+        let words = vec![shell.into(), format!("./{}", files::name(script)).into()];
+        Ok(Some(Self::new(folder, Kind::Own(words))))
     }
 
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {

@@ -128,7 +128,7 @@ pub(super) fn choose(project: &mut Project, options: &BuildOptions) -> Result<Op
         project.assume_cuda()?;
     }
     if commands.is_none() && project.parts.is_empty() {
-        commands = Commands::script(&root);
+        commands = Commands::script(&root, &options.targets)?;
     }
     match commands {
         Some(_) => project.parts.clear(),

@@ -64,7 +64,10 @@ const MESSAGES: [(Kind, &str); 23] = [
         Kind::Named,
         r"(?:No rule to make target|cannot find) '?\S*/lib(\w+)\.(?:so|a)\b",
     ),
-    (Kind::Named, r"^ +Could NOT find (\w+)"),
+    (
+        Kind::Named,
+        r"^ +(?:Could NOT|Could not|Failed to|Cannot) find (\w+)",
+    ),
     (Kind::Named, r#"configuration file provided by "(\w+)""#),
     (Kind::Named, r"^ +(\w+) not found\."),
     (Kind::Named, r"^ +Install (\w+) using"),
@@ -136,6 +139,17 @@ pub(super) fn in_log(log: &str) -> Vec<Missing> {
         }
     }
     found
+}
+
+/// Whether a file was missing that is no package's, and that another job may have been making or deleting.
+pub(super) fn may_be_a_race(log: &str) -> bool {
+    let signs = [
+        "No such file or directory",
+        "Could not open input file",
+        "No rule to make target",
+    ];
+    let is_packaged = |it: &Missing| it.dependency().is_some() || it.cuda_library().is_some();
+    signs.iter().any(|sign| log.contains(sign)) && !in_log(log).iter().any(is_packaged)
 }
 
 impl Missing {

@@ -13,6 +13,7 @@ mod hollow;
 mod make;
 mod mirror;
 mod missing;
+mod older_toolkit;
 mod pipeline;
 mod products;
 mod proof;
@@ -33,6 +34,7 @@ use serde::Serialize;
 
 pub use self::calls::Call;
 pub use self::hollow::HollowKernel;
+use self::pipeline::Attempt;
 use crate::bounds::LaunchFinding;
 use crate::cross::CrossReport;
 use crate::edit::FileEdit;
@@ -162,5 +164,11 @@ pub fn build(
     options: &BuildOptions,
     mut progress: impl FnMut(Progress<'_>),
 ) -> Result<BuildReport> {
-    setup::run(folder.as_ref(), request, options, &mut progress)
+    let mut edits = Vec::new();
+    loop {
+        match setup::run(folder.as_ref(), request, options, edits, &mut progress)? {
+            Attempt::Final(report) => return Ok(*report),
+            Attempt::NeedsOlderToolkit(so_far) => edits = so_far,
+        }
+    }
 }

@@ -6,14 +6,14 @@ use super::driver::{Arguments, Driver};
 use super::products::{Artifacts, Products};
 use super::runner::{Runner, Stop};
 use super::sources::Use;
-use super::{BuildOptions, BuildReport, calls, proof};
+use super::{BuildOptions, BuildReport, calls, missing, proof};
 use crate::binary::{self, Inventory, Wanted};
 use crate::bounds::{self, Sources, Survey};
 use crate::catalog::KnownProject;
-use crate::edit::{Edit, Run};
+use crate::edit::{Edit, FileEdit, Run};
 use crate::error::Result;
 use crate::host::files;
-use crate::nvcc::Instructions;
+use crate::nvcc::{Instructions, Record};
 use crate::resolve::{Goal, Plan};
 use crate::rewrite::Project;
 use crate::rewrite::cmake::cache;
@@ -22,6 +22,13 @@ use crate::toolkit::shadow::StandIn;
 use crate::toolkit::{Toolkit, libraries};
 use crate::verify::BuildPolicy;
 use crate::words;
+
+/// How a build with one toolkit has ended.
+pub(super) enum Attempt {
+    Final(Box<BuildReport>),
+    /// With the edits so far.
+    NeedsOlderToolkit(Vec<FileEdit>),
+}
 
 pub(super) struct Pipeline<'a> {
     pub root: &'a Path,
@@ -41,13 +48,15 @@ pub(super) struct Pipeline<'a> {
     pub products: Products,
     /// The files that the most recent compile produced.
     pub artifacts: Artifacts,
+    /// The calls of nvcc that failed in it.
+    pub failed_calls: Vec<Record>,
     pub run: Run,
     pub runner: Runner<'a>,
     pub report: BuildReport,
 }
 
 impl Pipeline<'_> {
-    pub(super) fn finish(mut self, config_edits: &[Edit]) -> Result<BuildReport> {
+    pub(super) fn finish(mut self, config_edits: &[Edit]) -> Result<Attempt> {
         let outcome = self.steps(config_edits);
         // A build may configure again, as OpenPose's does.
         if !self.report.edits.is_empty() {
@@ -62,13 +71,10 @@ impl Pipeline<'_> {
         };
         if self.report.failure.is_some() {
             let log = self.runner.latest_output();
-            self.report.findings = [
-                self.remedies(&log),
-                Runner::explain(&log, &self.report.plan),
-            ]
-            .concat();
-            if self.report.findings.is_empty() {
-                self.report.findings.extend(self.for_compile_error(&log));
+            self.report.findings = self.findings(&log);
+            if let Some(ceiling) = self.lower_ceiling(&log) {
+                ceiling.remember(self.root)?;
+                return Ok(Attempt::NeedsOlderToolkit(self.report.edits));
             }
         }
         self.leave_for_plain_builds()?;
@@ -76,7 +82,7 @@ impl Pipeline<'_> {
             .runner
             .keep_log(self.report.failure.is_some())?
             .map(Path::to_owned);
-        Ok(self.report)
+        Ok(Attempt::Final(Box::new(self.report)))
     }
 
     fn steps(&mut self, config_edits: &[Edit]) -> Result<(), Stop> {
@@ -166,32 +172,42 @@ impl Pipeline<'_> {
     }
 
     /// Configures and compiles. Only the build itself shows which of NVIDIA's libraries it needs, so where
-    /// it stops for want of one, that is installed and the build goes on.
+    /// it stops for want of one, that is installed and the build goes on. It also goes on with a single job
+    /// where several may have overtaken each other.
     fn build_with_libraries(&mut self, mut is_outdated: bool) -> Result<Inventory, Stop> {
         loop {
             let outcome = self.configure_and_compile(is_outdated);
-            let log = match outcome {
-                Err(Stop::Failure(_))
-                    if self.options.install_toolkit && self.runner.check_interrupt().is_ok() =>
-                {
-                    self.runner.latest_output()
-                }
-                _ => return outcome,
-            };
-            let lacking = self.lacking_libraries(&log);
-            for library in &lacking {
-                libraries::add(self.toolkit, library, self.runner.progress())?;
-            }
-            if lacking.is_empty()
-                || !lacking
-                    .iter()
-                    .all(|library| libraries::is_present(self.toolkit, library))
-            {
+            if !matches!(outcome, Err(Stop::Failure(_))) || self.runner.check_interrupt().is_err() {
                 return outcome;
             }
-            self.runner.environment.put_libraries(self.toolkit);
-            is_outdated = true;
+            let log = self.runner.latest_output();
+            is_outdated = self.options.install_toolkit && self.add_libraries(&log)?;
+            if is_outdated {
+                continue;
+            }
+            let is_ours = self.options.jobs.is_none() && self.commands.jobs > 1;
+            if !is_ours || self.driver.tracks_headers() || !missing::may_be_a_race(&log) {
+                return outcome;
+            }
+            self.runner.step(
+                "Trying one job at a time, as the build may not say what its steps depend on",
+            )?;
+            self.commands.jobs = 1;
         }
+    }
+
+    /// Installs those of NVIDIA's libraries that `log` shows to be missing. Returns whether there were any.
+    fn add_libraries(&mut self, log: &str) -> Result<bool> {
+        let lacking = self.lacking_libraries(log);
+        for library in &lacking {
+            libraries::add(self.toolkit, library, self.runner.progress())?;
+        }
+        let is_present = |library: &&_| libraries::is_present(self.toolkit, library);
+        let has_helped = !lacking.is_empty() && lacking.iter().all(is_present);
+        if has_helped {
+            self.runner.environment.put_libraries(self.toolkit);
+        }
+        Ok(has_helped)
     }
 
     fn configure_and_compile(&mut self, is_outdated: bool) -> Result<Inventory, Stop> {
@@ -269,11 +285,14 @@ impl Pipeline<'_> {
             .calls
             .retain(|earlier| calls.iter().all(|call| call.source != earlier.source));
         self.report.calls.extend(calls);
+        self.failed_calls = calls::failed(&records);
         outcome?;
         // A recipe such as `for d in …; do $(MAKE) -C $$d; done` ends well whatever fails in it.
-        let failed: Vec<_> = calls::failed(&records)
-            .iter()
-            .map(|path| self.shown(path).display().to_string())
+        let failed: Vec<_> = (self.failed_calls.iter())
+            .filter_map(|Record { invocation, .. }| {
+                invocation.sources().pop().or(invocation.output())
+            })
+            .map(|path| self.shown(&path).display().to_string())
             .collect();
         if !failed.is_empty() {
             let (files, output) = (words::list_some(&failed, 3), &self.runner.excerpt);

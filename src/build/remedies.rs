@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::missing::{self, Kind, Missing};
 use super::pipeline::Pipeline;
+use super::runner::Runner;
 use super::sources::{self, Use};
 use crate::catalog::{CudaLibrary, Dependency, Knowledge, Removed};
 use crate::explain::{Confidence, Finding, FindingKind, Quote};
@@ -100,8 +101,30 @@ impl Pipeline<'_> {
         lacking
     }
 
-    pub(super) fn remedies(&self, log: &str) -> Vec<Finding> {
-        let mut findings = self.for_removed_interfaces(log);
+    /// The causes that the output of a failed build shows, each with its cure.
+    pub(super) fn findings(&self, log: &str) -> Vec<Finding> {
+        let mut findings = self.remedies(log);
+        let quoted: Vec<_> = findings.iter().flat_map(|it| it.evidence.clone()).collect();
+        let is_new = |finding: &Finding| {
+            let mut lines = finding.evidence.iter().map(|quote| quote.line);
+            !lines.any(|line| quoted.iter().any(|quote| quote.line == line))
+        };
+        findings.extend(
+            Runner::explain(log, &self.report.plan)
+                .into_iter()
+                .filter(is_new),
+        );
+        if findings.is_empty() {
+            findings.extend(self.for_compile_error(log));
+        }
+        findings
+    }
+
+    fn remedies(&self, log: &str) -> Vec<Finding> {
+        let removed = self.removed_in(log).into_iter();
+        let mut findings: Vec<_> = removed
+            .map(|(row, evidence)| self.for_removed(row, evidence))
+            .collect();
         let is_explained = |it: &Missing| {
             findings
                 .iter()
@@ -209,7 +232,13 @@ impl Pipeline<'_> {
             (None, Kind::PythonModule) => (
                 format!("The build's Python has no module `{name}`."),
                 "Install it:".to_owned(),
-                Some(format!("python3 -m pip install {name}")),
+                Some(format!(
+                    "python3 -m pip install {}",
+                    Knowledge::builtin()
+                        .python_packages
+                        .get(name)
+                        .unwrap_or(name)
+                )),
             ),
             (None, Kind::ListedHeader) => (
                 format!(
@@ -307,11 +336,13 @@ impl Pipeline<'_> {
         ))
     }
 
-    fn for_removed_interfaces(&self, log: &str) -> Vec<Finding> {
+    /// The removed interfaces that a compiler complains of, each with its first message.
+    pub(super) fn removed_in(&self, log: &str) -> Vec<(&'static Removed, Quote)> {
+        let is_error = |line: &str| line.contains("error") || line.contains("first defined here");
         let errors: Vec<_> = log
             .lines()
             .enumerate()
-            .filter(|(_, line)| line.contains("error") && line.len() < 1000)
+            .filter(|(_, line)| is_error(line) && line.len() < 1000)
             .collect();
         let of_row = |row: &'static Removed| {
             let names = row
@@ -333,7 +364,7 @@ impl Pipeline<'_> {
                 line: index + 1,
                 text: words::one_line(line.trim()),
             };
-            (!is_there).then(|| self.for_removed(row, evidence))
+            (!is_there).then_some((row, evidence))
         };
         Knowledge::builtin()
             .removed
@@ -346,7 +377,10 @@ impl Pipeline<'_> {
         let place = |it: &Use| format!("{}:{}", self.shown(&it.path).display(), it.line);
         let uses = self.uses.iter().filter(|it| std::ptr::eq(it.removed, row));
         let mut places: Vec<_> = uses.map(place).collect();
-        if places.is_empty() {
+        let is_in_toolkit = evidence
+            .text
+            .starts_with(&*self.toolkit.path.to_string_lossy());
+        if places.is_empty() && !is_in_toolkit {
             places.extend(self.place_in(&evidence.text));
         }
         let at = if places.is_empty() {
@@ -377,7 +411,7 @@ impl Pipeline<'_> {
     }
 
     /// The first error of a compiler, where nothing else explains the failure.
-    pub(super) fn for_compile_error(&self, log: &str) -> Option<Finding> {
+    fn for_compile_error(&self, log: &str) -> Option<Finding> {
         let mut lines = log.lines().enumerate();
         let (index, line, place) = lines.find_map(|(index, line)| {
             let (before, _) = line.split_once(": error")?;

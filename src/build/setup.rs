@@ -6,7 +6,7 @@ use super::commands::Commands;
 use super::cross::CrossBuild;
 use super::driver::{self, Arguments, Driver};
 use super::environment::Environment;
-use super::pipeline::Pipeline;
+use super::pipeline::{Attempt, Pipeline};
 use super::products::Products;
 use super::runner::Runner;
 use super::toolchain::{NativeToolchain, Needs};
@@ -14,7 +14,7 @@ use super::{BuildOptions, BuildReport, remedies, sources};
 use crate::catalog::{Knowledge, KnownProject};
 use crate::config::Config;
 use crate::cross::{self, CrossReport, KitOptions};
-use crate::edit::{self, EditMode, Run, StateFolder};
+use crate::edit::{self, EditMode, FileEdit, Run, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress};
 use crate::nvcc::Instructions;
@@ -42,12 +42,14 @@ struct Prepared {
     cross: Option<CrossReport>,
 }
 
+/// `earlier_edits` are those of an attempt with a newer toolkit, which the same `undo` must take back.
 pub(super) fn run(
     folder: &Path,
     request: &Request,
     options: &BuildOptions,
+    earlier_edits: Vec<FileEdit>,
     progress: OnProgress<'_>,
-) -> Result<BuildReport> {
+) -> Result<Attempt> {
     let root = edit::project_root(folder)?;
     let recovery = edit::recover(&root, EditMode::Write)?;
     let mut project = match options.command.is_empty() {
@@ -169,11 +171,16 @@ pub(super) fn run(
             options,
         )?,
         artifacts: Default::default(),
-        run: Run::new(&state),
+        failed_calls: Vec::new(),
+        run: match earlier_edits.is_empty() {
+            true => Run::new(&state),
+            false => Run::resume(&state)?,
+        },
         runner: Runner::new(environment, options, &state.path(), progress)?,
         report: BuildReport {
             settings,
             cross,
+            edits: earlier_edits,
             ..BuildReport::new(plan, warning.into_iter().chain(warnings).collect())
         },
     };

@@ -32,6 +32,17 @@ pub(super) fn is_source(path: &Path) -> bool {
             .is_some_and(|own| ENDINGS.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }
 
+/// Whether a file, by its path in the project, is of the kind that the usual build leaves out.
+pub(super) fn may_be_unused(path: &Path) -> bool {
+    let starts = [
+        "third", "3rd", "extern", "vendor", "deps", "test", "sample", "example", "bench", "doc",
+    ];
+    path.parent().into_iter().flatten().any(|folder| {
+        let name = folder.to_string_lossy().to_lowercase();
+        starts.iter().any(|start| name.starts_with(start))
+    })
+}
+
 /// The name in a line such as `#include <glog/logging.h>`.
 pub(super) fn included(line: &str) -> Option<&str> {
     let rest = line

@@ -1,7 +1,8 @@
 //! Choosing the toolkit and the compilers for a project, and refusing what is known not to work.
 
 use super::BuildOptions;
-use super::sources::Use;
+use super::older_toolkit::Ceiling;
+use super::sources::{self, Use};
 use crate::arch::CudaVersion;
 use crate::catalog::KnownProject;
 use crate::error::{Error, ErrorKind, Result};
@@ -70,27 +71,29 @@ impl Needs<'_> {
         goal.plan_to_build(self.configured.to_vec(), install, progress)
     }
 
-    /// The last releases that have what the sources use, oldest first, each with the reason.
-    fn ceilings(&self) -> Vec<(CudaVersion, String)> {
+    /// The last releases that can compile the project, oldest first.
+    fn ceilings(&self) -> Vec<Ceiling> {
         let of_use = |it: &Use| {
-            let (file, what) = (
-                words::relative(&it.path, &self.project.root).display(),
-                &it.removed.what,
-            );
-            Some((
-                it.removed.last_cuda.filter(|_| !it.is_guarded)?,
-                format!("{file}:{} uses {what}", it.line),
-            ))
+            let file = words::relative(&it.path, &self.project.root);
+            if it.is_guarded || sources::may_be_unused(file) {
+                return None;
+            }
+            Some(Ceiling {
+                last: it.removed.last_cuda?,
+                reason: format!("{}:{} uses {}", file.display(), it.line, it.removed.what),
+            })
         };
-        let of_project = self
-            .known
-            .and_then(|known| Some((known.last_cuda?, format!("this is {}", known.name))));
-        let mut ceilings: Vec<_> = of_project
-            .into_iter()
-            .chain(self.uses.iter().filter_map(of_use))
-            .collect();
-        ceilings.sort_by_key(|(last, _)| *last);
-        ceilings.dedup_by_key(|(last, _)| *last);
+        let of_project = self.known.and_then(|known| {
+            Some(Ceiling {
+                last: known.last_cuda?,
+                reason: format!("this is {}", known.name),
+            })
+        });
+        let mut ceilings = Vec::from_iter(of_project);
+        ceilings.extend(self.uses.iter().filter_map(of_use));
+        ceilings.extend(Ceiling::remembered(&self.project.root));
+        ceilings.sort_by_key(|it| it.last);
+        ceilings.dedup_by_key(|it| it.last);
         ceilings
     }
 
@@ -102,7 +105,7 @@ impl Needs<'_> {
             Some(_) => Vec::new(),
             None => self.ceilings(),
         };
-        for (last, reason) in ceilings {
+        for Ceiling { last, reason } in ceilings {
             let why = format!("{reason}, and CUDA {last} is the last release for that");
             let capped = Goal {
                 last_release: Some(last),

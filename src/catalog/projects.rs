@@ -14,6 +14,8 @@ use crate::host::{env, files, text::Text};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Knowledge {
+    /// By the name of their module.
+    pub python_packages: BTreeMap<String, String>,
     pub removed: Vec<Removed>,
     #[serde(rename = "dependency")]
     pub dependencies: Vec<Dependency>,

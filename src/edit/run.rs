@@ -18,6 +18,12 @@ impl Run {
         }
     }
 
+    /// Adds to the last run.
+    pub(crate) fn resume(state: &StateFolder) -> Result<Self> {
+        let journal = Journal::last(&state.root)?.unwrap_or_else(|| Journal::next(state));
+        Ok(Self { journal })
+    }
+
     /// Journals `edits`, then writes them all or none.
     pub(crate) fn apply(&mut self, edits: &[Edit]) -> Result<()> {
         if edits.is_empty() {

@@ -153,6 +153,20 @@ impl Invocation {
 
     /// The change that makes it write the PTX of one source to `output`, and nothing else.
     pub(crate) fn to_ptx(arch: crate::arch::Arch, source: &Path, output: &Path) -> Change {
+        let mut change =
+            Self::to_own_output(&["-ptx", &format!("-arch=compute_{arch}")], source, output);
+        change.dropped.extend(gencode::OPTIONS);
+        change
+    }
+
+    /// The change that makes it only compile one source to `output`, with `headers` searched first.
+    pub(crate) fn to_object(source: &Path, headers: &Path, output: &Path) -> Change {
+        let mut change = Self::to_own_output(&["-c"], source, output);
+        change.added.extend(["-I".into(), headers.into()]);
+        change
+    }
+
+    fn to_own_output(flags: &[&str], source: &Path, output: &Path) -> Change {
         let outputs = [
             "", "-o", "-c", "-dc", "-dw", "-cubin", "-fatbin", "-ptx", "-dlto",
         ];
@@ -171,10 +185,10 @@ impl Invocation {
             "--keep",
             "-dryrun",
         ];
-        let flags = ["-ptx", "-rdc=true", &format!("-arch=compute_{arch}"), "-o"];
+        let flags = [flags, &["-rdc=true", "-o"]].concat();
         let files = [output, source].map(OsString::from);
         Change {
-            dropped: [&outputs[..], &others, &gencode::OPTIONS].concat(),
+            dropped: [&outputs[..], &others].concat(),
             added: flags.iter().map(OsString::from).chain(files).collect(),
         }
     }

@@ -9,7 +9,8 @@ use std::ops::Range;
 pub(crate) const HOST_COMPILER: &str = "-ccbin";
 
 /// The options that archfit looks at, with their other spellings. These take a value.
-const WITH_VALUE: [(&str, &str); 13] = [
+const WITH_VALUE: [(&str, &str); 14] = [
+    ("-Xopencc", "--opencc-options"),
     ("-gencode", "--generate-code"),
     ("-arch", "--gpu-architecture"),
     ("-code", "--gpu-code"),

@@ -186,6 +186,10 @@ impl Instructions {
         if let Some(compiler) = &self.host_compiler {
             change.added.extend(["-ccbin".into(), compiler.into()]);
         }
+        // These were for a back end that served no GPU after sm_13, and nvcc now refuses them.
+        if targets.is_some() {
+            change.dropped.extend(["-Xopencc", "-open64", "--open64"]);
+        }
         // Makefiles share `CXXFLAGS` between the compilers, as CMake does under this option.
         let is_for_host = |name: &str| HOST_OPTIONS.iter().any(|start| name.starts_with(start));
         if self.can_forward

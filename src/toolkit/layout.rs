@@ -75,6 +75,11 @@ pub(crate) fn search_paths(
     if runtime != toolkit.path {
         folders.push(("CPATH", runtime.join("include")));
     }
+    // CUDA 13 has moved Thrust and CUB there, where only nvcc looks by itself.
+    let moved = runtime.join("include/cccl");
+    if moved.is_dir() {
+        folders.push(("CPLUS_INCLUDE_PATH", moved));
+    }
     if let Some(library) = unlinkable_runtime(toolkit) {
         let lib = scratch.join("lib");
         if files::real(&lib.join(RUNTIME)) != files::real(&library) {

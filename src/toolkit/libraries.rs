@@ -109,6 +109,8 @@ pub(crate) fn add(
         layout::runtime_folder(&toolkit.path),
         layout::library_folder(toolkit),
     );
+    // conda's nvcc has a second folder below `targets`, and CMake links from that one alone.
+    let of_nvcc = files::real(&runtime.join("include")).with_file_name("lib");
     let first_header = folder.join("include").join(&library.headers[0]);
     let found = ["lib", "bin", "include"].map(|name| files::walk(&folder.join(name), |_| true));
     let mut paths: Vec<_> = found
@@ -117,12 +119,14 @@ pub(crate) fn add(
         .collect();
     paths.sort_by_key(|path| *path == first_header);
     for path in paths {
-        let link = match path.strip_prefix(folder.join("lib")) {
-            Ok(name) if cfg!(unix) => libraries.join(name),
-            _ => runtime.join(words::relative(&path, &folder)),
+        let links = match path.strip_prefix(folder.join("lib")) {
+            Ok(name) if cfg!(unix) => vec![libraries.join(name), of_nvcc.join(name)],
+            _ => vec![runtime.join(words::relative(&path, &folder))],
         };
-        files::create_dir(link.parent().unwrap_or(&runtime))?;
-        files::link_if_absent(&path, &link)?;
+        for link in links {
+            files::create_dir(link.parent().unwrap_or(&runtime))?;
+            files::link_if_absent(&path, &link)?;
+        }
     }
     Ok(())
 }

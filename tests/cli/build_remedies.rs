@@ -171,7 +171,7 @@ fn what_a_torch_rules_out_is_said_before_compiling() {
         "from torch.utils.cpp_extension import CUDAExtension\n",
     );
     sandbox.write("../venv/pyvenv.cfg", "");
-    sandbox.script("venv/bin/python3", "echo 'No CUDA runtime is found, using CUDA_HOME=x'; echo \"ModuleNotFoundError: No module named 'numpy'\"; exit 1");
+    sandbox.script("venv/bin/python3", "echo 'No CUDA runtime is found, using CUDA_HOME=x'; echo \"ModuleNotFoundError: No module named 'yaml'\"; exit 1");
     sandbox.add_to_path(&sandbox.outside("venv/bin"));
     let packages = "../venv/lib/python3.11/site-packages";
     sandbox.write(
@@ -194,7 +194,7 @@ fn what_a_torch_rules_out_is_said_before_compiling() {
     sandbox.write(format!("{packages}/wheel/__init__.py"), "");
     assert_has(
         &remedy(&sandbox, "", "missing-dependency"),
-        &["pip install numpy"],
+        &["pip install pyyaml"],
     );
     sandbox.write("k.cu", "#include <THC/THC.h>\n");
     let output = sandbox.run(1, "build --gpu 3070").stderr;
@@ -230,4 +230,124 @@ fn a_scripts_own_word_on_what_it_lacks_ends_in_this_machines_package() {
         sandbox.write("Makefile", format!("{MAKEFILE}\t@{line}\n"));
         assert_has(&remedy(&sandbox, "", "missing-dependency"), &[package]);
     }
+}
+
+#[test]
+fn an_older_toolkit_takes_over_where_it_compiles_what_the_newest_does_not() {
+    let Some(older) = tools::cuda_12() else {
+        return;
+    };
+    let lists =
+        "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nadd_library(k SHARED k.cu)\n";
+    let old_dialect = format!("FLAGS = -arch=sm_35 -std=c++14\n{MAKEFILE}");
+    for (source, name, rules, reason) in [
+        (
+            "#if __CUDACC_VER_MAJOR__ > 12\nbroken;\n#endif",
+            "CMakeLists.txt",
+            lists,
+            "k.cu does not compile with CUDA 13.5",
+        ),
+        (
+            "#include <cuda_texture_types.h>",
+            "Makefile",
+            MAKEFILE,
+            "the build includes cuda_texture_types.h",
+        ),
+        (
+            "#include <thrust/pair.h>",
+            "Makefile",
+            &old_dialect,
+            "the build uses Thrust and CUB before C++17",
+        ),
+    ] {
+        let mut sandbox = Sandbox::with_kernel();
+        sandbox.write(name, rules);
+        sandbox.write("k.cu", format!("{source}\n{KERNEL}"));
+        sandbox.set("CUDACXX", &tools::cuda_13().nvcc);
+        sandbox.set("CONDA_PREFIX", &older.path);
+        let choice = format!("Choosing CUDA 12.9: {reason}");
+        assert_has(&sandbox.run(0, "build --gpu 3070").stderr, &[&choice]);
+        let again = sandbox.run(0, "build --gpu 3070").stderr;
+        assert!(again.starts_with(&format!("==> {choice}")), "{again}");
+        sandbox.run(0, "undo");
+        assert_eq!(sandbox.read(name), rules);
+    }
+
+    let mut sandbox = project("broken");
+    sandbox.set("CUDACXX", &tools::cuda_13().nvcc);
+    sandbox.set("CONDA_PREFIX", &older.path);
+    assert_eq!(sandbox.json(1, "build --gpu 3070")["plan"]["cuda"], "13.5");
+}
+
+#[test]
+fn a_source_that_the_build_may_leave_out_does_not_hold_the_toolkit_back() {
+    let sandbox = project("");
+    sandbox.write("third_party/old.cu", "texture<float> image;\n");
+    assert!(
+        !sandbox
+            .run(0, "build --gpu 3070")
+            .stderr
+            .contains("texture")
+    );
+}
+
+#[test]
+fn habits_of_old_makefiles_do_not_stop_a_build() {
+    let with_thrust = format!("{MAKEFILE}\tg++ -I$(CUDA_HOME)/include -c host.cpp\n");
+    let racing = "all: header k.so\nheader:\n\tsleep 2; touch made.h\nk.so: k.cu\n\tnvcc -include made.h -shared -Xcompiler -fPIC $< -o $@\n";
+    for rules in [
+        &format!("FLAGS = --opencc-options -OPT:Olimit=0\n{MAKEFILE}"),
+        &with_thrust,
+        racing,
+    ] {
+        let sandbox = project("");
+        sandbox.write("host.cpp", "#include <thrust/system_error.h>\n");
+        sandbox.write("Makefile", rules);
+        sandbox.run(0, "build --gpu 3070");
+    }
+}
+
+#[test]
+fn a_script_that_takes_an_argument_is_not_run_without() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("run.sh", "nvcc -shared -Xcompiler -fPIC $1.cu -o $1.so\n");
+    sandbox.refuses(
+        "build --gpu 3070",
+        &["takes an argument", "build . ARGUMENT"],
+    );
+    sandbox.run(0, "build . k --gpu 3070");
+}
+
+#[test]
+fn a_path_to_nvcc_that_the_build_does_not_run_is_left_alone() {
+    let sandbox = project("");
+    let rules = format!("# See old.sh.\n{MAKEFILE}wrap:\n\tsh wrap.sh; sh .ci/job.sh\n");
+    sandbox.write("Makefile", rules);
+    let call = "/opt/cuda/bin/nvcc -V\n";
+    let scripts = [
+        ("old.sh", call),
+        (".ci/job.sh", call),
+        (
+            "wrap.sh",
+            "sudo mv /opt/cuda/bin/nvcc real\necho | tee /opt/cuda/bin/nvcc\necho > /opt/cuda/bin/nvcc\n",
+        ),
+    ];
+    scripts
+        .iter()
+        .for_each(|(name, text)| sandbox.write(name, text));
+    sandbox.run(0, "build --gpu 3070");
+    for (name, text) in scripts {
+        assert_eq!(sandbox.read(name), text);
+    }
+}
+
+#[test]
+fn a_global_that_old_compilers_merged_ends_in_its_cure() {
+    let sandbox = project("");
+    sandbox.write("a.c", "int shared;\n");
+    sandbox.write(
+        "Makefile",
+        format!("{MAKEFILE}\tgcc -shared a.c a.c -o a.so\n"),
+    );
+    assert_has(&remedy(&sandbox, "", "removed-interface"), &["-fcommon"]);
 }

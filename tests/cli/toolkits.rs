@@ -177,6 +177,10 @@ fn a_library_from_a_package_client_links_and_runs() {
         sandbox.add_to_path(&tools::old_cmake("3.31.6"));
         sandbox.write("old/CMakeLists.txt", "cmake_minimum_required(VERSION 3.10)\nproject(p CXX)\nfind_package(CUDA)\ncuda_add_executable(app ../k.cu)\ntarget_link_libraries(app ${CUDA_curand_LIBRARY})\n");
         sandbox.run(0, &format!("build old --gpu t4 --cuda {release}"));
+
+        // With the CUDA language, CMake links from the folders that nvcc names.
+        sandbox.write("new/CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nadd_executable(app ../k.cu)\ntarget_link_libraries(app curand)\n");
+        sandbox.run(0, &format!("build new --gpu t4 --cuda {release}"));
     }
 }
 

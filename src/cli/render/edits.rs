@@ -277,16 +277,8 @@ fn plan(plan: &Plan) -> Vec<[String; 2]> {
 }
 
 fn paths(edits: &[FileEdit]) -> Option<String> {
-    let shown = list(
-        edits
-            .iter()
-            .take(MOST_LINES)
-            .map(|edit| one_line(&edit.path.to_string_lossy())),
-    )?;
-    Some(match edits.len().saturating_sub(MOST_LINES) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    })
+    let paths: Vec<_> = edits.iter().map(|edit| edit.path.display()).collect();
+    (!paths.is_empty()).then(|| super::list_some(&paths, MOST_LINES))
 }
 
 fn changes(edits: &[FileEdit], mode: EditMode, folder: &Path) -> Vec<[String; 2]> {
