@@ -98,12 +98,25 @@ impl Commands {
                     .any(|word| word.ends_with(".cu"))
         };
         scripts.retain(|path| files::name(path).ends_with(".sh") && compiles(text_of(path)));
-        if scripts.len() > 1 {
-            scripts
-                .retain(|path| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh")));
-        }
-        let [script] = &scripts[..] else {
-            return Ok(None);
+        let is_usual =
+            |path: &&PathBuf| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh"));
+        let usual: Vec<_> = scripts.iter().filter(is_usual).collect();
+        let script = match (&scripts[..], &usual[..]) {
+            ([], _) => return Ok(None),
+            ([only], _) | (_, &[only]) => only,
+            ([first, ..], _) => {
+                let names: Vec<_> = scripts.iter().map(|path| files::name(path)).collect();
+                let message = format!(
+                    "several scripts in `{}` call nvcc: {}",
+                    folder.display(),
+                    words::list_some(&names, 8)
+                );
+                let help = format!(
+                    "name one: `archfit build -- bash {}`",
+                    words::shell_word(files::name(first))
+                );
+                return Err(Error::new(ErrorKind::NoProject, message, help));
+            }
         };
         let text = text_of(script);
         let takes_one =

@@ -124,10 +124,13 @@ pub(super) fn choose(project: &mut Project, options: &BuildOptions) -> Result<Op
     if commands.is_none() && !project.parts.iter().any(is_at_root) {
         commands = Commands::meson(&root)?;
     }
-    if commands.is_none() && project.parts.is_empty() {
+    let is_assumed = commands.is_none() && project.parts.is_empty();
+    if is_assumed {
         project.assume_cuda()?;
     }
-    if commands.is_none() && project.parts.is_empty() {
+    // A Makefile may run the script, but a CMake project with no sign of CUDA is for the CPU.
+    let is_in_doubt = is_assumed && !matches!(project.parts[..], [Part::Make(_)]);
+    if is_in_doubt {
         commands = Commands::script(&root, &options.targets)?;
     }
     match commands {
@@ -154,7 +157,7 @@ fn keep_one_part(project: &mut Project) -> Result<()> {
     project.parts.sort_by_key(rank);
     let Some(best) = project.parts.first().map(rank) else {
         let message = format!(
-            "`{}` has no Makefile or CMakeLists.txt, no meson.build or configure, no setup.py with a CUDA extension, and no one script that calls nvcc",
+            "`{}` has no Makefile or CMakeLists.txt, no meson.build or configure, no setup.py with a CUDA extension, and no script that calls nvcc",
             root.display()
         );
         let help = "name the project's folder: `archfit build DIR`; or its build command: `archfit build -- COMMAND`";

@@ -147,7 +147,12 @@ impl Pipeline<'_> {
                 if !is_suspect {
                     continue;
                 }
-                for (symbol, effect) in self.effects(&mut examined, code.arch)?.clone() {
+                let effects = self.effects(&mut examined, code.arch)?.clone();
+                let working = effects
+                    .iter()
+                    .filter(|(_, effect)| **effect == Effect::Work);
+                let working: BTreeSet<_> = working.map(|(symbol, _)| last_name(symbol)).collect();
+                for (symbol, effect) in effects {
                     if !matches!(effect, Effect::None | Effect::Trap) {
                         continue;
                     }
@@ -165,7 +170,9 @@ impl Pipeline<'_> {
                     else {
                         continue;
                     };
-                    if !self.has_lost_its_body(&mut examined, &name, gpu, linked.is_some())? {
+                    // Where other instances of a template work, this one may be empty by its arguments.
+                    let is_guarded = linked.is_some() && !working.contains(&last_name(&symbol));
+                    if !self.has_lost_its_body(&mut examined, &name, gpu, is_guarded)? {
                         continue;
                     }
                     let hollow = HollowKernel {

@@ -12,7 +12,6 @@ use regex_lite::Regex;
 
 use crate::catalog::{CudaLibrary, Dependency, Knowledge, Packages};
 use crate::explain::Quote;
-use crate::words;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -64,10 +63,7 @@ const MESSAGES: [(Kind, &str); 23] = [
         Kind::Named,
         r"(?:No rule to make target|cannot find) '?\S*/lib(\w+)\.(?:so|a)\b",
     ),
-    (
-        Kind::Named,
-        r"^ +(?:Could NOT|Could not|Failed to|Cannot) find (\w+)",
-    ),
+    (Kind::Named, r"^ +(?:Could NOT|Failed to) find (\w+)"),
     (Kind::Named, r#"configuration file provided by "(\w+)""#),
     (Kind::Named, r"^ +(\w+) not found\."),
     (Kind::Named, r"^ +Install (\w+) using"),
@@ -91,7 +87,10 @@ const MESSAGES: [(Kind, &str); 23] = [
         Kind::Named,
         r"Couldn't find requested CUDA module '([\w-]+)'",
     ),
-    (Kind::Named, r"configure: error: .*?\blib(\w+)"),
+    (
+        Kind::Named,
+        r"configure: error: .*?\blib([a-qs-z]\w*|r[b-z]\w*)",
+    ),
     (
         Kind::Named,
         r"^(?:Package|No package) '?([\w.+-]+)'?,? (?:was not |required .*not )?found",
@@ -121,17 +120,15 @@ pub(super) fn in_log(log: &str) -> Vec<Missing> {
     let mut found: Vec<Missing> = Vec::new();
     // A compiler's command line is long, and is no message.
     for (index, line) in log.lines().enumerate().filter(|(_, line)| line.len() < 500) {
-        for (kind, pattern) in PATTERNS.iter() {
-            let name = pattern.captures(line).and_then(|groups| {
-                Some(groups.iter().skip(1).flatten().next()?.as_str().to_owned())
-            });
-            if let Some(name) = name.filter(|name| found.iter().all(|known| known.name != *name)) {
-                let evidence = Quote {
-                    line: index + 1,
-                    text: words::one_line(line.trim()),
-                };
+        let matched = PATTERNS.iter().filter_map(|(kind, pattern)| {
+            let groups = pattern.captures(line)?;
+            Some((*kind, groups.iter().skip(1).flatten().next()?.as_str()))
+        });
+        for (kind, name) in matched.chain(known_words(line).map(|name| (Kind::Named, name))) {
+            if found.iter().all(|known| known.name != name) {
+                let (name, evidence) = (name.to_owned(), Quote::of_line(index, line));
                 found.push(Missing {
-                    kind: *kind,
+                    kind,
                     name,
                     evidence,
                 });
@@ -139,6 +136,15 @@ pub(super) fn in_log(log: &str) -> Vec<Missing> {
         }
     }
     found
+}
+
+/// A configure script words its own complaint, as `configure: error: OpenSSL library required`.
+fn known_words(line: &str) -> impl Iterator<Item = &str> {
+    let complaint = line.strip_prefix("configure: error:").unwrap_or_default();
+    let words = complaint.split(|c: char| !c.is_alphanumeric() && !"_+-".contains(c));
+    words.filter(|word| {
+        word.len() > 2 && *word != "make" && Knowledge::builtin().dependency(word).is_some()
+    })
 }
 
 /// Whether a file was missing that is no package's, and that another job may have been making or deleting.

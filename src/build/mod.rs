@@ -14,6 +14,7 @@ mod make;
 mod mirror;
 mod missing;
 mod older_toolkit;
+mod own_faults;
 mod pipeline;
 mod products;
 mod proof;

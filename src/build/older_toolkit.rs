@@ -68,7 +68,7 @@ impl Pipeline<'_> {
         let is_in_source = |kind| {
             matches!(
                 kind,
-                FindingKind::CompileError | FindingKind::RemovedInterface
+                FindingKind::ProjectError | FindingKind::RemovedInterface
             )
         };
         let call = self.failed_calls.first().cloned();

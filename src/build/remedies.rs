@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::missing::{self, Kind, Missing};
+use super::own_faults;
 use super::pipeline::Pipeline;
 use super::runner::Runner;
 use super::sources::{self, Use};
@@ -47,21 +48,26 @@ pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
     (format!("{command} {packages}"), words::join(others, "; "))
 }
 
-/// As `identifier "FLT_MAX" is undefined`, or gcc's `‘FLT_MAX’ was not declared`.
+/// As `identifier "FLT_MAX" is undefined`, `namespace "std" has no member "cout"`, or gcc's
+/// `‘FLT_MAX’ was not declared`.
 fn is_undefined(name: &str, line: &str) -> bool {
-    let phrases = [
+    let line = line.replace(['"', '‘', '’'], "'");
+    let endings = [
         "is undefined",
-        "no member",
-        "not declared",
-        "not been declared",
+        "was not declared",
+        "has not been declared",
         "does not name",
-        "not a member",
+        "is not a member of 'std'",
+        "in namespace 'std'",
     ];
-    line.split(['"', '\'', '‘', '’']).any(|word| word == name)
-        && phrases.iter().any(|phrase| line.contains(phrase))
+    line.contains(&format!("'std' has no member '{name}'"))
+        || line.contains(&format!("'std::{name}' has not"))
+        || endings
+            .iter()
+            .any(|ending| line.contains(&format!("'{name}' {ending}")))
 }
 
-fn finding(
+pub(super) fn finding(
     kind: FindingKind,
     evidence: Vec<Quote>,
     cause: String,
@@ -114,8 +120,16 @@ impl Pipeline<'_> {
                 .into_iter()
                 .filter(is_new),
         );
-        if findings.is_empty() {
+        // A library that the linker misses explains no error of a compiler.
+        if findings.iter().all(|it| {
+            it.evidence
+                .iter()
+                .all(|quote| quote.text.contains("cannot find -l"))
+        }) {
             findings.extend(self.for_compile_error(log));
+        }
+        if findings.is_empty() {
+            findings.extend(own_faults::of_linker(log).or_else(|| own_faults::of_script(log)));
         }
         findings
     }
@@ -200,6 +214,8 @@ impl Pipeline<'_> {
 
     fn for_other(&self, missing: &Missing) -> Finding {
         let (name, switch) = (&missing.name, self.switch_for(missing));
+        let folder = self.products.folder_with(name);
+        let (is_in_project, folder) = (folder.is_some(), folder.unwrap_or_default());
         let (cause, fix, command) = match (missing.cuda_library(), missing.kind) {
             (Some(library), _) if self.report.cross.is_some() => (
                 format!("The build needs the board's {}.", library.title),
@@ -261,6 +277,11 @@ impl Pipeline<'_> {
                     "Run the same command with `-D{name}=VALUE`; the log or the project's README has the values."
                 ),
                 None,
+            ),
+            (None, Kind::Header) if is_in_project => (
+                format!("The project has `{name}` in `{}`, where the compiler does not look.", self.shown(&folder).display()),
+                "Add that folder to the project's include folders by its full path, or run the same command after this one:".to_owned(),
+                Some(format!("export CPATH={}", words::shell_word(&folder.to_string_lossy()))),
             ),
             (None, kind) => (
                 format!("The build finds no `{name}`, and archfit knows no package that has it."),
@@ -360,10 +381,7 @@ impl Pipeline<'_> {
             let is_there = row
                 .last_cuda
                 .is_some_and(|last| self.toolkit.version <= last);
-            let evidence = Quote {
-                line: index + 1,
-                text: words::one_line(line.trim()),
-            };
+            let evidence = Quote::of_line(*index, line);
             (!is_there).then_some((row, evidence))
         };
         Knowledge::builtin()
@@ -408,42 +426,6 @@ impl Pipeline<'_> {
             format!("{change} {other_way}"),
             None,
         )
-    }
-
-    /// The first error of a compiler, where nothing else explains the failure.
-    fn for_compile_error(&self, log: &str) -> Option<Finding> {
-        let mut lines = log.lines().enumerate();
-        let (index, line, place) = lines.find_map(|(index, line)| {
-            let (before, _) = line.split_once(": error")?;
-            Some((index, line, self.place_in(before)?))
-        })?;
-        let used = self.toolkit.version;
-        let catalog = self.goal.catalog;
-        let older = catalog.versions().rev().find(|&release| {
-            release.major < used.major
-                && catalog.can_install(release)
-                && self.goal.plan_for_release(release).is_ok()
-        });
-        let mut fix = format!("Correct {place}, as the compiler's message says.");
-        fix.extend(older.map(|older| {
-            format!(" If the project is older than CUDA {}, it may compile unchanged with `--cuda {older} --install-toolkit`.", used.major)
-        }));
-        let evidence = Quote {
-            line: index + 1,
-            text: words::one_line(line.trim()),
-        };
-        let cause = format!("{place} does not compile with CUDA {used} and this C++ compiler.");
-        Some(Finding {
-            confidence: Confidence::Medium,
-            ..finding(FindingKind::CompileError, vec![evidence], cause, fix, None)
-        })
-    }
-
-    /// `k.cu:3`, from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
-    fn place_in(&self, message: &str) -> Option<String> {
-        let mut parts = message.trim_start().split(['(', ')', ':']);
-        let (path, line) = (parts.next()?, parts.next()?.parse::<usize>().ok()?);
-        Some(format!("{}:{line}", self.shown(Path::new(path)).display()))
     }
 
     fn older_toolkit(&self, last: crate::arch::CudaVersion) -> String {

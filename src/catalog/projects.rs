@@ -16,6 +16,8 @@ use crate::host::{env, files, text::Text};
 pub(crate) struct Knowledge {
     /// By the name of their module.
     pub python_packages: BTreeMap<String, String>,
+    pub link_options: BTreeMap<String, String>,
+    standard_headers: BTreeMap<String, Vec<String>>,
     pub removed: Vec<Removed>,
     #[serde(rename = "dependency")]
     pub dependencies: Vec<Dependency>,
@@ -32,6 +34,8 @@ pub(crate) struct Removed {
     pub last_torch: Option<CudaVersion>,
     pub signs: Vec<String>,
     pub errors: Vec<String>,
+    /// The names that a compiler then does not know.
+    #[serde(skip)]
     pub undefined: Vec<String>,
     pub instead: String,
 }
@@ -75,8 +79,18 @@ pub(crate) struct KnownSetting {
 
 impl Knowledge {
     pub(crate) fn builtin() -> &'static Self {
-        static KNOWLEDGE: LazyLock<Knowledge> =
-            LazyLock::new(|| super::embedded(include_str!("../../targets/projects.toml")));
+        static KNOWLEDGE: LazyLock<Knowledge> = LazyLock::new(|| {
+            let mut all: Knowledge = super::embedded(include_str!("../../targets/projects.toml"));
+            let headers = std::mem::take(&mut all.standard_headers).into_iter();
+            all.removed
+                .extend(headers.map(|(header, undefined)| Removed {
+                    what: format!("<{header}> without including it"),
+                    undefined,
+                    instead: format!("add `#include <{header}>`"),
+                    ..Removed::default()
+                }));
+            all
+        });
         &KNOWLEDGE
     }
 

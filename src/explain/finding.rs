@@ -38,6 +38,16 @@ pub struct Quote {
     pub text: String,
 }
 
+impl Quote {
+    /// `index` counts from 0.
+    pub(crate) fn of_line(index: usize, line: &str) -> Self {
+        Self {
+            line: index + 1,
+            text: words::one_line(line.trim()),
+        }
+    }
+}
+
 /// How sure a [`Finding`] is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -110,8 +120,8 @@ pub enum FindingKind {
     MissingDependency,
     /// The source uses an interface that the installed release no longer has.
     RemovedInterface,
-    /// A source does not compile, for a reason that archfit does not know.
-    CompileError,
+    /// A source does not compile or link, or a build script stops, for a reason of the project's own.
+    ProjectError,
     /// Nothing is wrong.
     HarmlessWarning,
 }

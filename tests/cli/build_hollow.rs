@@ -224,3 +224,13 @@ fn a_cache_in_front_of_nvcc_hides_no_empty_kernel() {
     assert_has(&rounds[2].stderr, &["what a compiler cache served"]);
     assert_has(&rounds[2].stdout, &["ops::emptied does nothing"]);
 }
+
+#[test]
+fn an_instance_that_is_empty_by_its_template_arguments_is_not_blamed_on_a_guard() {
+    let sandbox = project("Makefile", &makefile(""));
+    let source = "template <int N> __global__ void k(int *p) {\n#if __CUDA_ARCH__ >= 530\nif (N == 1) *p = 1;\n#endif\nif (N == 2) *p = 2;\n}\nvoid launch() { k<0><<<1, 1>>>(0); k<1><<<1, 1>>>(0); k<2><<<1, 1>>>(0); }\n";
+    sandbox.write("k.cu", source);
+    sandbox.run(0, "build --gpu 3070");
+    sandbox.replace("k.cu", "530", "900");
+    sandbox.run(1, "build --gpu 3070");
+}

@@ -212,7 +212,7 @@ fn a_program_that_a_makefile_only_asks_for_is_not_blamed_for_a_compilers_error()
         format!("VERSION := $(shell no-such-python -V)\n{MAKEFILE}"),
     );
     assert_has(
-        &remedy(&sandbox, "", "compile-error"),
+        &remedy(&sandbox, "", "project-error"),
         &["k.cu:1 does not compile", "--cuda 12.9 --install-toolkit"],
     );
 }
@@ -223,6 +223,10 @@ fn a_scripts_own_word_on_what_it_lacks_ends_in_this_machines_package() {
         (
             "echo 'configure: error: please install pciutils-devel'; exit 1",
             "libpci-dev",
+        ),
+        (
+            "echo 'configure: error: OpenSSL library required'; exit 1",
+            "libssl-dev",
         ),
         ("PATH=/nowhere; python generate.py", "python-is-python3"),
     ] {
@@ -350,4 +354,58 @@ fn a_global_that_old_compilers_merged_ends_in_its_cure() {
         format!("{MAKEFILE}\tgcc -shared a.c a.c -o a.so\n"),
     );
     assert_has(&remedy(&sandbox, "", "removed-interface"), &["-fcommon"]);
+}
+
+#[test]
+fn a_fault_of_the_projects_own_is_located_and_has_a_next_step() {
+    let link = format!("{MAKEFILE}\tnvcc main.cu -o app\n");
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nmessage(FATAL_ERROR \"Choose a size\")\n";
+    for (name, rules, expected) in [
+        ("Makefile", &*link, "`cublasCreate_v2`. Put `-lcublas`"),
+        (
+            "Makefile",
+            &format!("$(error no SDK)\n{MAKEFILE}"),
+            "Makefile:1, which says: no SDK",
+        ),
+        (
+            "CMakeLists.txt",
+            lists,
+            "CMakeLists.txt:3, which says: Choose a size",
+        ),
+    ] {
+        let sandbox = Sandbox::with_kernel();
+        sandbox.write(name, rules);
+        sandbox.write(
+            "main.cu",
+            "extern \"C\" int cublasCreate_v2();\nint main() { return cublasCreate_v2(); }\n",
+        );
+        assert_has(&remedy(&sandbox, "", "project-error"), &[expected]);
+    }
+
+    let sandbox = project("#include <util/own.cuh>");
+    sandbox.write("external/util/own.cuh", "");
+    assert_has(
+        &remedy(&sandbox, "", "missing-dependency"),
+        &["in `external`", "export CPATH=/"],
+    );
+}
+
+#[test]
+fn cuda_is_found_beside_a_cmake_project_for_the_cpu_and_behind_a_switch_with_no_default() {
+    let start = "cmake_minimum_required(VERSION 3.18)\nproject(p CXX)\n";
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "CMakeLists.txt",
+        format!(
+            "{start}if(USE_CUDA)\nenable_language(CUDA)\nadd_library(k SHARED k.cu)\nendif()\n"
+        ),
+    );
+    sandbox.run(0, "build --gpu 3070");
+
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("CMakeLists.txt", start);
+    sandbox.write("fast.sh", "nvcc -shared -Xcompiler -fPIC k.cu -o k.so\n");
+    sandbox.run(0, "build --gpu 3070");
+    sandbox.tool("cp", "fast.sh slow.sh");
+    sandbox.refuses("build --gpu 3070", &["fast.sh, slow.sh", "-- bash fast.sh"]);
 }

@@ -189,6 +189,17 @@ impl Products {
         path.file_name().is_some() && self.sources.iter().any(|source| source.ends_with(&path))
     }
 
+    /// The include folder that would lead to the project's own file `name`.
+    pub(super) fn folder_with(&self, name: &str) -> Option<PathBuf> {
+        let source = self.sources.iter().find(|source| source.ends_with(name))?;
+        Some(
+            source
+                .ancestors()
+                .nth(Path::new(name).iter().count())?
+                .to_owned(),
+        )
+    }
+
     pub(super) fn has_in_sources(&self, text: &str) -> bool {
         !self.named_in_sources([text]).is_empty()
     }

@@ -64,9 +64,10 @@ pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewri
         .filter(starts_cuda)
         .flat_map(Call::blocks)
         .filter(|block| block.name() == "if" && block.arguments().len() == 1);
-    let own = conditions
+    let own: Vec<_> = conditions
         .flat_map(Call::texts)
-        .map(|text| syntax::reference(text).unwrap_or(text));
+        .map(|text| syntax::reference(text).unwrap_or(text))
+        .collect();
     let default = |name: &str| {
         let option = scripts
             .calls()
@@ -77,14 +78,24 @@ pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewri
                 .is_some_and(|value| syntax::is_true(value) || value.contains('$'))
         })
     };
+    // A script may test a switch that it leaves to the user's `-D`.
+    let is_undeclared = |name: &str| {
+        let is_set = |call: Call<'_>| {
+            call.name() != "if" && call.texts().next() == Some(name) && call.name() != "elseif"
+        };
+        USUAL.contains(&name) && own.contains(&name) && !scripts.calls().any(is_set)
+    };
     let state = |name: &str| {
         cache
             .get(name)
             .map(syntax::is_true)
             .or_else(|| default(name))
             .or((dialect.family == Family::OpenCv && name == "WITH_CUDA").then_some(false))
+            .or(is_undeclared(name).then_some(false))
     };
     let names = own
+        .iter()
+        .copied()
         .filter(|name| (name.contains("CUDA") || name.contains("GPU")) && !name.ends_with("FOUND"))
         .chain(USUAL);
     let switches: Vec<_> = names

@@ -1,0 +1,117 @@
+//! The next step after a failure that is the project's own, and that no table knows.
+
+use std::path::Path;
+
+use super::pipeline::Pipeline;
+use super::remedies::finding;
+use crate::catalog::Knowledge;
+use crate::explain::{Confidence, Finding, FindingKind, Quote};
+use crate::words;
+
+const MOST_MESSAGE_LINES: usize = 6;
+
+fn own_fault(evidence: Quote, cause: String, fix: String) -> Finding {
+    Finding {
+        confidence: Confidence::Medium,
+        ..finding(FindingKind::ProjectError, vec![evidence], cause, fix, None)
+    }
+}
+
+/// From a line such as ``main.o: undefined reference to `cublasCreate_v2'``.
+pub(super) fn of_linker(log: &str) -> Option<Finding> {
+    let (index, line, symbol) = log.lines().enumerate().find_map(|(index, line)| {
+        let (_, rest) = line.split_once("ndefined reference to ")?;
+        Some((index, line, rest.split(['`', '\'']).nth(1)?))
+    })?;
+    let mut options = Knowledge::builtin().link_options.iter();
+    let fix = match options.rfind(|(start, _)| symbol.starts_with(*start)) {
+        Some((_, option)) => format!("Put `{option}` at the end of the link line, after the objects."),
+        None if symbol == "main" => "If this is to be a library, its link line has lost `-shared`, often to an option such as `-I` whose value is empty. Otherwise the file with `main` is missing from that line.".to_owned(),
+        None if line.contains("nvlink") => "Compile the file that defines it with `-rdc=true`, and add it to the link line.".to_owned(),
+        None => "Add the source or the library that defines it to the link line; a library goes after the objects.".to_owned(),
+    };
+    let cause = format!(
+        "The link finds nothing that defines `{}`.",
+        words::excerpt(symbol)
+    );
+    Some(own_fault(Quote::of_line(index, line), cause, fix))
+}
+
+/// From the heading of a CMake error and the indented lines below it, or from the one line of make,
+/// meson or configure:
+///
+/// ```text
+/// CMake Error at CMakeLists.txt:10 (message):
+///   Choose a back end.
+/// Makefile:4: *** SDK_PATH is not set.  Stop.
+/// ```
+pub(super) fn of_script(log: &str) -> Option<Finding> {
+    let (index, line, place, message) = log.lines().enumerate().find_map(|(index, line)| {
+        if let Some(place) = line.trim_start().strip_prefix("CMake Error at ") {
+            let below = log.lines().skip(index + 1).take(MOST_MESSAGE_LINES);
+            let message = below.take_while(|line| line.is_empty() || line.starts_with("  "));
+            return Some((
+                index,
+                line,
+                place.split(" (").next()?,
+                words::join(message, " "),
+            ));
+        }
+        let of_make = line
+            .strip_suffix("  Stop.")
+            .and_then(|it| it.split_once(": *** "));
+        let of_meson = line.split_once(": ERROR: ");
+        let of_configure = line
+            .split_once(": error: ")
+            .filter(|(place, _)| *place == "configure");
+        let (place, message) = of_make.or(of_meson).or(of_configure)?;
+        Some((index, line, place, message.to_owned()))
+    })?;
+    let cause = format!("The build stops at {place}, which says: {message}");
+    let fix = "If that asks for an option, run the same command with `-DNAME=VALUE`. If it names a file of the project's, fetch the submodules with `git submodule update --init --recursive`, or correct that line.";
+    Some(own_fault(
+        Quote::of_line(index, line),
+        cause,
+        fix.to_owned(),
+    ))
+}
+
+impl Pipeline<'_> {
+    /// From the first error of a compiler.
+    pub(super) fn for_compile_error(&self, log: &str) -> Option<Finding> {
+        let (index, line, place) = log.lines().enumerate().find_map(|(index, line)| {
+            let (before, _) = line.split_once(": error")?;
+            Some((index, line, self.place_in(before)?))
+        })?;
+        let (used, catalog) = (self.toolkit.version, self.goal.catalog);
+        let older = catalog.versions().rev().find(|&release| {
+            release.major < used.major
+                && catalog.can_install(release)
+                && self.goal.plan_for_release(release).is_ok()
+        });
+        let mut fix = if line.contains("[-Werror") {
+            "This is a warning that the project's `-Werror` makes an error: take that option out of its flags.".to_owned()
+        } else {
+            format!("Correct {place}, as the compiler's message says.")
+        };
+        // With that option, an older toolkit is tried before this is shown.
+        if let (Some(older), false) = (
+            older,
+            self.options.install_toolkit && self.goal.toolkit.is_none(),
+        ) {
+            fix += &format!(
+                " If the project is older than CUDA {}, it may compile unchanged with `--cuda {older} --install-toolkit`.",
+                used.major
+            );
+        }
+        let cause = format!("{place} does not compile with CUDA {used} and this C++ compiler.");
+        Some(own_fault(Quote::of_line(index, line), cause, fix))
+    }
+
+    /// `k.cu:3`, from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
+    pub(super) fn place_in(&self, message: &str) -> Option<String> {
+        let mut parts = message.trim_start().split(['(', ')', ':']);
+        let (path, line) = (parts.next()?, parts.next()?.parse::<usize>().ok()?);
+        Some(format!("{}:{line}", self.shown(Path::new(path)).display()))
+    }
+}
