@@ -27,7 +27,7 @@ fn main() -> std::io::Result<()> {
         "--edition=2024",
         "--cap-lints=allow",
     ]);
-    rustc.args(["-Copt-level=s", "-Cpanic=abort", "-Cstrip=symbols"]);
+    rustc.args(["-Copt-level=s", "-Cstrip=symbols"]);
     rustc.arg("--target").args(variable("TARGET"));
     if let Some(linker) = variable("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={}", linker.display()));

@@ -187,7 +187,7 @@ impl Pipeline<'_> {
             words::list(missing.iter().map(|it| format!("`{}`", it.name)))
         );
         if self.report.cross.is_none() && wanted.iter().all(|it| it.is_installed()) {
-            cause += " Its package seems to be installed, so the project may look in another folder or for another release.";
+            cause += " Its package seems to be installed, so the project may look in another folder or for another release. If so, correct the line that looks for it.";
         }
         let whose = if self.report.cross.is_some() {
             " on the board, and copy them into the sysroot"

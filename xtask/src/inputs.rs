@@ -58,25 +58,29 @@ pub(crate) fn wheel(
     shell.read_dir(folder)?.pop().context("pip got no wheel")
 }
 
+fn path_in(json: &serde_json::Value) -> Result<PathBuf> {
+    Ok(json.as_str().context("a path is missing")?.into())
+}
+
+/// The `bin` folder of CUDA 13.5, which `archfit` installs.
+pub(crate) fn toolkit(archfit: xshell::Cmd<'_>) -> Result<PathBuf> {
+    let installed = archfit
+        .args(["toolkit", "install", "13.5", "--json"])
+        .read()?;
+    let installed: serde_json::Value = serde_json::from_str(&installed)?;
+    Ok(path_in(&installed["toolkits"][0]["path"])?.join("bin"))
+}
+
 impl<'a> Inputs<'a> {
     pub(crate) fn new(shell: &'a Shell) -> Result<Self> {
-        let text = |json: &serde_json::Value| {
-            json.as_str()
-                .map(PathBuf::from)
-                .context("a path is missing")
-        };
         cmd!(shell, "cargo build --locked --release").run()?;
         let workspace = cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?;
         let workspace: serde_json::Value = serde_json::from_str(&workspace)?;
-        let archfit = text(&workspace["target_directory"])?.join("release/archfit");
-        let installed = cmd!(shell, "{archfit} toolkit install 13.5 --json").read()?;
-        let installed: serde_json::Value = serde_json::from_str(&installed)?;
-
+        let archfit = path_in(&workspace["target_directory"])?.join("release/archfit");
         Ok(Self {
             shell,
-
+            cuda: toolkit(shell.cmd(&archfit))?,
             archfit,
-            cuda: text(&installed["toolkits"][0]["path"])?.join("bin"),
         })
     }
 

@@ -81,22 +81,44 @@ impl<'a> OldRust<'a> {
         Ok(check.env("RUSTFLAGS", "-D warnings").run()?)
     }
 
-    /// conda-forge has no standard library for MinGW, so one is built from its source.
     pub(crate) fn link_for_windows(shell: &'a Shell) -> Result<PathBuf> {
         let parts = [format!("rust-std-{X86}"), "rust-src".to_owned()];
         let rust = Self::with(shell, "rust-with-source", &parts)?;
+        rust.add_mingw_library()?;
+        let cargo = rust.command("cargo")?;
+        cargo.args(["build", "--locked", "--target", MINGW]).run()?;
+        Ok(rust.output().join(MINGW).join("debug/archfit.exe"))
+    }
+
+    /// conda-forge has no standard library for MinGW, so this builds one from its source. It goes where
+    /// rustc looks by itself, as archfit's build script runs rustc without cargo.
+    fn add_mingw_library(&self) -> Result<()> {
+        let (shell, rustlib) = (self.shell, self.bin.join("../lib/rustlib"));
+        let folder = shell.create_dir(rustlib.join(MINGW).join("lib"))?;
+        let finished = folder.join("finished");
+        if finished.exists() {
+            return Ok(());
+        }
         let _unstable = shell.push_env("RUSTC_BOOTSTRAP", "1");
-        let rustlib = rust.bin.join("../lib/rustlib");
-        let objects = shell.create_dir(rustlib.join(MINGW).join("lib"))?;
         for start_up in ["rsbegin.rs", "rsend.rs"] {
             let source = rustlib.join("src/rust/library/rtstartup").join(start_up);
-            let rustc = rust.command("rustc")?.arg(source);
+            let rustc = self.command("rustc")?.arg(source);
             let rustc = rustc.args(["--target", MINGW, "--emit=obj", "--out-dir"]);
-            rustc.arg(&objects).run()?;
+            rustc.arg(&folder).run()?;
         }
-        let cargo = rust.command("cargo")?;
-        let build = cargo.args(["build", "--locked", "-Zbuild-std", "--target", MINGW]);
+        let scratch = tempfile::tempdir()?;
+        let _inside = shell.push_dir(scratch.path());
+        let manifest = "[package]\nname = \"empty\"\nedition = \"2024\"\n";
+        shell.write_file("Cargo.toml", manifest)?;
+        shell.write_file("src/lib.rs", "")?;
+        let cargo = self.command("cargo")?.env("CARGO_TARGET_DIR", "target");
+        let build = cargo.args(["build", "-Zbuild-std", "--target", MINGW]);
         build.run()?;
-        Ok(rust.output().join(MINGW).join("debug/archfit.exe"))
+        for file in shell.read_dir(format!("target/{MINGW}/debug/deps"))? {
+            if file.extension().is_some_and(|ending| ending == "rlib") {
+                shell.copy_file(file, &folder)?;
+            }
+        }
+        Ok(shell.write_file(finished, "")?)
     }
 }

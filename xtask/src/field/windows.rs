@@ -13,13 +13,28 @@ const RANDOM_BYTES: &str = "#include <windows.h>
 BOOLEAN NTAPI SystemFunction036(PVOID, ULONG);
 __declspec(dllexport) BOOL WINAPI ProcessPrng(PBYTE to, SIZE_T n) { return SystemFunction036(to, n); }
 ";
+/// The real nvcc needs Visual Studio. This one hands out the library that Linux's nvcc has made for the
+/// architecture that it is asked for.
 const NVCC: &str = r#"#include <stdio.h>
-int main(void) { return puts("Cuda compilation tools, release 10.2, V10.2.89") < 0; }
+#include <string.h>
+#include <windows.h>
+int main(int count, char **words) {
+    const char *made = "sm_86.so", *output = NULL;
+    for (int i = 1; i < count; i++) {
+        if (strstr(words[i], "code=sm_75")) made = "sm_75.so";
+        if (!strcmp(words[i], "-o")) output = words[i + 1];
+    }
+    if (!output) return puts("Cuda compilation tools, release 10.2, V10.2.89") < 0;
+    char source[MAX_PATH];
+    snprintf(source, sizeof source, "..\\%s", made);
+    return !CopyFileA(source, output, FALSE);
+}
 "#;
 
 struct Wine<'a> {
     shell: &'a Shell,
     archfit: PathBuf,
+    linux_nvcc: PathBuf,
 }
 
 impl Wine<'_> {
@@ -45,6 +60,8 @@ pub(crate) fn windows(shell: &Shell) -> Result<()> {
             .context("this needs Wine and MinGW: apt install wine wine64 gcc-mingw-w64-x86-64")?;
     }
     let archfit = OldRust::link_for_windows(shell)?;
+    let linux_nvcc =
+        crate::inputs::toolkit(cmd!(shell, "cargo run --locked --all-features --"))?.join("nvcc");
     let scratch = tempfile::tempdir()?;
     let scratch = scratch.path();
     crate::copy_example(shell, "caffe-style", &scratch.join("make"))?;
@@ -62,10 +79,15 @@ pub(crate) fn windows(shell: &Shell) -> Result<()> {
     let link = cmd!(shell, "{GCC} -x c - -o {nvcc}");
     link.stdin(NVCC).run()?;
 
-    let wine = Wine { shell, archfit };
+    let wine = Wine {
+        shell,
+        archfit,
+        linux_nvcc,
+    };
     verify(&wine)?;
     patch(&wine, &scratch.join("make"))?;
     build(&wine)?;
+    retarget(&wine)?;
     fix(&wine, scratch)?;
     // Wine writes into its folder as it ends.
     Ok(cmd!(shell, "wineserver --wait").run()?)
@@ -119,5 +141,35 @@ fn build(wine: &Wine<'_>) -> Result<()> {
     let printed = wine.run(1, "build make --gpu t4 --cuda cuda -- cmd /c exit 1")?;
     let is_plain = printed.contains(r"\make\.archfit") && !printed.contains(r"\\?\");
     ensure!(is_plain, "{printed}");
+    Ok(())
+}
+
+/// The script asks for sm_86 alone, so only the stand-in for nvcc can make it serve a T4.
+fn retarget(wine: &Wine<'_>) -> Result<()> {
+    let shell = wine.shell;
+    shell.write_file("script/k.cu", "__global__ void k(int *p) { *p = 1; }\n")?;
+    shell.write_file(
+        "script/make.bat",
+        "nvcc -arch=sm_86 -shared k.cu -o k.so\r\n",
+    )?;
+    for arch in ["sm_75", "sm_86"] {
+        let nvcc = &wine.linux_nvcc;
+        let flags = "-shared -Xcompiler -fPIC script/k.cu -o".split(' ');
+        cmd!(shell, "{nvcc} -arch={arch} {flags...} {arch}.so").run()?;
+    }
+    let printed = wine.run(
+        0,
+        "build script --gpu t4 --cuda cuda --json --quiet -- cmd /c make.bat",
+    )?;
+    let start = printed.find('{').context(printed.clone())?;
+    let mut documents = serde_json::Deserializer::from_str(&printed[start..]).into_iter();
+    let report: serde_json::Value = documents.next().context(printed.clone())??;
+    let call = &report["calls"][0];
+    let has = |list: &str, code: &str| {
+        call[list]
+            .as_array()
+            .is_some_and(|it| it.contains(&code.into()))
+    };
+    ensure!(has("asked", "sm_86") && has("built", "sm_75"), "{printed}");
     Ok(())
 }
