@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use crate::catalog::{CudaLibrary, Dependency, Knowledge, Packages};
+use crate::catalog::{CudaLibrary, Dependency, Knowledge, Packages, Unpackaged};
 use crate::explain::Quote;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,6 +21,8 @@ pub(super) enum Kind {
     PythonModule,
     /// A header that a dependency file from another machine lists.
     ListedHeader,
+    /// An nvcc by a path that the build has worked out.
+    OwnNvcc,
     /// A later release of the build system.
     NewerTool,
     /// An option that the project has no default for.
@@ -28,7 +30,12 @@ pub(super) enum Kind {
 }
 
 /// The messages of gcc, clang, MSVC, the linkers, CMake, meson, autoconf, a shell and Python.
-const MESSAGES: [(Kind, &str); 23] = [
+const MESSAGES: [(Kind, &str); 25] = [
+    (
+        Kind::OwnNvcc,
+        r"(/\S*bin/nvcc): (?:command not found|not found|No such file)",
+    ),
+    (Kind::Named, r"(?:possibly undefined macro: |macro ')(\w+)"),
     (
         Kind::Choice,
         r"^  (?:Please (?:set|specify|define) \W?([A-Z][A-Z0-9_]{2,})\b|\W?([A-Z][A-Z0-9_]{2,})\W? (?:is |must be )(?:unspecified|not set|not defined|required|set|specified))",
@@ -170,12 +177,17 @@ impl Missing {
             })
     }
 
+    pub(super) fn unpackaged(&self) -> Option<&'static Unpackaged> {
+        let mut rows = Knowledge::builtin().unpackaged.iter();
+        rows.find(|row| row.is_called(&self.name))
+    }
+
     pub(super) fn dependency(&self) -> Option<&'static Dependency> {
         Knowledge::builtin()
             .dependencies
             .iter()
             .find(|row| match self.kind {
-                Kind::Header => row.has_header(&self.name),
+                Kind::Header => row.has_header(&self.name) && self.unpackaged().is_none(),
                 Kind::Named => row.is_called(&self.name),
                 _ => false,
             })

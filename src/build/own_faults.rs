@@ -63,7 +63,7 @@ pub(super) fn of_script(log: &str) -> Option<Finding> {
         let of_meson = line.split_once(": ERROR: ");
         let of_configure = line
             .split_once(": error: ")
-            .filter(|(place, _)| *place == "configure");
+            .filter(|(place, _)| place.starts_with("configure"));
         let (place, message) = of_make.or(of_meson).or(of_configure)?;
         Some((index, line, place, message.to_owned()))
     })?;
@@ -81,7 +81,10 @@ impl Pipeline<'_> {
     pub(super) fn for_compile_error(&self, log: &str) -> Option<Finding> {
         let (index, line, place) = log.lines().enumerate().find_map(|(index, line)| {
             let (before, _) = line.split_once(": error")?;
-            Some((index, line, self.place_in(before)?))
+            let place = self
+                .place_in(before)
+                .filter(|_| !before.contains("configure."))?;
+            Some((index, line, place))
         })?;
         let (used, catalog) = (self.toolkit.version, self.goal.catalog);
         let older = catalog.versions().rev().find(|&release| {

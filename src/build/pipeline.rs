@@ -175,6 +175,7 @@ impl Pipeline<'_> {
     /// it stops for want of one, that is installed and the build goes on. It also goes on with a single job
     /// where several may have overtaken each other.
     fn build_with_libraries(&mut self, mut is_outdated: bool) -> Result<Inventory, Stop> {
+        let mut has_usual_paths = !self.driver.tracks_headers() || self.report.cross.is_some();
         loop {
             let outcome = self.configure_and_compile(is_outdated);
             if !matches!(outcome, Err(Stop::Failure(_))) || self.runner.check_interrupt().is_err() {
@@ -183,6 +184,14 @@ impl Pipeline<'_> {
             let log = self.runner.latest_output();
             is_outdated = self.options.install_toolkit && self.add_libraries(&log)?;
             if is_outdated {
+                continue;
+            }
+            // CMake must not see these folders while it configures, or it takes them for the compiler's own.
+            if !has_usual_paths && self.misses_part_of_toolkit(&log) {
+                self.runner
+                    .step("Adding the toolkit's folders to the compilers' search paths")?;
+                self.runner.environment.put_usual_paths(&self.report.plan);
+                has_usual_paths = true;
                 continue;
             }
             let is_ours = self.options.jobs.is_none() && self.commands.jobs > 1;
@@ -280,6 +289,18 @@ impl Pipeline<'_> {
             made.clone_from(&records);
             outcome
         })?;
+        for record in &records {
+            let words = record
+                .invocation
+                .arguments
+                .iter()
+                .map(|word| word.display());
+            let built = record.built.names().join(", ");
+            log::debug!(
+                "the build ran nvcc {}, which got {built}",
+                words::join(words, " ")
+            );
+        }
         let calls = self.report_calls(&records);
         self.report
             .calls

@@ -10,7 +10,7 @@ use super::sources::{self, Use};
 use crate::catalog::{CudaLibrary, Dependency, Knowledge, Removed};
 use crate::explain::{Confidence, Finding, FindingKind, Quote};
 use crate::host::{env, text::Text};
-use crate::toolkit::libraries;
+use crate::toolkit::{layout, libraries};
 use crate::words;
 
 const MOST_PLACES: usize = 4;
@@ -51,20 +51,25 @@ pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
 /// As `identifier "FLT_MAX" is undefined`, `namespace "std" has no member "cout"`, or gcc's
 /// `‘FLT_MAX’ was not declared`.
 fn is_undefined(name: &str, line: &str) -> bool {
+    let (space, name) = name.split_once("::").unwrap_or(("std", name));
     let line = line.replace(['"', '‘', '’'], "'");
-    let endings = [
+    let of_namespace = [
+        format!("'{space}' has no member '{name}'"),
+        format!("'{space}::{name}' has not"),
+        format!("'{name}' is not a member of '{space}'"),
+        format!("'{name}' in namespace '{space}'"),
+    ];
+    let bare = [
         "is undefined",
         "was not declared",
         "has not been declared",
         "does not name",
-        "is not a member of 'std'",
-        "in namespace 'std'",
     ];
-    line.contains(&format!("'std' has no member '{name}'"))
-        || line.contains(&format!("'std::{name}' has not"))
-        || endings
-            .iter()
-            .any(|ending| line.contains(&format!("'{name}' {ending}")))
+    of_namespace.iter().any(|message| line.contains(message))
+        || space == "std"
+            && bare
+                .iter()
+                .any(|ending| line.contains(&format!("'{name}' {ending}")))
 }
 
 pub(super) fn finding(
@@ -105,6 +110,21 @@ impl Pipeline<'_> {
             }
         }
         lacking
+    }
+
+    /// Whether the compiler or the linker misses a file that the toolkit has.
+    pub(super) fn misses_part_of_toolkit(&self, log: &str) -> bool {
+        let headers = layout::runtime_folder(&self.toolkit.path).join("include");
+        let libraries = layout::library_folder(self.toolkit);
+        missing::in_log(log).iter().any(|it| match it.kind {
+            Kind::Header => headers.join(&it.name).is_file(),
+            _ => {
+                it.evidence.text.contains(" -l")
+                    && [libraries.clone(), libraries.join("stubs")]
+                        .iter()
+                        .any(|folder| folder.join(format!("lib{}.so", it.name)).exists())
+            }
+        })
     }
 
     /// The causes that the output of a failed build shows, each with its cure.
@@ -154,9 +174,11 @@ impl Pipeline<'_> {
             findings.push(self.for_packages(&known));
         }
         // A name that is in no table may be a false lead, so it counts only where nothing else does.
-        let (named, unknown): (Vec<_>, Vec<_>) = others
-            .into_iter()
-            .partition(|it| it.cuda_library().is_some() || it.kind == Kind::PythonModule);
+        let (named, unknown): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| {
+            it.cuda_library().is_some()
+                || it.unpackaged().is_some()
+                || matches!(it.kind, Kind::PythonModule | Kind::OwnNvcc)
+        });
         findings.extend(
             named
                 .into_iter()
@@ -224,6 +246,11 @@ impl Pipeline<'_> {
                 ),
                 None,
             ),
+            (Some(library), _) if name.ends_with("_static") && libraries::is_present(self.toolkit, library) => (
+                format!("The build links {} statically, and this CUDA {} has only the shared library.", library.title, self.toolkit.version),
+                format!("Write `{}` for `{name}` in the project's link line, or pass `--cuda PATH` for NVIDIA's full toolkit.", name.trim_end_matches("_static")),
+                None,
+            ),
             (Some(library), _) if libraries::is_present(self.toolkit, library) => (
                 format!(
                     "The build finds no `{name}`, though CUDA {} has {} here.",
@@ -243,6 +270,11 @@ impl Pipeline<'_> {
                     "{switch} Run the same command with `--install-toolkit`, which fetches it (about {} MB).",
                     library.megabytes
                 ),
+                None,
+            ),
+            (None, Kind::OwnNvcc) => (
+                format!("The build runs `{name}`, which is not on this machine."),
+                "Make that line call plain `nvcc`, which is then the toolkit that archfit has chosen.".to_owned(),
                 None,
             ),
             (None, Kind::PythonModule) => (
@@ -282,6 +314,11 @@ impl Pipeline<'_> {
                 format!("The project has `{name}` in `{}`, where the compiler does not look.", self.shown(&folder).display()),
                 "Add that folder to the project's include folders by its full path, or run the same command after this one:".to_owned(),
                 Some(format!("export CPATH={}", words::shell_word(&folder.to_string_lossy()))),
+            ),
+            (None, _) if missing.unpackaged().is_some() => (
+                format!("The build finds no `{name}`."),
+                format!("{switch} {}", words::list(missing.unpackaged().map(|row| &row.cure))),
+                None,
             ),
             (None, kind) => (
                 format!("The build finds no `{name}`, and archfit knows no package that has it."),

@@ -21,7 +21,7 @@ pub(crate) use library::{Choice, Library};
 pub(crate) use names::{Likeness, NVIDIA};
 pub(crate) use packages::{CudaLibrary, Packages, Stub};
 pub(crate) use platform::{Board, JetPack, Platform, cpu_called};
-pub(crate) use projects::{Dependency, Knowledge, KnownProject, KnownSetting, Removed};
+pub(crate) use projects::{Dependency, Knowledge, KnownProject, KnownSetting, Removed, Unpackaged};
 
 use self::names::Names;
 use self::platform::{Server, System};

@@ -19,6 +19,7 @@ pub(crate) struct Knowledge {
     pub link_options: BTreeMap<String, String>,
     standard_headers: BTreeMap<String, Vec<String>>,
     pub removed: Vec<Removed>,
+    pub unpackaged: Vec<Unpackaged>,
     #[serde(rename = "dependency")]
     pub dependencies: Vec<Dependency>,
     #[serde(rename = "project")]
@@ -38,6 +39,19 @@ pub(crate) struct Removed {
     #[serde(skip)]
     pub undefined: Vec<String>,
     pub instead: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Unpackaged {
+    names: Vec<String>,
+    pub cure: String,
+}
+
+impl Unpackaged {
+    pub(crate) fn is_called(&self, name: &str) -> bool {
+        any_matches(&self.names, name)
+    }
 }
 
 #[derive(Default, PartialEq, Deserialize)]

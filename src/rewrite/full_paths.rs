@@ -87,15 +87,18 @@ fn full_path(text: &str, at: usize, is_make_file: bool) -> Option<Range<usize>> 
     {
         return None;
     }
-    let is_fixed = match word.strip_prefix('$') {
-        Some(name) => {
-            let name = name.trim_matches(['{', '}']);
+    let is_fixed = match word.split_once('$') {
+        Some((_, rest)) => {
+            let mut names = rest.split(|c: char| !c.is_alphanumeric() && c != '_');
+            let assignment = format!("{}=", names.find(|name| !name.is_empty())?);
+            let mut values = text
+                .split(&assignment)
+                .skip(1)
+                .map(|rest| rest.trim_start_matches(['"', '\'']));
             !is_make_file
-                && ["/", "\"/", "'/"]
-                    .iter()
-                    .any(|lead| text.contains(&format!("{name}={lead}")))
+                && values.any(|value| value.starts_with(|c: char| c == '/' || c.is_alphabetic()))
         }
-        None => word.starts_with('/') && !word.contains('$'),
+        None => word.starts_with('/'),
     };
     is_fixed.then_some(start..end)
 }

@@ -409,3 +409,60 @@ fn cuda_is_found_beside_a_cmake_project_for_the_cpu_and_behind_a_switch_with_no_
     sandbox.tool("cp", "fast.sh slow.sh");
     sandbox.refuses("build --gpu 3070", &["fast.sh, slow.sh", "-- bash fast.sh"]);
 }
+
+#[test]
+fn what_no_package_has_ends_in_its_own_cure() {
+    for (source, kind, cure) in [
+        (
+            "#include <helper_cuda.h>",
+            "missing-dependency",
+            "cuda-samples/Common",
+        ),
+        (
+            "#include <opencv2/cudafilters.hpp>",
+            "missing-dependency",
+            "built with CUDA",
+        ),
+        (
+            "#include <thrust/version.h>\nnamespace thrust {}\nauto f = thrust::unique_copy;",
+            "removed-interface",
+            "<thrust/unique.h>",
+        ),
+    ] {
+        assert_has(&remedy(&project(source), "", kind), &[cure]);
+    }
+    let sandbox = project("");
+    sandbox.write(
+        "Makefile",
+        format!(
+            "{MAKEFILE}\t@echo 'configure.ac:3: error: possibly undefined macro: AM_NLS'; false\n"
+        ),
+    );
+    assert_has(&remedy(&sandbox, "", "missing-dependency"), &["autopoint"]);
+    sandbox.write(
+        "Makefile",
+        format!("{MAKEFILE}\t@$$(echo /nowhere)/bin/nvcc -V\n"),
+    );
+    assert_has(
+        &remedy(&sandbox, "", "missing-dependency"),
+        &["`/nowhere/bin/nvcc`", "plain `nvcc`"],
+    );
+}
+
+#[test]
+fn a_project_that_spells_the_toolkits_place_out_gets_the_chosen_one() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "build.sh",
+        "CUDA='usr/local/cuda-9.1'\n/${CUDA}/bin/nvcc -shared -Xcompiler -fPIC k.cu -o k.so\n",
+    );
+    sandbox.run(0, "build --gpu 3070");
+
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "host.cpp",
+        "#include <cuda_runtime.h>\nint main() { return cudaFree(0); }\n",
+    );
+    sandbox.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nadd_library(k SHARED k.cu)\nlink_directories(/usr/local/cuda/lib64)\nadd_executable(host host.cpp)\ntarget_link_libraries(host -lcudart)\n");
+    sandbox.run(0, "build --gpu 3070");
+}
