@@ -66,6 +66,22 @@ pub(crate) fn link(toolkit: &Toolkit, shadow: &Toolkit) -> Result<()> {
             files::link_if_absent(target, &folder.join(files::name(target)))?;
         }
     }
+    // meson reads the version here, and would otherwise take it from the folder's name.
+    let version = shadow.path.join("version.txt");
+    if version.symlink_metadata().is_err() {
+        files::write_atomically(
+            &version,
+            format!("CUDA Version {}.0\n", toolkit.version).as_bytes(),
+        )?;
+    }
+    // Its newer releases look only below `targets`, as in NVIDIA's own installs.
+    let targets = shadow.path.join("targets");
+    if !targets.is_symlink() {
+        let own = targets.join(format!("{}-linux", std::env::consts::ARCH));
+        files::create_dir(&own)?;
+        files::link_if_absent(Path::new("../../include"), &own.join("include"))?;
+        files::link_if_absent(Path::new("../../lib64"), &own.join("lib"))?;
+    }
     layout::link_runtime(toolkit, &shadow.path)
 }
 

@@ -75,7 +75,7 @@ fn meson_with_cuda_behind_an_option() {
     let mut sandbox = project(&[
         (
             "meson.build",
-            "project('p', 'cpp')\nif get_option('use_cuda')\nadd_languages('cuda')\nexecutable(get_option('name'), 'main.cu', cuda_args: ['-arch=sm_30'])\nendif\n",
+            "project('p', 'cpp')\nif get_option('use_cuda')\nadd_languages('cuda')\nexecutable(get_option('name'), 'main.cu', dependencies: dependency('cuda'), cuda_args: ['-arch=sm_30'])\nendif\n",
         ),
         (
             "meson_options.txt",
