@@ -64,18 +64,23 @@ mod catalog;
 mod config;
 mod cross;
 mod detect;
+mod diagnostic;
 mod edit;
 mod error;
 #[cfg(feature = "projects")]
 mod explain;
 mod flags;
 mod host;
+#[cfg(feature = "projects")]
+mod init;
 mod nvcc;
 mod resolve;
 #[cfg(feature = "projects")]
 mod rewrite;
 mod script;
 mod toolkit;
+#[cfg(feature = "projects")]
+mod undo;
 mod verify;
 mod words;
 
@@ -84,6 +89,7 @@ pub use binary::{BinaryFile, InspectOptions, Inventory, Kernel, Package, Share, 
 pub use catalog::{ComputeMode, Gpu, GpuInfo, add_targets, gpus};
 pub use config::Ptx;
 pub use detect::{DetectionSource, Machine, detect};
+pub use diagnostic::{Confidence, Diagnostic, Evidence, FindingKind};
 pub use error::{Error, ErrorKind, Result};
 pub use flags::Format;
 pub use host::Progress;
@@ -91,8 +97,8 @@ pub use resolve::{Plan, Purpose, Request};
 pub use script::BuildScript;
 pub use toolkit::{Toolkit, install_toolkit, install_toolkit_with, toolkits};
 pub use verify::{
-    Evidence, FileReport, ModuleReport, PackageReport, Problem, ProblemKind, SurveyRow,
-    TargetReport, Verdict, VerifyOptions, VerifyReport, inspect, verify,
+    FileReport, ModuleReport, PackageReport, SurveyRow, TargetReport, Verdict, VerifyOptions,
+    VerifyReport, inspect, verify,
 };
 #[cfg(feature = "projects")]
 pub use {
@@ -100,10 +106,8 @@ pub use {
     build::{BuildOptions, BuildReport, Call, Cure, HollowKernel, build},
     cross::CrossReport,
     edit::{EditMode, FileEdit, UndoReport},
-    explain::{
-        Confidence, ExplainOptions, Explanation, Finding, FindingKind, Quote, explain, explain_file,
-    },
-    rewrite::{
-        Ci, FixOptions, FixReport, InitOptions, InitReport, Setting, UndoOptions, fix, init, undo,
-    },
+    explain::{ExplainOptions, Explanation, explain, explain_file},
+    init::{Ci, InitOptions, InitReport, init},
+    rewrite::{FixOptions, FixReport, Setting, fix},
+    undo::{UndoOptions, undo},
 };

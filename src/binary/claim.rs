@@ -1,8 +1,9 @@
 //! What a file's name claims. No format is taken from it, but a false claim is a sign of damage.
 
-use super::content::{Content, split};
+use super::content::Content;
 use super::fault::{Fault, Read};
 use super::format;
+use crate::binary::member_name::split;
 
 /// Code for systems without CUDA, or for a linker: Mach-O, WebAssembly, AIX, LLVM bitcode,
 /// Microsoft's import stubs and LTO objects, and NVIDIA's LTO-IR.

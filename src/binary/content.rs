@@ -101,11 +101,6 @@ pub(super) fn join(folder: &str, path: &str) -> String {
     parts.join("/")
 }
 
-/// A member's folder, and its last part.
-pub(super) fn split(name: &str) -> (&str, &str) {
-    name.rsplit_once('/').unwrap_or(("", name))
-}
-
 /// Maps `items` on all cores. The largest start first, since the last to finish decides the time.
 pub(super) fn in_parallel<T: Sync, R: Send>(
     items: &[T],

@@ -28,6 +28,10 @@ enum Class {
 }
 
 impl Fault {
+    pub(super) fn undecodable() -> Self {
+        Self::damaged("it does not decompress")
+    }
+
     fn new(class: Class, cause: impl ToString) -> Self {
         Self {
             class,

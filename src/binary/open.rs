@@ -156,7 +156,7 @@ fn unrecognised(name: &str, cursor: &mut Cursor<'_>) -> Read<Content> {
     if let Some(manifest) = Manifest::read(name, cursor)? {
         return Ok(Content::Manifest(Box::new(manifest)));
     } else if oci::may_be_document(name, cursor)? {
-        return oci::document(name, cursor);
+        return image::document(name, cursor);
     } else if image::may_be_layer(name) && cursor.peek(1)?.is_empty() {
         // Container runtimes take no bytes for a layer with no files.
         return Ok(Content::Archive(Listing::new(ListingKind::Tar)));

@@ -1,9 +1,9 @@
 //! Whether compiled kernels fit their launches.
 
+use super::instance::Instance;
 use super::kernel::KernelSource;
 use super::launch::Launch;
 use super::size::Size;
-use super::survey::Instance;
 use crate::arch::Sm;
 use crate::arch::launch::MOST_THREADS;
 use crate::binary::symbol;

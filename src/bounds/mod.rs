@@ -3,6 +3,7 @@
 mod choice;
 mod fit;
 mod insertion;
+mod instance;
 mod kernel;
 mod launch;
 mod precaution;
@@ -19,11 +20,12 @@ mod tie;
 use std::path::{Path, PathBuf};
 
 use self::choice::Choice;
+pub(crate) use self::instance::Instance;
 use self::kernel::Kernels;
 pub use self::report::{LaunchFinding, LaunchSite, LaunchStatus, PatchReport};
 use self::source::Index;
 pub(crate) use self::source::{Guards, Sources, is_header};
-pub(crate) use self::survey::{Instance, Survey, survey, survey_of};
+pub(crate) use self::survey::{Survey, survey, survey_of};
 use crate::binary::{self, Wanted};
 use crate::catalog::Catalog;
 use crate::config::Config;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::arch::Code;
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::edit::FileEdit;
 
 /// The result of [`patch`](crate::patch).
@@ -102,6 +103,27 @@ impl LaunchFinding {
             cure: None,
             callees: Vec::new(),
         }
+    }
+
+    /// The error for a kernel that cannot launch and was not cured. Its file is from the project's folder.
+    pub fn failure(&self) -> Option<Diagnostic> {
+        if self.status != LaunchStatus::Fails {
+            return None;
+        }
+        let places = self
+            .sources
+            .iter()
+            .filter_map(|source| source.rsplit_once(':'));
+        let evidence = places
+            .map(|(path, line)| Evidence::in_file(path, line.parse().ok(), "it is defined here"));
+        let summary = format!("{} cannot launch: {}", self.name, self.reason);
+        let fix = "Launch it with a smaller block, or give it `__launch_bounds__` by hand.";
+        Some(Diagnostic::error(
+            FindingKind::LaunchResources,
+            summary,
+            evidence.collect(),
+            fix,
+        ))
     }
 
     /// As it stands where its bound is not written.

@@ -7,38 +7,17 @@ use foldhash::HashSet;
 use super::choice::Choice;
 use super::fit::{Fit, Misfit};
 use super::insertion::Insertions;
+use super::instance::Instance;
 use super::kernel::{KernelSource, Kernels};
 use super::tie::Tier;
 use super::{LaunchFinding, LaunchSite, LaunchStatus, Sources, reach, with_kernels};
 use crate::arch::launch;
 use crate::arch::{Architectures, Code, Support};
-use crate::binary::{Inventory, Kernel, Module, symbol};
+use crate::binary::{Inventory, symbol};
 use crate::catalog::Gpu;
 use crate::edit::Edit;
 
 const MOST_GAPS: usize = 3;
-
-/// A kernel, or one instance of a template, as compiled for one GPU.
-#[derive(Clone, Copy)]
-pub(crate) struct Instance<'k> {
-    pub(crate) kernel: &'k Kernel,
-    pub(super) module: &'k Module,
-    pub(crate) largest_block: u32,
-    block_registers: u32,
-}
-
-impl<'k> Instance<'k> {
-    pub(crate) fn new(kernel: &'k Kernel, module: &'k Module, block_registers: u32) -> Self {
-        let largest_block =
-            launch::largest_block(kernel.registers, kernel.max_threads, block_registers);
-        Self {
-            kernel,
-            module,
-            largest_block,
-            block_registers,
-        }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Survey {

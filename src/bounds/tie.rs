@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::instance::Instance;
 use super::kernel::{Kernels, narrow};
 use super::signature::Signature;
-use super::survey::Instance;
 use crate::binary::{Module, symbol};
 
 pub(super) struct Tier<'k, 'a> {

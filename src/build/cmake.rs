@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{self, Arguments, Driver};
+use super::driver::{Arguments, Driver};
+use super::packages;
 use crate::edit::StateFolder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rewrite::cmake::CmakeProject;
@@ -43,7 +44,7 @@ impl<'p> Cmake<'p> {
         Ok(Self {
             project,
             sources: sources(project)?,
-            program: driver::program("cmake")?,
+            program: packages::program("cmake")?,
         })
     }
 }

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{self, Arguments, Driver};
+use super::driver::{Arguments, Driver};
 use super::environment::Environment;
+use super::packages;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, text::Text};
 use crate::resolve::Plan;
@@ -33,6 +34,19 @@ fn text_of(path: &Path) -> String {
     Text::read(path)
         .map(|text| text.content)
         .unwrap_or_default()
+}
+
+/// A `configure` that was generated while the package of a macro was missing still has that macro, and cannot run.
+fn has_configure(folder: &Path) -> bool {
+    let is_macro = |line: &str| {
+        ["LT_INIT", "AC_PROG_LIBTOOL", "PKG_CHECK_MODULES(", "AX_"]
+            .iter()
+            .any(|name| line.starts_with(name) && !line.contains('='))
+    };
+    let script = folder.join("configure");
+    script.exists()
+        && !(folder.join("configure.ac").exists()
+            && text_of(&script).lines().map(str::trim).any(is_macro))
 }
 
 impl Commands {
@@ -72,9 +86,9 @@ impl Commands {
         if !has(["configure", "configure.ac"]) || !has(["Makefile.am", "Makefile.in"]) {
             return Ok(None);
         }
-        driver::program("make")?;
-        if !folder.join("configure").exists() {
-            driver::program("autoreconf")?;
+        packages::program("make")?;
+        if !has_configure(folder) {
+            packages::program("autoreconf")?;
         }
         Ok(Some(Self::new(folder, Kind::Autotools)))
     }
@@ -83,7 +97,7 @@ impl Commands {
         if !folder.join("meson.build").is_file() {
             return Ok(None);
         }
-        driver::programs(&["meson", "ninja"])?;
+        packages::programs(&["meson", "ninja"])?;
         Ok(Some(Self::new(folder, Kind::Meson)))
     }
 
@@ -198,11 +212,11 @@ impl Commands {
 
     fn autotools_setup(&self, arguments: &Arguments<'_>) -> Vec<Command> {
         let mut commands = Vec::new();
-        if !self.folder.join("configure").exists() {
+        if !has_configure(&self.folder) {
             let has_own = self.folder.join("autogen.sh").exists();
             let mut generate = self.command(if has_own { "sh" } else { "autoreconf" });
             generate
-                .arg(if has_own { "./autogen.sh" } else { "--install" })
+                .arg(if has_own { "./autogen.sh" } else { "-fi" })
                 .env("NOCONFIGURE", "1");
             commands.push(generate);
         }

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{self, Arguments, COMPILE_COMMANDS, Driver};
+use super::driver::{Arguments, COMPILE_COMMANDS, Driver};
 use super::environment::Environment;
+use super::packages;
 use super::{cmake, mirror};
 use crate::catalog::Platform;
 use crate::edit::StateFolder;
@@ -49,9 +50,9 @@ impl CrossBuild {
                 );
                 return unsupported(message, "move the project to a plain path");
             }
-            Part::Make(project) => (driver::program("make")?, project.folder(), true),
+            Part::Make(project) => (packages::program("make")?, project.folder(), true),
             Part::Cmake(project) => (
-                driver::program("cmake")?,
+                packages::program("cmake")?,
                 cmake::sources(project)?,
                 project.may_write_among_sources(),
             ),

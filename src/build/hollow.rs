@@ -47,6 +47,17 @@ pub struct HollowKernel {
     pub is_accepted: bool,
 }
 
+impl std::fmt::Display for HollowKernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let effect = if self.traps {
+            "only traps"
+        } else {
+            "does nothing"
+        };
+        write!(f, "{} {effect} on {}", self.name, self.gpu)
+    }
+}
+
 /// What the kernels of a device link do, on each architecture that was asked about so far.
 struct Examined<'a> {
     link: &'a DeviceLink<'a>,

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::driver::{self, Arguments, Driver};
+use super::driver::{Arguments, Driver};
 use super::environment::Environment;
+use super::packages;
 use crate::error::Result;
 use crate::resolve::Plan;
 use crate::rewrite::make::MakeProject;
@@ -18,7 +19,7 @@ impl<'p> Make<'p> {
     pub(super) fn new(project: &'p MakeProject) -> Result<Self> {
         Ok(Self {
             project,
-            program: driver::program("make")?,
+            program: packages::program("make")?,
         })
     }
 
@@ -53,6 +54,7 @@ impl Driver for Make<'_> {
         make.args(["-npq", ".DEFAULT"])
             .env("LC_ALL", "C")
             .stdin(std::process::Stdio::null());
+        log::info!("asking make for its rules");
         let rules = make
             .output()
             .map(|output| String::from_utf8_lossy(&output.stdout).into_owned())

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use crate::catalog::{CudaLibrary, Dependency, Knowledge, Packages, Unpackaged};
-use crate::explain::Quote;
+use crate::diagnostic::Evidence;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -30,7 +30,11 @@ pub(super) enum Kind {
 }
 
 /// The messages of gcc, clang, MSVC, the linkers, CMake, meson, autoconf, a shell and Python.
-const MESSAGES: [(Kind, &str); 25] = [
+const MESSAGES: [(Kind, &str); 26] = [
+    (
+        Kind::Named,
+        r"^\./configure: line \d+: `\s*([A-Z]+_[A-Z_]+)\(",
+    ),
     (
         Kind::OwnNvcc,
         r"(/\S*bin/nvcc): (?:command not found|not found|No such file)",
@@ -115,7 +119,7 @@ const MESSAGES: [(Kind, &str); 25] = [
 pub(super) struct Missing {
     pub kind: Kind,
     pub name: String,
-    pub evidence: Quote,
+    pub evidence: Evidence,
 }
 
 /// Each thing once, in the order of the log.
@@ -133,7 +137,7 @@ pub(super) fn in_log(log: &str) -> Vec<Missing> {
         });
         for (kind, name) in matched.chain(known_words(line).map(|name| (Kind::Named, name))) {
             if found.iter().all(|known| known.name != name) {
-                let (name, evidence) = (name.to_owned(), Quote::of_line(index, line));
+                let (name, evidence) = (name.to_owned(), Evidence::in_log(index, line));
                 found.push(Missing {
                     kind,
                     name,

@@ -1,8 +1,10 @@
 //! The pipeline: resolve, fix, compile, bound, recompile, verify.
 
 mod calls;
+mod choice;
 mod cmake;
 mod commands;
+mod conclusions;
 mod cross;
 mod cure;
 mod device_links;
@@ -15,10 +17,12 @@ mod mirror;
 mod missing;
 mod older_toolkit;
 mod own_faults;
+mod packages;
 mod pipeline;
 mod products;
 mod proof;
 mod rebuild;
+mod records;
 mod remedies;
 mod runner;
 mod setup;
@@ -38,9 +42,9 @@ pub use self::hollow::HollowKernel;
 use self::pipeline::Attempt;
 use crate::bounds::LaunchFinding;
 use crate::cross::CrossReport;
+use crate::diagnostic::Diagnostic;
 use crate::edit::FileEdit;
 use crate::error::Result;
-use crate::explain::Finding;
 use crate::host::Progress;
 use crate::resolve::{Plan, Request};
 use crate::rewrite::Setting;
@@ -118,8 +122,9 @@ pub struct BuildReport {
     pub targets: Vec<TargetReport>,
     /// Why the build stopped, with the compiler's message.
     pub failure: Option<String>,
-    /// The causes that the output of a failed build shows.
-    pub findings: Vec<Finding>,
+    /// Why it is not `ok`, each cause with its cure.
+    #[serde(serialize_with = "crate::diagnostic::json::findings")]
+    pub findings: Vec<Diagnostic>,
     /// The file with the whole output: the one that was asked for, or else one kept after a `failure`.
     #[serde(serialize_with = "crate::words::lossy_optional_path")]
     pub log: Option<PathBuf>,

@@ -3,22 +3,21 @@
 use std::path::Path;
 
 use super::pipeline::Pipeline;
-use super::remedies::finding;
 use crate::catalog::Knowledge;
-use crate::explain::{Confidence, Finding, FindingKind, Quote};
+use crate::diagnostic::{Confidence, Diagnostic, Evidence, FindingKind};
 use crate::words;
 
 const MOST_MESSAGE_LINES: usize = 6;
 
-fn own_fault(evidence: Quote, cause: String, fix: String) -> Finding {
-    Finding {
+fn own_fault(evidence: Evidence, cause: String, fix: String) -> Diagnostic {
+    Diagnostic {
         confidence: Confidence::Medium,
-        ..finding(FindingKind::ProjectError, vec![evidence], cause, fix, None)
+        ..Diagnostic::error(FindingKind::ProjectError, cause, vec![evidence], fix)
     }
 }
 
 /// From a line such as ``main.o: undefined reference to `cublasCreate_v2'``.
-pub(super) fn of_linker(log: &str) -> Option<Finding> {
+pub(super) fn of_linker(log: &str) -> Option<Diagnostic> {
     let (index, line, symbol) = log.lines().enumerate().find_map(|(index, line)| {
         let (_, rest) = line.split_once("ndefined reference to ")?;
         Some((index, line, rest.split(['`', '\'']).nth(1)?))
@@ -34,7 +33,7 @@ pub(super) fn of_linker(log: &str) -> Option<Finding> {
         "The link finds nothing that defines `{}`.",
         words::excerpt(symbol)
     );
-    Some(own_fault(Quote::of_line(index, line), cause, fix))
+    Some(own_fault(Evidence::in_log(index, line), cause, fix))
 }
 
 /// From the heading of a CMake error and the indented lines below it, or from the one line of make,
@@ -45,7 +44,7 @@ pub(super) fn of_linker(log: &str) -> Option<Finding> {
 ///   Choose a back end.
 /// Makefile:4: *** SDK_PATH is not set.  Stop.
 /// ```
-pub(super) fn of_script(log: &str) -> Option<Finding> {
+pub(super) fn of_script(log: &str) -> Option<Diagnostic> {
     let (index, line, place, message) = log.lines().enumerate().find_map(|(index, line)| {
         if let Some(place) = line.trim_start().strip_prefix("CMake Error at ") {
             let below = log.lines().skip(index + 1).take(MOST_MESSAGE_LINES);
@@ -54,7 +53,7 @@ pub(super) fn of_script(log: &str) -> Option<Finding> {
                 index,
                 line,
                 place.split(" (").next()?,
-                words::join(message, " "),
+                words::join(message.flat_map(str::split_whitespace), " "),
             ));
         }
         let of_make = line
@@ -70,7 +69,7 @@ pub(super) fn of_script(log: &str) -> Option<Finding> {
     let cause = format!("The build stops at {place}, which says: {message}");
     let fix = "If that asks for an option, run the same command with `-DNAME=VALUE`. If it names a file of the project's, fetch the submodules with `git submodule update --init --recursive`, or correct that line.";
     Some(own_fault(
-        Quote::of_line(index, line),
+        Evidence::in_log(index, line),
         cause,
         fix.to_owned(),
     ))
@@ -78,7 +77,7 @@ pub(super) fn of_script(log: &str) -> Option<Finding> {
 
 impl Pipeline<'_> {
     /// From the first error of a compiler.
-    pub(super) fn for_compile_error(&self, log: &str) -> Option<Finding> {
+    pub(super) fn for_compile_error(&self, log: &str) -> Option<Diagnostic> {
         let (index, line, place) = log.lines().enumerate().find_map(|(index, line)| {
             let (before, _) = line.split_once(": error")?;
             let place = self
@@ -108,7 +107,7 @@ impl Pipeline<'_> {
             );
         }
         let cause = format!("{place} does not compile with CUDA {used} and this C++ compiler.");
-        Some(own_fault(Quote::of_line(index, line), cause, fix))
+        Some(own_fault(Evidence::in_log(index, line), cause, fix))
     }
 
     /// `k.cu:3`, from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.

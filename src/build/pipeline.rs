@@ -6,7 +6,7 @@ use super::driver::{Arguments, Driver};
 use super::products::{Artifacts, Products};
 use super::runner::{Runner, Stop};
 use super::sources::Use;
-use super::{BuildOptions, BuildReport, calls, missing, proof};
+use super::{BuildOptions, BuildReport, conclusions, missing, proof, records};
 use crate::binary::{self, Inventory, Wanted};
 use crate::bounds::{self, Sources, Survey};
 use crate::catalog::KnownProject;
@@ -167,6 +167,7 @@ impl Pipeline<'_> {
         // Whatever the user changes next must be compiled anew.
         if !self.report.ok {
             self.products.outdate_all()?;
+            self.report.findings = conclusions::of(&self.report);
         }
         Ok(())
     }
@@ -306,7 +307,7 @@ impl Pipeline<'_> {
             .calls
             .retain(|earlier| calls.iter().all(|call| call.source != earlier.source));
         self.report.calls.extend(calls);
-        self.failed_calls = calls::failed(&records);
+        self.failed_calls = records::failed(&records);
         outcome?;
         // A recipe such as `for d in …; do $(MAKE) -C $$d; done` ends well whatever fails in it.
         let failed: Vec<_> = (self.failed_calls.iter())

@@ -4,49 +4,17 @@ use std::path::Path;
 
 use super::missing::{self, Kind, Missing};
 use super::own_faults;
+use super::packages::install_line;
 use super::pipeline::Pipeline;
 use super::runner::Runner;
 use super::sources::{self, Use};
 use crate::catalog::{CudaLibrary, Dependency, Knowledge, Removed};
-use crate::explain::{Confidence, Finding, FindingKind, Quote};
-use crate::host::{env, text::Text};
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
+use crate::host::text::Text;
 use crate::toolkit::{layout, libraries};
 use crate::words;
 
 const MOST_PLACES: usize = 4;
-
-/// The command that installs `dependencies` on this machine, and the packages' names on others.
-pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
-    let names = |of: fn(&Dependency) -> Option<&String>| {
-        words::join(dependencies.iter().filter_map(|it| of(it)), " ")
-    };
-    let is_root = env::home().is_some_and(|home| home == Path::new("/root"));
-    let sudo = if is_root { "" } else { "sudo " };
-    let mut lines = vec![
-        (
-            "apt-get",
-            format!("{sudo}apt install"),
-            names(|it| Some(&it.apt)),
-        ),
-        (
-            "dnf",
-            format!("{sudo}dnf install"),
-            names(|it| Some(&it.dnf)),
-        ),
-        (
-            "conda",
-            "conda install -c conda-forge".to_owned(),
-            names(|it| it.conda.as_ref()),
-        ),
-    ];
-    lines.retain(|(_, _, packages)| !packages.is_empty());
-    lines.sort_by_key(|(program, ..)| which::which(program).is_err());
-    let (_, command, packages) = lines.remove(0);
-    let others = lines
-        .iter()
-        .map(|(program, _, packages)| format!("{}: {packages}", program.trim_end_matches("-get")));
-    (format!("{command} {packages}"), words::join(others, "; "))
-}
 
 /// As `identifier "FLT_MAX" is undefined`, `namespace "std" has no member "cout"`, or gcc's
 /// `‘FLT_MAX’ was not declared`.
@@ -72,25 +40,17 @@ fn is_undefined(name: &str, line: &str) -> bool {
                 .any(|ending| line.contains(&format!("'{name}' {ending}")))
 }
 
-pub(super) fn finding(
+fn finding(
     kind: FindingKind,
-    evidence: Vec<Quote>,
+    evidence: Vec<Evidence>,
     cause: String,
     fix: String,
     command: Option<String>,
-) -> Finding {
-    let mut finding = Finding {
-        kind,
-        confidence: Confidence::High,
-        cause,
-        fix,
+) -> Diagnostic {
+    Diagnostic {
         command,
-        confirm: None,
-        count: 1,
-        evidence,
-    };
-    finding.finish();
-    finding
+        ..Diagnostic::error(kind, cause, evidence, fix)
+    }
 }
 
 impl Pipeline<'_> {
@@ -128,10 +88,10 @@ impl Pipeline<'_> {
     }
 
     /// The causes that the output of a failed build shows, each with its cure.
-    pub(super) fn findings(&self, log: &str) -> Vec<Finding> {
+    pub(super) fn findings(&self, log: &str) -> Vec<Diagnostic> {
         let mut findings = self.remedies(log);
         let quoted: Vec<_> = findings.iter().flat_map(|it| it.evidence.clone()).collect();
-        let is_new = |finding: &Finding| {
+        let is_new = |finding: &Diagnostic| {
             let mut lines = finding.evidence.iter().map(|quote| quote.line);
             !lines.any(|line| quoted.iter().any(|quote| quote.line == line))
         };
@@ -154,7 +114,7 @@ impl Pipeline<'_> {
         findings
     }
 
-    fn remedies(&self, log: &str) -> Vec<Finding> {
+    fn remedies(&self, log: &str) -> Vec<Diagnostic> {
         let removed = self.removed_in(log).into_iter();
         let mut findings: Vec<_> = removed
             .map(|(row, evidence)| self.for_removed(row, evidence))
@@ -197,7 +157,7 @@ impl Pipeline<'_> {
     }
 
     /// One line for all of them, with whatever else a known project will miss next.
-    fn for_packages(&self, missing: &[&Missing]) -> Finding {
+    fn for_packages(&self, missing: &[&Missing]) -> Diagnostic {
         let mut wanted: Vec<&Dependency> = Vec::new();
         let next = self.known.iter().flat_map(|project| project.lacking());
         for dependency in missing.iter().filter_map(|it| it.dependency()).chain(next) {
@@ -217,7 +177,7 @@ impl Pipeline<'_> {
             ""
         };
         let fix = format!(
-            "{} Install the packages{whose} (with {elsewhere}):",
+            "{}Install the packages{whose} (with {elsewhere}):",
             self.switch_for(missing[0])
         );
         let evidence = missing
@@ -234,7 +194,7 @@ impl Pipeline<'_> {
         )
     }
 
-    fn for_other(&self, missing: &Missing) -> Finding {
+    fn for_other(&self, missing: &Missing) -> Diagnostic {
         let (name, switch) = (&missing.name, self.switch_for(missing));
         let folder = self.products.folder_with(name);
         let (is_in_project, folder) = (folder.is_some(), folder.unwrap_or_default());
@@ -242,7 +202,7 @@ impl Pipeline<'_> {
             (Some(library), _) if self.report.cross.is_some() => (
                 format!("The build needs the board's {}.", library.title),
                 format!(
-                    "{switch} Pass `--sysroot DIR` for a copy of the board's root folder that has it."
+                    "{switch}Pass `--sysroot DIR` for a copy of the board's root folder that has it."
                 ),
                 None,
             ),
@@ -257,7 +217,7 @@ impl Pipeline<'_> {
                     self.toolkit.version, library.title
                 ),
                 format!(
-                    "{switch} The project looks in a folder of its own, or needs a static or older form of the library: correct that line, or pass `--cuda PATH` for NVIDIA's full toolkit."
+                    "{switch}The project looks in a folder of its own, or needs a static or older form of the library: correct that line, or pass `--cuda PATH` for NVIDIA's full toolkit."
                 ),
                 None,
             ),
@@ -267,7 +227,7 @@ impl Pipeline<'_> {
                     library.title, self.toolkit.version
                 ),
                 format!(
-                    "{switch} Run the same command with `--install-toolkit`, which fetches it (about {} MB).",
+                    "{switch}Run the same command with `--install-toolkit`, which fetches it (about {} MB).",
                     library.megabytes
                 ),
                 None,
@@ -317,13 +277,13 @@ impl Pipeline<'_> {
             ),
             (None, _) if missing.unpackaged().is_some() => (
                 format!("The build finds no `{name}`."),
-                format!("{switch} {}", words::list(missing.unpackaged().map(|row| &row.cure))),
+                format!("{switch}{}", words::list(missing.unpackaged().map(|row| &row.cure))),
                 None,
             ),
             (None, kind) => (
                 format!("The build finds no `{name}`, and archfit knows no package that has it."),
                 format!(
-                    "{switch} If it is part of the project, fetch the submodules with `git submodule update --init --recursive`. Otherwise look for its package, with `dnf provides` or:"
+                    "{switch}If it is part of the project, fetch the submodules with `git submodule update --init --recursive`. Otherwise look for its package, with `dnf provides` or:"
                 ),
                 Some(format!(
                     "apt-file search {}",
@@ -344,7 +304,7 @@ impl Pipeline<'_> {
         )
     }
 
-    /// A sentence on the setting that builds without it; empty where none is known.
+    /// A sentence on the setting that builds without it, with a space after it. Empty where none is known.
     fn switch_for(&self, missing: &Missing) -> String {
         let is_its = |name: &str| {
             missing.dependency().is_some_and(|row| row.is_called(name))
@@ -357,7 +317,7 @@ impl Pipeline<'_> {
             .map(|(_, switch)| switch.clone())
             .or_else(|| self.switch_around(missing));
         switch.map_or(String::new(), |switch| {
-            format!("The project builds without it under `-D{switch}`.")
+            format!("The project builds without it under `-D{switch}`. ")
         })
     }
 
@@ -395,13 +355,25 @@ impl Pipeline<'_> {
     }
 
     /// The removed interfaces that a compiler complains of, each with its first message.
-    pub(super) fn removed_in(&self, log: &str) -> Vec<(&'static Removed, Quote)> {
+    pub(super) fn removed_in(&self, log: &str) -> Vec<(&'static Removed, Evidence)> {
         let is_error = |line: &str| line.contains("error") || line.contains("first defined here");
         let errors: Vec<_> = log
             .lines()
             .enumerate()
             .filter(|(_, line)| is_error(line) && line.len() < 1000)
             .collect();
+        // A library's header lacks no `#include`, and fails because of the project's flags.
+        let is_of_library = |line: &str| {
+            let path = Path::new(
+                line.trim_start()
+                    .split(['(', ':'])
+                    .next()
+                    .unwrap_or_default(),
+            );
+            path.is_absolute()
+                && self.shown(path).is_absolute()
+                && !path.starts_with(self.driver.source_folder())
+        };
         let of_row = |row: &'static Removed| {
             let names = row
                 .signs
@@ -413,12 +385,13 @@ impl Pipeline<'_> {
                 .collect();
             let (index, line) = errors.iter().find(|(_, line)| {
                 signs.iter().any(|sign| line.contains(sign))
-                    || row.undefined.iter().any(|name| is_undefined(name, line))
+                    || !is_of_library(line)
+                        && row.undefined.iter().any(|name| is_undefined(name, line))
             })?;
             let is_there = row
                 .last_cuda
                 .is_some_and(|last| self.toolkit.version <= last);
-            let evidence = Quote::of_line(*index, line);
+            let evidence = Evidence::in_log(*index, line);
             (!is_there).then_some((row, evidence))
         };
         Knowledge::builtin()
@@ -428,7 +401,7 @@ impl Pipeline<'_> {
             .collect()
     }
 
-    fn for_removed(&self, row: &Removed, evidence: Quote) -> Finding {
+    fn for_removed(&self, row: &Removed, evidence: Evidence) -> Diagnostic {
         let place = |it: &Use| format!("{}:{}", self.shown(&it.path).display(), it.line);
         let uses = self.uses.iter().filter(|it| std::ptr::eq(it.removed, row));
         let mut places: Vec<_> = uses.map(place).collect();
@@ -443,7 +416,10 @@ impl Pipeline<'_> {
         } else {
             format!(" at {}", words::list_some(&places, MOST_PLACES))
         };
-        let change = format!("Change the source{at}: {}.", row.instead);
+        let change = match &row.flags {
+            Some(flags) => format!("In the project's compiler flags, {flags}."),
+            None => format!("Change the source{at}: {}.", row.instead),
+        };
         let (fate, other_way) = match (row.last_cuda, row.last_torch) {
             (Some(last), _) => (
                 format!("CUDA {last} was the last to have"),
@@ -451,7 +427,7 @@ impl Pipeline<'_> {
             ),
             (_, Some(last)) => (
                 format!("torch {last} was the last to have"),
-                format!("Or build in an environment that has torch {last}."),
+                format!(" Or build in an environment that has torch {last}."),
             ),
             _ => ("no longer compiles".to_owned(), String::new()),
         };
@@ -460,7 +436,7 @@ impl Pipeline<'_> {
             FindingKind::RemovedInterface,
             vec![evidence],
             cause,
-            format!("{change} {other_way}"),
+            change + &other_way,
             None,
         )
     }
@@ -468,10 +444,10 @@ impl Pipeline<'_> {
     fn older_toolkit(&self, last: crate::arch::CudaVersion) -> String {
         match self.goal.plan_for_release(last).is_ok() {
             true if self.goal.catalog.can_install(last) => {
-                format!("Or build with `--cuda {last} --install-toolkit`.")
+                format!(" Or build with `--cuda {last} --install-toolkit`.")
             }
-            true => format!("Or get CUDA {last} from NVIDIA, and pass `--cuda PATH`."),
-            false => format!("CUDA {last} cannot serve these GPUs."),
+            true => format!(" Or get CUDA {last} from NVIDIA, and pass `--cuda PATH`."),
+            false => format!(" CUDA {last} cannot serve these GPUs."),
         }
     }
 }

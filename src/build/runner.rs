@@ -9,10 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::BuildOptions;
 use super::environment::Environment;
 use crate::arch::Code;
+use crate::diagnostic::{Diagnostic, FindingKind};
 use crate::error::{Error, ErrorKind, Result};
-use crate::explain::{ExplainOptions, Finding, FindingKind, explain};
+use crate::explain::{ExplainOptions, explain};
 use crate::host::{OnProgress, Progress, files, process};
 use crate::resolve::Plan;
+use crate::toolkit::ErrorLines;
 
 const HEADING: &[u8] = b"archfit build log\n";
 
@@ -120,8 +122,9 @@ impl<'a> Runner<'a> {
             command.env("PWD", folder);
         }
         self.last_start = self.output.stream_position().unwrap_or_default();
-        let mut logged = Ok(());
-        let finished = process::stream_until(command, &self.options.interrupt, &mut |progress| {
+        let (mut logged, mut errors) = (Ok(()), ErrorLines::default());
+        let status = process::stream_until(&command, &self.options.interrupt, &mut |progress| {
+            errors.note(progress);
             if let (Progress::Output(line), true) = (progress, logged.is_ok()) {
                 logged = self.output.write_all(format!("{line}\n").as_bytes());
             }
@@ -130,11 +133,10 @@ impl<'a> Runner<'a> {
             }
         })?;
         self.check_interrupt()?;
-        self.excerpt = finished.output.clone();
-        if !finished.status.success() {
+        self.excerpt = errors.to_string();
+        if !status.success() {
             return Err(Stop::Failure(format!(
-                "{program} failed ({}):\n{}",
-                finished.status, finished.output
+                "{program} failed ({status}):\n{errors}"
             )));
         }
         Ok(logged.map_err(|cause| Error::io("write", &self.log, cause))?)
@@ -155,7 +157,7 @@ impl<'a> Runner<'a> {
     }
 
     /// The CUDA errors in `log`.
-    pub(super) fn explain(log: &str, plan: &Plan) -> Vec<Finding> {
+    pub(super) fn explain(log: &str, plan: &Plan) -> Vec<Diagnostic> {
         let options = ExplainOptions {
             gpus: plan
                 .gpus

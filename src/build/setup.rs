@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::commands::Commands;
 use super::cross::CrossBuild;
-use super::driver::{self, Arguments, Driver};
+use super::driver::{Arguments, Driver};
 use super::environment::Environment;
 use super::pipeline::{Attempt, Pipeline};
 use super::products::Products;
 use super::runner::Runner;
 use super::toolchain::{NativeToolchain, Needs};
-use super::{BuildOptions, BuildReport, remedies, sources};
+use super::{BuildOptions, BuildReport, choice, packages, sources};
 use crate::catalog::{Knowledge, KnownProject};
 use crate::config::Config;
 use crate::cross::{self, CrossReport, KitOptions};
@@ -56,7 +56,7 @@ pub(super) fn run(
         true => Project::open(folder)?,
         false => Project::without_parts(root.clone()),
     };
-    let commands = driver::choose(&mut project, options)?;
+    let commands = choice::choose(&mut project, options)?;
     let config = Config::find(&root)?;
     let policy = BuildPolicy::new(&config)?;
     let goal = request.goal_with(&config)?.with_local_driver();
@@ -89,7 +89,7 @@ pub(super) fn run(
     let mut driver: Box<dyn Driver> = match (commands, &platform) {
         (Some(commands), _) => Box::<Commands>::new(commands),
         (None, Some(platform)) => Box::new(CrossBuild::new(&project, platform)?),
-        (None, None) => driver::of(&project)?,
+        (None, None) => choice::of(&project)?,
     };
     let mut configured = Vec::new();
     let mut prepared = match platform {
@@ -137,6 +137,7 @@ pub(super) fn run(
         .unwrap_or(state.path())
         .join(StateFolder::BUILD_RECORD);
     // The binary will show whether an obstacle mattered.
+    let obstacles = obstacles.iter().map(ToString::to_string).collect();
     let warnings = [notes.warnings, Vec::from_iter(recovery), obstacles].concat();
     warnings
         .iter()
@@ -324,7 +325,7 @@ impl Setup<'_> {
 /// They may lie in a folder that only the project's settings name, so the build is tried all the same.
 fn lacking_packages(project: &KnownProject) -> Option<String> {
     let lacking = Some(project.lacking()).filter(|lacking| !lacking.is_empty())?;
-    let (command, _) = remedies::install_line(&lacking);
+    let (command, _) = packages::install_line(&lacking);
     Some(format!(
         "{} needs packages that are not in the usual places; `{command}` installs them",
         project.name

@@ -38,7 +38,7 @@ pub(super) fn latest() -> Option<&'static Catalog> {
 /// of the process. A row replaces those of the same name, capability or version.
 pub fn add_targets(file: impl AsRef<Path>) -> Result<()> {
     let file = file.as_ref();
-    let rows: Rows = settings::read(file, &[], HELP)?;
+    let rows: Rows = settings::read(file, HELP)?;
     let mut latest = LATEST.write().unwrap_or_else(PoisonError::into_inner);
     let mut catalog = latest.unwrap_or_else(Catalog::builtin).clone();
     rows.sm

@@ -39,6 +39,7 @@ pub(crate) struct Removed {
     #[serde(skip)]
     pub undefined: Vec<String>,
     pub instead: String,
+    pub flags: Option<String>,
 }
 
 #[derive(Deserialize)]

@@ -1,8 +1,8 @@
-//! Findings as annotations of GitHub Actions. They go to standard error, which the runner reads too.
+//! Diagnostics as annotations of GitHub Actions. They go to standard error, which the runner reads too.
 
 use std::path::Path;
 
-use archfit::{BuildReport, FileEdit, Finding, LaunchFinding, LaunchStatus, VerifyReport};
+use archfit::{Diagnostic, FileEdit};
 
 /// The runner shows no more of one step.
 const MOST: usize = 10;
@@ -22,6 +22,13 @@ impl Annotation {
             title: title.to_string(),
             place,
             message,
+        }
+    }
+
+    pub(crate) fn into_warning(self) -> Self {
+        Self {
+            is_error: false,
+            ..self
         }
     }
 
@@ -63,22 +70,34 @@ pub(crate) fn show(annotations: impl IntoIterator<Item = Annotation>) {
     }
 }
 
-pub(crate) fn of_problems(report: &VerifyReport) -> impl Iterator<Item = Annotation> {
-    report.problems.iter().map(|problem| {
-        let first = problem.evidence.first();
+/// `folder` is where the paths of their evidence start.
+pub(crate) fn of<'d>(
+    all: impl IntoIterator<Item = &'d Diagnostic>,
+    folder: &Path,
+) -> Vec<Annotation> {
+    let annotation = |it: &Diagnostic| {
+        let first = it.evidence.first();
+        let place = first.filter(|first| !first.is_of_log()).map(|first| {
+            let line = first.line.map(|line| format!(":{line}"));
+            folder.join(&first.on_disk).display().to_string() + &line.unwrap_or_default()
+        });
         let evidence = first
-            .map(|first| format!("\n{}: {}", first.path, first.reason))
+            .filter(|first| !first.text.is_empty())
+            .map(|first| format!("\n{first}"))
             .unwrap_or_default();
-        let message = format!("{}{evidence}\nNext: {}", problem.summary, problem.fix);
+        let command = it.command.as_ref().map(|command| format!("\n{command}"));
+        let message = format!(
+            "{}{evidence}\nNext: {}{}",
+            it.summary,
+            it.fix,
+            command.unwrap_or_default()
+        );
         Annotation {
-            is_error: problem.is_error,
-            ..Annotation::error(
-                problem.kind,
-                first.map(|first| first.on_disk.clone()),
-                message,
-            )
+            is_error: it.is_error,
+            ..Annotation::error(it.kind, place, message)
         }
-    })
+    };
+    all.into_iter().map(annotation).collect()
 }
 
 /// Each stands at its first hunk.
@@ -106,68 +125,4 @@ pub(crate) fn of_edits(edits: &[FileEdit], folder: &Path) -> impl Iterator<Item 
             ),
         )
     })
-}
-
-pub(crate) fn of_kernels(
-    kernels: &[LaunchFinding],
-    folder: &Path,
-) -> impl Iterator<Item = Annotation> {
-    kernels
-        .iter()
-        .filter(|kernel| kernel.status == LaunchStatus::Fails)
-        .map(move |kernel| {
-            let place = kernel
-                .sources
-                .first()
-                .map(|source| folder.join(source).display().to_string());
-            Annotation::error(
-                "launch-resources",
-                place,
-                format!("{}: {}", kernel.name, kernel.reason),
-            )
-        })
-}
-
-pub(crate) fn of_findings(findings: &[Finding]) -> impl Iterator<Item = Annotation> {
-    findings.iter().map(|finding| Annotation {
-        is_error: false,
-        ..Annotation::error(
-            finding.kind,
-            None,
-            format!("{}\n{}", finding.cause, finding.fix),
-        )
-    })
-}
-
-pub(crate) fn of_build(report: &BuildReport, folder: &Path) -> impl Iterator<Item = Annotation> {
-    let failure = report
-        .failure
-        .iter()
-        .map(|failure| Annotation::error("build", None, failure.clone()));
-    let unserved = report
-        .targets
-        .iter()
-        .filter(|target| !target.ok)
-        .map(|target| {
-            Annotation::error("build", None, format!("{}: {}", target.gpu, target.verdict))
-        });
-    let hollow = report
-        .hollow_kernels
-        .iter()
-        .filter(|kernel| !kernel.is_accepted)
-        .map(|kernel| {
-            let message = format!(
-                "{}:{}: {} is empty on {}",
-                kernel.path.display(),
-                kernel.line,
-                kernel.name,
-                kernel.gpu
-            );
-            Annotation::error("build", None, message)
-        });
-    failure
-        .chain(hollow)
-        .chain(of_findings(&report.findings))
-        .chain(unserved)
-        .chain(of_kernels(&report.kernels, folder))
 }

@@ -33,6 +33,9 @@ pub(crate) struct Cli {
     /// Show no progress and no compiler output
     #[arg(long, short, global = true, display_order = 101)]
     pub quiet: bool,
+    /// Say what is probed, chosen and run; with -vv, also each answer, variable and file
+    #[arg(long, short, global = true, action = clap::ArgAction::Count, display_order = 101)]
+    pub verbose: u8,
     /// Add the GPUs, architectures or toolkits of this TOML file to archfit's tables; repeats
     #[arg(long, global = true, value_name = "FILE", display_order = 102)]
     pub targets: Vec<PathBuf>,

@@ -1,5 +1,7 @@
 //! Each command as one call into the library.
 
+use std::path::Path;
+
 use archfit::{
     EditMode, FixOptions, Format, InitOptions, InspectOptions, Plan, Purpose, Result, UndoOptions,
 };
@@ -8,10 +10,15 @@ use serde_json::json;
 
 use crate::annotations::{self, Annotation};
 use crate::args::{Cli, Command, ReportFormat, ToolkitCommand};
-use crate::log::{self, Log};
+use crate::explain_input::{self, Log};
 use crate::output::{Console, Outcome};
-use crate::render::{edits, facts, findings, inventory, markdown, sarif, verdicts};
+use crate::render::{diagnostics, edits, facts, fold, inventory, markdown, sarif, verdicts};
 use crate::signals;
+
+const NOTHING_KNOWN: &str =
+    "No CUDA error that archfit knows is in this text, so it does not guess.
+If there is one, pass the whole log: the first error matters, and the last is
+often its echo.\n";
 
 #[derive(serde::Serialize)]
 struct Flags<'a> {
@@ -43,23 +50,29 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
                 .failure
                 .iter()
                 .for_each(|failure| console.error(failure));
-            annotations::show(annotations::of_build(&report, &dir));
+            let failure = report
+                .failure
+                .iter()
+                .map(|failure| Annotation::error("build", None, failure.clone()));
+            annotations::show(failure.chain(annotations::of(&report.findings, &dir)));
             console.outcome(report.ok, &report, || edits::build(&report, &dir))
         }
         Command::Explain(arguments) => {
-            let found = match log::of(&arguments.log) {
+            let found = match explain_input::of(&arguments.log) {
                 Log::File(path) => archfit::explain_file(path, &arguments.options()),
                 Log::Message(text) => archfit::explain(text.as_bytes(), &arguments.options()),
-                Log::Input => archfit::explain(log::input(), &arguments.options()),
+                Log::Input => archfit::explain(explain_input::input(), &arguments.options()),
             }?;
             console.warn(&found.warnings);
-            annotations::show(annotations::of_findings(&found.findings));
+            // The step that has failed is another one.
+            let notes = annotations::of(&found.findings, Path::new(""));
+            annotations::show(notes.into_iter().map(Annotation::into_warning));
             let is_known = !found.findings.is_empty();
             console.outcome(is_known, &found, || {
                 if is_known {
-                    findings::findings(&found.findings)
+                    diagnostics::text(&found.findings, Default::default(), fold::stdout_width())
                 } else {
-                    findings::NOTHING.to_owned()
+                    NOTHING_KNOWN.to_owned()
                 }
             })
         }
@@ -73,7 +86,7 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
             let report = console
                 .with_bar(|progress| archfit::verify(&paths, &request, &options, progress))?;
             console.warn(&report.warnings);
-            annotations::show(annotations::of_problems(&report));
+            annotations::show(annotations::of(&report.problems, Path::new("")));
             console.outcome(report.ok, &report, || match format {
                 ReportFormat::Text | ReportFormat::Json => {
                     verdicts::report(&report, options.list_modules)
@@ -89,15 +102,8 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
         } => {
             let report = archfit::fix(&path, &plan.request(), &FixOptions::default(), how.mode())?;
             console.warn(&report.warnings);
-            report
-                .obstacles
-                .iter()
-                .for_each(|obstacle| console.error(obstacle));
             let folder = path.parent().filter(|_| !path.is_dir()).unwrap_or(&path);
-            let obstacles = report
-                .obstacles
-                .iter()
-                .map(|obstacle| Annotation::error("fix", None, obstacle.clone()));
+            let obstacles = annotations::of(&report.obstacles, folder).into_iter();
             annotations::show(
                 obstacles.chain(annotations::of_edits(how.refused(&report.edits), folder)),
             );
@@ -118,8 +124,14 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
         } => {
             let report = archfit::patch(&dir, &gpus.request(), &choice.options(), how.mode())?;
             console.warn(&report.warnings);
+            let failures: Vec<_> = report
+                .kernels
+                .iter()
+                .filter_map(|it| it.failure())
+                .collect();
             annotations::show(
-                annotations::of_kernels(&report.kernels, &dir)
+                annotations::of(&failures, &dir)
+                    .into_iter()
                     .chain(annotations::of_edits(how.refused(&report.edits), &dir)),
             );
             let remarks = edits::patch(&report, how.mode(), &dir);

@@ -4,7 +4,7 @@ mod annotations;
 mod args;
 mod choices;
 mod commands;
-mod log;
+mod explain_input;
 mod manual;
 mod output;
 mod render;
@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         }
         Err(usage) => usage.exit(),
     };
+    output::start_log(cli.verbose);
     let format = match cli.command {
         Command::Verify { format, .. } => format,
         _ => ReportFormat::Text,

@@ -123,6 +123,25 @@ impl Console {
     }
 }
 
+/// Shows the library's log on standard error, as often as `-v` was given.
+pub(crate) fn start_log(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1 => log::LevelFilter::Info,
+        _ => log::LevelFilter::Debug,
+    };
+    // Other crates stay silent: an HTTP client logs headers, which may hold a password.
+    env_logger::Builder::new()
+        .filter_module("archfit", level)
+        .format(|out, record| {
+            let text = harmless(&record.args().to_string()).replace('\n', "\n    ");
+            writeln!(out, "{}: {text}", record.level().as_str().to_lowercase())
+        })
+        .init();
+    let (system, cpu) = (std::env::consts::OS, std::env::consts::ARCH);
+    log::info!("archfit {} on {system} {cpu}", env!("CARGO_PKG_VERSION"));
+}
+
 fn to_json(fields: &impl Serialize) -> String {
     #[derive(Serialize)]
     struct Versioned<T> {

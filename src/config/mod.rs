@@ -5,29 +5,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::settings::{self, text, texts};
+use crate::host::settings::{self, choice, text, texts};
 use crate::host::text::Text;
 
 pub(crate) const FILE_NAME: &str = "archfit.toml";
 pub(crate) const MANIFEST: &str = "Cargo.toml";
 const FORMAT_VERSION: &str = "1";
-const KEYS: [&str; 15] = [
-    "version",
-    "gpus",
-    "gpus-from",
-    "cuda",
-    "ptx",
-    "allow-jit",
-    "minimal",
-    "driver",
-    "jetpack",
-    "target",
-    "sysroot",
-    "require-sass",
-    "require-packages",
-    "strict",
-    "exception",
-];
 const HELP: &str = r#"the settings look like gpus = ["RTX 3070"], cuda = "12.9", driver = "550", require-sass = true; an [[exception]] has a package, a path or a kernel, and a reason"#;
 
 /// Which architectures get PTX beside their SASS.
@@ -56,6 +39,7 @@ pub(crate) struct Config {
     pub gpus_from: Vec<PathBuf>,
     #[serde(default, deserialize_with = "text")]
     pub cuda: Option<String>,
+    #[serde(default, deserialize_with = "choice")]
     pub ptx: Option<Ptx>,
     pub allow_jit: Option<bool>,
     pub minimal: Option<bool>,
@@ -209,11 +193,11 @@ impl Config {
         if Text::read(&manifest)
             .is_ok_and(|text| text.content.contains("metadata") && text.content.contains("archfit"))
         {
-            let versions: Manifest<Versioned> = settings::read(&manifest, &[], HELP)?;
+            let versions: Manifest<Versioned> = settings::read(&manifest, HELP)?;
             versions
                 .table()
                 .map_or(Ok(()), |table| table.check(&manifest))?;
-            let settings: Manifest<Self> = settings::read(&manifest, &[], HELP)?;
+            let settings: Manifest<Self> = settings::read(&manifest, HELP)?;
             if let Some(config) = settings.table() {
                 return Ok(Some(
                     config.over(Self::in_own_file(&own)?.unwrap_or_default()),
@@ -227,8 +211,8 @@ impl Config {
         if !path.exists() {
             return Ok(None);
         }
-        settings::read::<Versioned>(path, &KEYS, HELP)?.check(path)?;
-        settings::read(path, &KEYS, HELP).map(Some)
+        settings::read::<Versioned>(path, HELP)?.check(path)?;
+        settings::read(path, HELP).map(Some)
     }
 
     /// A manifest's table over the `archfit.toml` beside it, whose demands must not get lost.
@@ -256,6 +240,7 @@ impl Config {
 
     fn checked(self) -> Result<Self> {
         let path = self.path();
+        log::info!("the settings are those of {}", path.display());
         for (index, exception) in self.exceptions.iter().enumerate() {
             if let Some(flaw) = exception.flaw() {
                 return Err(Error::new(

@@ -22,6 +22,9 @@ use crate::arch::CudaVersion;
 use crate::catalog::{Catalog, Gpu};
 use crate::host::env;
 
+/// How long a source may take to answer.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(4);
+
 /// What was found on this machine.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
@@ -68,12 +71,14 @@ pub fn detect() -> Machine {
             _ => has_gpus && machine.driver.is_some(),
         };
         if adds_nothing {
+            log::debug!("{source} is not asked, as the GPUs are known");
             continue;
         }
         let answer = asker.ask(source).unwrap_or_else(|why| {
             machine.warnings.push(format!("{source} failed: {why}"));
             Answer::default()
         });
+        log::info!("{source} reports {answer}");
         machine.driver = machine.driver.or(answer.driver);
         machine.driver_cuda = machine.driver_cuda.or(answer.cuda);
         if source == DetectionSource::DeviceTree {

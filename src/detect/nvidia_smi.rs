@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::driver::IN_WSL;
-use super::source::PATIENCE;
-use super::{Answer, Sighting, sighting};
+use super::{Answer, PATIENCE, Sighting, sighting};
 use crate::catalog::Catalog;
 use crate::host::process;
 

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{Sighting, driver, jetson, kernel, nvidia_smi};
+use super::{PATIENCE, Sighting, driver, jetson, kernel, nvidia_smi};
 use crate::arch::CudaVersion;
 use crate::host::env;
 use crate::words;
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(4);
 /// The others ask the same kernel module, so they will most likely hang too.
 const PATIENCE_AFTER_A_HANG: Duration = Duration::from_secs(1);
 
@@ -98,6 +97,18 @@ pub(super) struct Answer {
     pub l4t: Option<String>,
     /// What the user must know if these GPUs are the ones taken.
     pub doubts: Vec<String>,
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.gpus[..] {
+            [] => f.write_str("no GPU")?,
+            gpus => f.write_str(&words::list(gpus))?,
+        }
+        self.driver
+            .iter()
+            .try_for_each(|driver| write!(f, ", and driver {driver}"))
+    }
 }
 
 pub(super) struct Asker {

@@ -1,54 +1,64 @@
-//! What `explain` returns.
+//! What every command has to say of a fault: its code, a sentence, where it shows, and its cure.
+
+pub(crate) mod json;
+mod kind;
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+pub use self::kind::FindingKind;
+use crate::binary::Package;
 use crate::words;
 
-/// One cause, however often the log shows it.
-#[derive(Debug, Clone, Serialize)]
+/// One cause of trouble, however many files or lines of a log show it.
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Finding {
-    /// Its class.
+pub struct Diagnostic {
+    /// The cause, as a stable code.
     pub kind: FindingKind,
-    /// How sure that is.
-    pub confidence: Confidence,
-    /// What went wrong, and what will not help.
-    pub cause: String,
-    /// What to do. It ends with `command`, in backticks.
+    /// Whether it is an error, or else a warning about something that will work.
+    pub is_error: bool,
+    /// What is wrong.
+    pub summary: String,
+    /// The first places that show it.
+    pub evidence: Vec<Evidence>,
+    /// What to do next. Of text from the files that were read, it holds only plain names.
     pub fix: String,
-    /// What to type, quoted for a POSIX shell.
+    /// A command that follows `fix`, quoted for a POSIX shell.
     pub command: Option<String>,
-    /// How to get the one fact that would settle it.
+    /// For code that may not be needed, the lines for `archfit.toml` that accept it.
+    pub exception: Option<String>,
+    /// The package to replace, where that is a single one.
+    pub package: Option<Package>,
+    /// The machines that it concerns, where a listing names them.
+    pub hosts: Vec<String>,
+    /// The error that users would meet, where it was found before anything ran.
+    pub symptom: Option<&'static str>,
+    /// How sure archfit is of the cause.
+    pub confidence: Confidence,
+    /// Where it is not sure, how to get the one fact that would settle it.
     pub confirm: Option<String>,
-    /// The first lines that show it.
-    pub evidence: Vec<Quote>,
-    /// How often the log shows it.
+    /// How often a log shows it; 0 where it was not found in a log.
     pub count: usize,
 }
 
-/// A line of the log.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+/// A file, a line of a file, or a line of a log in which a [`Diagnostic`] shows.
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
-pub struct Quote {
-    /// From 1.
-    pub line: usize,
-    /// Without colour codes; of a long line, the part that matters.
+pub struct Evidence {
+    /// The file, with `!` between an archive and its member. It is empty for a line of a log.
+    pub path: String,
+    /// The file or folder on disk that `path` is, or lies in.
+    pub on_disk: String,
+    /// The number of the line, from 1.
+    pub line: Option<usize>,
+    /// What was found there. Of a log, it is the line itself, or the part of a long one that matters.
+    /// It is empty for the place that the summary itself is about.
     pub text: String,
 }
 
-impl Quote {
-    /// `index` counts from 0.
-    pub(crate) fn of_line(index: usize, line: &str) -> Self {
-        Self {
-            line: index + 1,
-            text: words::one_line(line.trim()),
-        }
-    }
-}
-
-/// How sure a [`Finding`] is.
+/// How sure archfit is of a [`Diagnostic`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -61,93 +71,80 @@ pub enum Confidence {
     High,
 }
 
-/// The class of a [`Finding`]. It is shown as a stable code, such as `missing-arch`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum FindingKind {
-    /// The program has no code for the GPU.
-    MissingArch,
-    /// The compiler predates an architecture or an option.
-    ToolkitTooOld,
-    /// The compiler has dropped an architecture.
-    ToolkitTooNew,
-    /// The driver is older than the program needs.
-    DriverTooOld,
-    /// The driver's libraries and its kernel module differ.
-    DriverLibraryMismatch,
-    /// A block needs too many registers or too much shared memory.
-    LaunchResources,
-    /// A grid or a block has an impossible shape.
-    LaunchConfiguration,
-    /// The code needs an `a` or `f` target, or has one too many.
-    ArchSuffix,
-    /// The code is compiled for an architecture that lacks what it uses.
-    ArchTooLow,
-    /// No such architecture exists.
-    MisspeltArch,
-    /// The GPU itself lacks a feature.
-    GpuTooOld,
-    /// The build looked for a GPU to compile for, and saw none.
-    NoGpuAtBuild,
-    /// nvcc cannot work with the C++ compiler.
-    HostCompiler,
-    /// A framework's own list lacks an architecture.
-    FrameworkArchTable,
-    /// Parts that were built with different CUDA releases meet.
-    RuntimeMismatch,
-    /// A TensorRT engine is from another GPU or version.
-    EngineMismatch,
-    /// TensorRT could not build a layer.
-    TensorrtWorkspace,
-    /// The GPU is taken, or closed to programs.
-    DeviceBusy,
-    /// A kernel touched memory that is not its own.
-    IllegalAddress,
-    /// A kernel's own check failed.
-    DeviceAssert,
-    /// The GPU's memory is full.
-    OutOfMemory,
-    /// The program sees no GPU.
-    NoDevice,
-    /// The build finds no nvcc.
-    NoToolkit,
-    /// The library was built without CUDA.
-    CpuOnlyBuild,
-    /// The program is for another processor, or a newer system, than the board's.
-    WrongPlatform,
-    /// A build lacks a header, a library or a program.
-    MissingDependency,
-    /// The source uses an interface that the installed release no longer has.
-    RemovedInterface,
-    /// A source does not compile or link, or a build script stops, for a reason of the project's own.
-    ProjectError,
-    /// Nothing is wrong.
-    HarmlessWarning,
+impl Diagnostic {
+    pub(crate) fn error(
+        kind: FindingKind,
+        summary: impl Into<String>,
+        evidence: Vec<Evidence>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            kind,
+            is_error: true,
+            summary: summary.into(),
+            count: evidence.iter().filter(|it| it.is_of_log()).count().min(1),
+            evidence,
+            fix: fix.into(),
+            command: None,
+            exception: None,
+            package: None,
+            hosts: Vec::new(),
+            symptom: None,
+            confidence: Confidence::High,
+            confirm: None,
+        }
+    }
 }
 
-impl fmt::Display for FindingKind {
+/// Its summary, after the place that it is about, if it has one.
+impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        match self.evidence.iter().find(|it| it.text.is_empty()) {
+            Some(place) => write!(f, "{place}{}", self.summary),
+            None => f.write_str(&self.summary),
+        }
+    }
+}
+
+impl Evidence {
+    pub(crate) fn in_file(
+        path: impl ToString,
+        line: Option<usize>,
+        text: impl Into<String>,
+    ) -> Self {
+        Self {
+            path: path.to_string(),
+            on_disk: path.to_string(),
+            line,
+            text: text.into(),
+        }
+    }
+
+    /// `index` counts the log's lines from 0.
+    pub(crate) fn in_log(index: usize, line: &str) -> Self {
+        Self::in_file("", Some(index + 1), words::one_line(line.trim()))
+    }
+
+    /// Whether it is a line of a log, and not a place in a file.
+    pub fn is_of_log(&self) -> bool {
+        self.path.is_empty()
+    }
+}
+
+/// As `k.cu:3: text`, or for a log's line `3 | text`.
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { path, text, .. } = self;
+        match self.line {
+            Some(line) if self.is_of_log() => write!(f, "{line} | {text}"),
+            Some(line) => write!(f, "{path}:{line}: {text}"),
+            None => write!(f, "{path}: {text}"),
+        }
     }
 }
 
 impl fmt::Display for Confidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
-    }
-}
-
-impl Finding {
-    /// Makes the sentences whole, once every rule has had its say.
-    pub(crate) fn finish(&mut self) {
-        self.fix
-            .extend(self.command.iter().map(|command| format!(" `{command}`")));
-        for text in [&mut self.cause, &mut self.fix] {
-            *text = words::one_line(&words::join(
-                text.split(' ').filter(|word| !word.is_empty()),
-                " ",
-            ));
-        }
     }
 }

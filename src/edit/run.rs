@@ -53,6 +53,7 @@ impl Run {
 
     fn write(&mut self, edits: &[Edit]) -> Result<()> {
         for edit in edits {
+            log::info!("editing {}", edit.path.display());
             self.journal.note(&edit.path, &edit.before)?;
             self.journal.note(&edit.path, &edit.after)?;
         }

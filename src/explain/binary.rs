@@ -3,18 +3,20 @@
 use std::path::PathBuf;
 
 use super::facts::Facts;
-use super::{Confidence, Finding, FindingKind};
 use crate::arch::Code;
 use crate::config::Config;
+use crate::diagnostic::{Confidence, Diagnostic, FindingKind};
 use crate::error::Result;
 use crate::resolve::Request;
-use crate::verify::{self, Problem, ProblemKind, VerifyOptions};
+use crate::verify::{self, VerifyOptions};
 use crate::words;
 
+/// How many files are named for one problem of the verifier, and for one finding.
 const MOST_FILES: usize = 3;
+const MOST_FILES_IN_ALL: usize = 9;
 
 pub(super) fn consult(
-    findings: &mut Vec<Finding>,
+    findings: &mut Vec<Diagnostic>,
     facts: &Facts<'_>,
     paths: &[PathBuf],
     warnings: &mut Vec<String>,
@@ -54,40 +56,25 @@ pub(super) fn consult(
         .filter(|problem| problem.is_error)
         .filter_map(|problem| Some((kind_of(problem)?, problem)))
     {
-        let files: Vec<_> = problem
-            .evidence
-            .iter()
-            .map(|file| format!("{}: {}", file.path, file.reason))
-            .collect();
-        let proof = format!(
-            "{} ({}).",
-            problem.summary,
-            words::list_some(&files, MOST_FILES)
-        );
-        let earlier = proved.iter().filter(|own| **own == kind).count();
+        let is_first = !proved.contains(&kind);
         proved.push(kind);
-        match findings.iter_mut().find(|finding| finding.kind == kind) {
-            Some(_) if earlier >= MOST_FILES => {}
-            Some(finding) => {
-                finding.cause += &format!(
-                    " The verifier shows {}: {proof}",
-                    if earlier == 0 { "it" } else { "too" }
-                );
-                (finding.confidence, finding.confirm) = (Confidence::High, None);
-                if earlier == 0 && problem.package.is_some() {
-                    (finding.fix, finding.command) = (format!("Next, {}.", problem.fix), None);
-                }
-            }
-            None => findings.push(Finding {
-                kind,
-                confidence: Confidence::High,
-                cause: format!("The verifier shows that {proof}"),
-                fix: format!("Next, {}.", problem.fix),
-                command: None,
-                confirm: None,
-                evidence: Vec::new(),
-                count: 0,
-            }),
+        let (files, fix) = (
+            problem.evidence.iter().take(MOST_FILES).cloned(),
+            format!("Next, {}.", problem.fix),
+        );
+        let Some(finding) = findings.iter_mut().find(|finding| finding.kind == kind) else {
+            let summary = format!("The verifier shows that {}.", problem.summary);
+            findings.push(Diagnostic::error(kind, summary, files.collect(), fix));
+            continue;
+        };
+        let shown = finding.evidence.iter().filter(|it| !it.is_of_log()).count();
+        finding
+            .evidence
+            .extend(files.take(MOST_FILES_IN_ALL.saturating_sub(shown)));
+        (finding.confidence, finding.confirm) = (Confidence::High, None);
+        if is_first && problem.package.is_some() {
+            (finding.fix, finding.command) = (fix, None);
+            finding.package.clone_from(&problem.package);
         }
     }
     for finding in findings.iter_mut().filter(|finding| {
@@ -108,14 +95,11 @@ pub(super) fn consult(
     Ok(())
 }
 
-fn kind_of(problem: &Problem) -> Option<FindingKind> {
+/// A log cannot tell the verifier's finer causes apart.
+fn kind_of(problem: &Diagnostic) -> Option<FindingKind> {
     match problem.kind {
-        ProblemKind::MissingArch | ProblemKind::StaleObject | ProblemKind::UnknownNeed => {
-            Some(FindingKind::MissingArch)
-        }
-        ProblemKind::RuntimeTooNew | ProblemKind::PtxTooNew | ProblemKind::CompressionTooNew => {
-            Some(FindingKind::DriverTooOld)
-        }
+        kind if kind.is_missing_code() => Some(FindingKind::MissingArch),
+        kind if kind.is_of_driver() => Some(FindingKind::DriverTooOld),
         _ => None,
     }
 }

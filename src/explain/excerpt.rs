@@ -4,24 +4,24 @@
 use std::hash::BuildHasher;
 use std::io::{self, Read};
 
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use encoding_rs_io::DecodeReaderBytes;
 use foldhash::HashSet;
+use rayon::prelude::*;
 
-use super::sieve::Sieve;
 use super::signatures::Signatures;
+use super::transcript::Piece;
 
 /// A log up to this size is kept whole, so that wrapped text is found too.
 const CHUNK: usize = 256 << 10;
+/// What one thread searches at a time.
+const PART: usize = 32 << 10;
 /// What a window may reach on either side of a text.
 const MARGIN: usize = 1024;
 const LINES_AROUND: usize = 3;
 /// For each text: how many different lines are kept, and how many are looked at to find those.
 const MOST_WINDOWS: usize = 8;
 const MOST_LOOKS: usize = 4096;
-
-pub(super) struct Piece {
-    pub first_line: usize,
-    pub bytes: Vec<u8>,
-}
 
 pub(super) struct Excerpt {
     pub pieces: Vec<Piece>,
@@ -30,7 +30,7 @@ pub(super) struct Excerpt {
 }
 
 pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerpt> {
-    let mut log = Decoded::new(log)?;
+    let mut log = DecodeReaderBytes::new(log);
     let anchors: Vec<_> = signatures
         .templates()
         .map(|template| template.anchor.as_bytes())
@@ -40,14 +40,20 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
         left_out: vec![0; anchors.len()],
     };
     let mut buffer = Vec::with_capacity(CHUNK);
-    let mut is_over = log.fill(&mut buffer)?;
-    let (sieve, mut seen) = (
-        (!is_over).then(|| Sieve::new(anchors)),
-        vec![HashSet::default(); excerpt.left_out.len()],
-    );
+    let mut is_over = fill(&mut log, &mut buffer)?;
+    let mut builder = AhoCorasick::builder();
+    builder
+        .ascii_case_insensitive(true)
+        .kind(Some(AhoCorasickKind::DFA));
+    // Most logs are one chunk, and need no search.
+    let finder = (!is_over)
+        .then(|| builder.build(&anchors))
+        .transpose()
+        .map_err(io::Error::other)?;
+    let mut seen = vec![HashSet::default(); anchors.len()];
     // The buffer starts on `line`. Before `next` it has been searched, and before `kept` it need not be kept again.
     let (mut line, mut next, mut kept) = (1, 0, 0);
-    while let Some(sieve) = sieve.as_ref().filter(|_| !is_over) {
+    while let (Some(finder), false) = (&finder, is_over) {
         let end = buffer.len() - MARGIN;
         if excerpt.pieces.is_empty() {
             kept = window(&buffer, end).end;
@@ -56,14 +62,15 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
                 bytes: buffer[..kept].into(),
             });
         }
-        sieve.find(&buffer, next..end, |template, start| {
+        for (start, template) in anchors_in(finder, &buffer, next..end) {
             if start < kept {
-                return;
+                continue;
             }
             let has_room =
                 seen[template].len() < MOST_WINDOWS && excerpt.left_out[template] < MOST_LOOKS;
             if !has_room || !seen[template].insert(shape_of_line(&buffer, start)) {
-                return excerpt.left_out[template] += 1;
+                excerpt.left_out[template] += 1;
+                continue;
             }
             let range = window(&buffer, start);
             let from = range.start.max(kept);
@@ -72,12 +79,12 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
                 bytes: buffer[from..range.end].into(),
             });
             kept = range.end;
-        });
+        }
         let dropped = end - MARGIN;
         line += newlines(&buffer[..dropped]);
         buffer.drain(..dropped);
         (next, kept) = (MARGIN, kept.saturating_sub(dropped));
-        is_over = log.fill(&mut buffer)?;
+        is_over = fill(&mut log, &mut buffer)?;
     }
     let from = if next == 0 {
         0
@@ -89,6 +96,30 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
         bytes: buffer.split_off(from),
     });
     Ok(excerpt)
+}
+
+/// The start and the number of each anchor that begins in `range`, in order. Its parts are searched at once.
+fn anchors_in(
+    finder: &AhoCorasick,
+    bytes: &[u8],
+    range: std::ops::Range<usize>,
+) -> Vec<(usize, usize)> {
+    let in_part = |start: usize| {
+        let end = range.end.min(start + PART);
+        let part = &bytes[start..bytes.len().min(end + finder.max_pattern_len())];
+        let found = finder
+            .find_overlapping_iter(part)
+            .map(move |it| (start + it.start(), it.pattern().as_usize()));
+        found.filter(move |(at, _)| *at < end)
+    };
+    let mut found: Vec<_> = range
+        .clone()
+        .into_par_iter()
+        .step_by(PART)
+        .flat_map_iter(in_part)
+        .collect();
+    found.sort_unstable();
+    found
 }
 
 fn newlines(bytes: &[u8]) -> usize {
@@ -116,56 +147,17 @@ fn shape_of_line(bytes: &[u8], at: usize) -> u64 {
         .hash_one(&rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())])
 }
 
-/// A log as UTF-8, more or less.
-struct Decoded<R> {
-    log: io::Chain<io::Cursor<Vec<u8>>, R>,
-    unit: Option<fn([u8; 2]) -> u16>,
-    /// Decoded, and not yet asked for.
-    pending: Vec<u8>,
-}
-
-impl<R: Read> Decoded<R> {
-    fn new(mut log: R) -> io::Result<Self> {
-        let mut start = Vec::new();
-        log.by_ref().take(4).read_to_end(&mut start)?;
-        let unit: Option<fn([u8; 2]) -> u16> = match start[..] {
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0] => Some(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f] => Some(u16::from_be_bytes),
-            _ => None,
-        };
-        Ok(Self {
-            log: io::Cursor::new(start).chain(log),
-            unit,
-            pending: Vec::new(),
-        })
-    }
-
-    /// Makes `buffer` a whole chunk. True where the log has ended before that.
-    fn fill(&mut self, buffer: &mut Vec<u8>) -> io::Result<bool> {
-        while buffer.len() < CHUNK {
-            let (start, room) = (buffer.len(), CHUNK - buffer.len());
-            if !self.pending.is_empty() {
-                buffer.extend(self.pending.drain(..room.min(self.pending.len())));
-                continue;
-            }
-            let Some(unit) = self.unit else {
-                if self.log.by_ref().take(room as u64).read_to_end(buffer)? == 0 {
-                    return Ok(true);
-                }
-                // PowerShell appends UTF-16 to any file.
-                if memchr::memchr(0, &buffer[start..]).is_some() {
-                    let new = buffer.split_off(start);
-                    buffer.extend(new.into_iter().filter(|&byte| byte != 0));
-                }
-                continue;
-            };
-            let mut raw = Vec::with_capacity(CHUNK);
-            if self.log.by_ref().take(CHUNK as u64).read_to_end(&mut raw)? == 0 {
-                return Ok(true);
-            }
-            let units: Vec<_> = raw.as_chunks().0.iter().copied().map(unit).collect();
-            self.pending = String::from_utf16_lossy(&units).into_bytes();
+/// Makes `buffer` a whole chunk. Returns whether the log has ended before that.
+fn fill(log: &mut impl Read, buffer: &mut Vec<u8>) -> io::Result<bool> {
+    while buffer.len() < CHUNK {
+        let (start, room) = (buffer.len(), CHUNK - buffer.len());
+        if log.take(room as u64).read_to_end(buffer)? == 0 {
+            return Ok(true);
         }
-        Ok(false)
+        // PowerShell appends UTF-16 to any file, and its ASCII is that with a NUL after each letter.
+        if memchr::memchr(0, &buffer[start..]).is_some() {
+            buffer.retain(|&byte| byte != 0);
+        }
     }
+    Ok(false)
 }

@@ -3,9 +3,7 @@
 mod binary;
 mod excerpt;
 mod facts;
-mod finding;
 mod rules;
-mod sieve;
 mod signatures;
 mod template;
 mod transcript;
@@ -17,9 +15,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use self::facts::Facts;
-pub use self::finding::{Confidence, Finding, FindingKind, Quote};
 use self::signatures::Signatures;
 use self::transcript::Transcript;
+use crate::diagnostic::{Diagnostic, json};
 use crate::error::{Error, Result};
 
 /// What the user knows beside the log. A hint that makes no sense gives a warning, and is left out.
@@ -45,7 +43,8 @@ pub struct ExplainOptions {
 #[non_exhaustive]
 pub struct Explanation {
     /// The most likely cause first. Empty where nothing was recognised.
-    pub findings: Vec<Finding>,
+    #[serde(serialize_with = "json::findings")]
+    pub findings: Vec<Diagnostic>,
     /// What the user should know.
     pub warnings: Vec<String>,
 }
@@ -81,6 +80,5 @@ fn explain_named(log: impl Read, name: &Path, options: &ExplainOptions) -> Resul
     let facts = Facts::gather(&clues, &symptoms, options, &mut warnings);
     let mut findings = rules::findings(signatures, &transcript, symptoms, &facts);
     binary::consult(&mut findings, &facts, &options.binaries, &mut warnings)?;
-    findings.iter_mut().for_each(Finding::finish);
     Ok(Explanation { findings, warnings })
 }

@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::FindingKind;
 use super::rules::Rule;
 use super::template::{Match, Template};
 use super::transcript::Transcript;
+use crate::diagnostic::FindingKind;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

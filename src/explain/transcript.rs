@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::Quote;
-use super::excerpt::Piece;
+use crate::diagnostic::Evidence;
 use crate::words::char_start;
 
 const LONGEST_QUOTE: usize = 240;
@@ -19,11 +18,17 @@ const ENTITIES: [(&str, &str); 6] = [
     ("\u{a0}", " "),
 ];
 
-/// Quote marks, the times of CI systems, BuildKit's step and time, and a rank of torchrun's.
+/// Evidence marks, the times of CI systems, BuildKit's step and time, and a rank of torchrun's.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(?:\s*(?:>|\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]?|#\d+ \d+\.\d+|\[rank\d+\]:))*")
         .expect("the pattern is fixed")
 });
+
+/// Some lines of a log that follow each other.
+pub(super) struct Piece {
+    pub first_line: usize,
+    pub bytes: Vec<u8>,
+}
 
 #[derive(Default)]
 pub(super) struct Transcript {
@@ -115,7 +120,7 @@ impl Transcript {
     }
 
     /// The lines that `range` touches, as one.
-    pub(super) fn quote(&self, range: &Range<usize>) -> Quote {
+    pub(super) fn quote(&self, range: &Range<usize>) -> Evidence {
         let (start, line) = self.lines[self.row_of(range.start)];
         let end = self
             .lines
@@ -133,15 +138,11 @@ impl Transcript {
         );
         let to = char_start(&self.text, (from + LONGEST_QUOTE).max(range.end).min(end));
         let dots = |is_cut: bool| if is_cut { "…" } else { "" };
-        Quote {
-            line,
-            text: format!(
-                "{}{}{}",
-                dots(from > start),
-                self.text[from..to].replace('\n', " "),
-                dots(to < end)
-            ),
-        }
+        let text = self.text[from..to].replace('\n', " ");
+        Evidence::in_log(
+            line - 1,
+            &[dots(from > start), &text, dots(to < end)].concat(),
+        )
     }
 }
 

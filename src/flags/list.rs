@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::arch::{Arch, Code, Suffix};
+use crate::arch::{Arch, Code, Ending, ListEntry, Suffix};
 use crate::error::{Error, ErrorKind, Result};
 use crate::resolve::Plan;
 
@@ -101,17 +101,18 @@ impl List {
     }
 
     fn read_entry(self, entry: &str) -> Option<Vec<Code>> {
-        let (number, rest) = entry.split_at(entry.find(['-', '+', '(']).unwrap_or(entry.len()));
-        let arch = Arch::parse(number)?;
-        let (sass, ptx) = (Code::sass(arch), Code::ptx(arch));
-        Some(match (self, number.contains('.'), rest) {
-            (Self::Cmake, false, "") | (Self::Torch, true, "+PTX") => vec![sass, ptx],
-            (Self::Cmake, false, "-real") | (Self::Torch, true, "") => vec![sass],
-            (Self::Cmake, false, "-virtual") => vec![ptx],
-            (Self::Sass(_), _, _) if !rest.starts_with(['-', '+']) => vec![Code::sass(arch.sm)],
-            (Self::Ptx(_), _, "") => vec![Code::ptx(arch.sm)],
+        let mut entry = ListEntry::parse(entry)?;
+        let bare = match (self, entry.has_dot, entry.ending) {
+            (Self::Cmake, false, Ending::None | Ending::Real | Ending::Virtual) => Ending::PlusPtx,
+            (Self::Torch, true, Ending::None | Ending::PlusPtx) => Ending::Real,
+            (Self::Sass(_), _, Ending::None | Ending::Source) => Ending::Real,
+            (Self::Ptx(_), _, Ending::None) => Ending::Virtual,
             _ => return None,
-        })
+        };
+        if matches!(self, Self::Sass(_) | Self::Ptx(_)) {
+            entry.arch.suffix = Suffix::Plain;
+        }
+        Some(entry.codes(bare))
     }
 
     /// Whether two values ask for the same code, in any order.

@@ -1,166 +1,168 @@
 //! Running other programs.
 
-use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, ErrorKind::TimedOut};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
+
+use log::{debug, info};
+use subprocess::{Exec, ExitStatus, Job, Redirection};
 
 use super::{OnProgress, Progress};
 use crate::error::{Error, Result};
 use crate::words;
 
 const QUERY_TIME: Duration = Duration::from_secs(10);
-const QUERY_BYTES: u64 = 1 << 20;
-const LINE_BYTES: u64 = 8 << 10;
-const EXCERPT_LINES: usize = 12;
-const LINES_IN_FLIGHT: usize = 256;
-const POLL_EVERY: Duration = Duration::from_millis(100);
+const QUERY_BYTES: usize = 1 << 20;
+/// A longer line is passed on in parts.
+const LINE_BYTES: usize = 8 << 10;
+/// How long a silent job may keep archfit from noticing an interrupt.
+const READ_TIME: Duration = Duration::from_millis(100);
+/// How long a job gets to end by itself before it is killed.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 
 /// How a program ended, with its standard output and error as one text.
-pub(crate) struct Finished {
+pub(crate) struct Answer {
     pub status: ExitStatus,
     pub output: String,
 }
 
 /// Asks a program a quick question. One that hangs is killed.
-pub(crate) fn query(program: &Path, args: &[&str]) -> io::Result<Finished> {
+pub(crate) fn query(program: &Path, args: &[&str]) -> io::Result<Answer> {
     query_within(program, args, QUERY_TIME)
 }
 
-pub(crate) fn query_within(program: &Path, args: &[&str], limit: Duration) -> io::Result<Finished> {
+pub(crate) fn query_within(program: &Path, args: &[&str], limit: Duration) -> io::Result<Answer> {
     let deadline = Instant::now() + limit;
-    let mut command = Command::new(program);
-    command.args(args);
-    let (mut child, pipe) = spawn(command, Stdio::null())?;
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        let mut bytes = Vec::new();
-        sender.send(
-            pipe.take(QUERY_BYTES)
-                .read_to_end(&mut bytes)
-                .map(|_| bytes),
-        )
-    });
-    if let Ok(bytes) = receiver.recv_timeout(limit) {
-        while Instant::now() < deadline {
-            if let Some(status) = child.try_wait()? {
-                return Ok(Finished {
-                    status,
-                    output: String::from_utf8_lossy(&bytes?).into_owned(),
-                });
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
-    // No wait: a process stuck in the GPU driver does not die when killed.
-    let _ = child.kill();
-    Err(io::Error::new(
-        io::ErrorKind::TimedOut,
-        format!(
-            "no answer in {}",
-            words::count(limit.as_secs_f32().round() as usize, "second")
-        ),
-    ))
+    info!("asking {} {}", program.display(), args.join(" "));
+    let mut job = start(Exec::cmd(program).args(args).stdin(Redirection::Null))?;
+    let read = job
+        .communicate()?
+        .limit_time(limit)
+        .limit_size(QUERY_BYTES)
+        .read_string();
+    let status = job.wait_timeout(deadline.saturating_duration_since(Instant::now()))?;
+    let (Ok((output, _)), Some(status)) = (read, status) else {
+        job.kill()?;
+        let seconds = words::count(limit.as_secs_f32().round() as usize, "second");
+        return Err(io::Error::new(TimedOut, format!("no answer in {seconds}")));
+    };
+    debug!("it ended with {status}, and said: {}", output.trim());
+    Ok(Answer { status, output })
 }
 
-/// Runs a long job and passes on each line. `output` keeps the lines that best explain a failure.
-pub(crate) fn stream(command: Command, progress: OnProgress<'_>) -> Result<Finished> {
+/// Runs a long job, and passes each line of its output to `progress`.
+pub(crate) fn stream(command: &Command, progress: OnProgress<'_>) -> Result<ExitStatus> {
     stream_until(command, &AtomicBool::new(false), progress)
 }
 
 /// As [`stream`], and ends the job with all that it started once `stop` is set.
 pub(crate) fn stream_until(
-    command: Command,
+    command: &Command,
     stop: &AtomicBool,
     progress: OnProgress<'_>,
-) -> Result<Finished> {
-    run(command, Stdio::null(), stop, progress)
+) -> Result<ExitStatus> {
+    follow(exec_of(command).stdin(Redirection::Null), stop, progress)
+        .map_err(|cause| not_run(command, cause))
 }
 
 /// As [`stream`]. The job holds `lock` too, as its empty input, and keeps it if archfit is killed.
 pub(crate) fn stream_holding(
-    command: Command,
+    command: &Command,
     lock: &File,
     progress: OnProgress<'_>,
-) -> Result<Finished> {
-    let input = lock.try_clone().map_or(Stdio::null(), Stdio::from);
-    run(command, input, &AtomicBool::new(false), progress)
+) -> Result<ExitStatus> {
+    let stop = AtomicBool::new(false);
+    let run = |lock: File| follow(exec_of(command).stdin(lock), &stop, progress);
+    lock.try_clone()
+        .and_then(run)
+        .map_err(|cause| not_run(command, cause))
 }
 
-fn run(
-    command: Command,
-    input: Stdio,
-    stop: &AtomicBool,
-    progress: OnProgress<'_>,
-) -> Result<Finished> {
-    let program = command.get_program().to_owned();
-    follow(command, input, stop, progress)
-        .map_err(|cause| Error::io("run", Path::new(&program), cause))
+fn not_run(command: &Command, cause: io::Error) -> Error {
+    Error::io("run", Path::new(command.get_program()), cause)
 }
 
-fn follow(
-    command: Command,
-    input: Stdio,
-    stop: &AtomicBool,
-    progress: OnProgress<'_>,
-) -> io::Result<Finished> {
-    let (mut child, pipe) = spawn(command, input)?;
-    let (sender, lines) = mpsc::sync_channel(LINES_IN_FLIGHT);
-    std::thread::spawn(move || {
-        let (mut pipe, mut bytes) = (BufReader::new(pipe), Vec::new());
-        while pipe
-            .by_ref()
-            .take(LINE_BYTES)
-            .read_until(b'\n', &mut bytes)
-            .is_ok_and(|length| length > 0)
-        {
-            // With no one listening the pipe is still emptied, so that no writer is killed.
-            let _ = sender.send(String::from_utf8_lossy(&bytes).trim_end().to_owned());
-            bytes.clear();
-        }
+fn exec_of(command: &Command) -> Exec {
+    let (program, folder) = (command.get_program(), command.get_current_dir());
+    // A bare name is looked up on the command's own PATH, where a build's nvcc is archfit's stand-in.
+    let own_path = command.get_envs().find(|(name, _)| *name == "PATH");
+    let found = own_path.and_then(|(_, path)| {
+        which::which_in(program, path, folder.unwrap_or(Path::new("."))).ok()
     });
-    let (mut excerpt, mut stopped_at, mut has_ended) = (Excerpt::default(), None, false);
+    let mut exec = Exec::cmd(found.unwrap_or(program.into())).args(command.get_args());
+    info!(
+        "running {} in {}",
+        exec.to_cmdline_lossy(),
+        folder.unwrap_or(Path::new(".")).display()
+    );
+    for (name, value) in command.get_envs() {
+        debug!(
+            "setting {}={}",
+            name.display(),
+            value.unwrap_or_default().display()
+        );
+        exec = match value {
+            Some(value) => exec.env(name, value),
+            None => exec.env_remove(name),
+        };
+    }
+    folder.into_iter().fold(exec, Exec::cwd)
+}
+
+/// The job is detached, since a process that is stuck in the GPU driver does not die when it is killed.
+fn start(exec: Exec) -> io::Result<Job> {
+    exec.stdout(Redirection::Pipe)
+        .stderr(Redirection::Merge)
+        .detached()
+        .start()
+}
+
+fn follow(exec: Exec, stop: &AtomicBool, progress: OnProgress<'_>) -> io::Result<ExitStatus> {
+    let mut job = start(exec)?;
+    let mut output = job
+        .communicate()?
+        .limit_time(READ_TIME)
+        .limit_size(LINE_BYTES);
+    let (mut pending, mut stopped_at, mut has_ended) = (Vec::new(), None, false);
     loop {
         if stop.load(Relaxed) {
             let is_overdue = stopped_at.is_some_and(|time: Instant| time.elapsed() > TIME_TO_STOP);
             if stopped_at.is_none() || is_overdue {
-                terminate(&mut child, is_overdue);
+                terminate(&job, is_overdue);
                 stopped_at = Some(Instant::now());
             }
         }
-        match lines.recv_timeout(POLL_EVERY) {
-            Ok(line) => {
-                progress(Progress::Output(&line));
-                excerpt.add(line);
-            }
-            Err(mpsc::RecvTimeoutError::Disconnected) => break,
-            // A server that the job started, such as sccache's, may keep the pipe open for ever.
-            Err(mpsc::RecvTimeoutError::Timeout) if has_ended => break,
-            Err(mpsc::RecvTimeoutError::Timeout) => has_ended = child.try_wait()?.is_some(),
+        let before = pending.len();
+        let is_open = match output.read_to(&mut pending, io::sink()) {
+            Err(cause) if cause.kind() != TimedOut => return Err(cause),
+            read => read.is_err(),
+        };
+        // A server that the job started, such as sccache's, may keep the pipe open for ever.
+        let is_over = pending.len() == before && (!is_open || has_ended);
+        has_ended = job.poll().is_some();
+        let whole_lines = match memchr::memrchr(b'\n', &pending) {
+            Some(last) if !is_over => last + 1,
+            None if !is_over && pending.len() < LINE_BYTES => 0,
+            _ => pending.len(),
+        };
+        for line in String::from_utf8_lossy(pending.drain(..whole_lines).as_slice()).lines() {
+            progress(Progress::Output(line.trim_end()));
+        }
+        if is_over {
+            return job.wait().inspect(|status| info!("it ended with {status}"));
         }
     }
-    Ok(Finished {
-        status: child.wait()?,
-        output: excerpt.into_text(),
-    })
 }
 
 /// Ctrl-C reaches the whole job by itself, but a signal to archfit alone does not. make removes its
 /// half-written files when it is asked to end.
 #[cfg(unix)]
-fn terminate(child: &mut Child, by_force: bool) {
+fn terminate(job: &Job, by_force: bool) {
     use rustix::process::{Pid, Signal, kill_process};
-    let mut family = Vec::from_iter(
-        child
-            .try_wait()
-            .is_ok_and(|status| status.is_none())
-            .then(|| child.id().cast_signed()),
-    );
+    let mut family = Vec::from_iter(job.poll().is_none().then(|| job.pid().cast_signed()));
     let mut next = 0;
     while let Some(parent) = family.get(next) {
         let threads = super::files::children(Path::new(&format!("/proc/{parent}/task")));
@@ -181,69 +183,8 @@ fn terminate(child: &mut Child, by_force: bool) {
 }
 
 #[cfg(not(unix))]
-fn terminate(child: &mut Child, _: bool) {
-    let _ = child.kill();
-}
-
-/// The first errors of a job, or else its last lines.
-#[derive(Default)]
-struct Excerpt {
-    errors: Vec<String>,
-    tail: VecDeque<String>,
-}
-
-impl Excerpt {
-    fn add(&mut self, line: String) {
-        // CMake's message is on the lines after its heading.
-        let is_cmakes = self
-            .errors
-            .first()
-            .unwrap_or(&line)
-            .starts_with("CMake Error")
-            && !line.is_empty();
-        if self.errors.len() < EXCERPT_LINES && (is_cmakes || is_compiler_error(&line)) {
-            self.errors.push(line.clone());
-        }
-        if self.tail.len() == EXCERPT_LINES {
-            self.tail.pop_front();
-        }
-        self.tail.push_back(line);
-    }
-
-    fn into_text(self) -> String {
-        if self.errors.is_empty() {
-            words::join(self.tail, "\n")
-        } else {
-            self.errors.join("\n")
-        }
-    }
-}
-
-fn is_compiler_error(line: &str) -> bool {
-    [
-        ": error",
-        " error:",
-        "fatal   :",
-        "error   :",
-        "undefined reference",
-        "cannot find -l",
-        "multiple definition of",
-        "No space left on device",
-        "Error: ",
-    ]
-    .iter()
-    .any(|sign| line.contains(sign))
-}
-
-/// Takes the command by value: it holds the pipe's writing ends, which must close.
-fn spawn(mut command: Command, input: Stdio) -> io::Result<(Child, io::PipeReader)> {
-    let (reader, writer) = io::pipe()?;
-    let child = command
-        .stdin(input)
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .spawn()?;
-    Ok((child, reader))
+fn terminate(job: &Job, _: bool) {
+    let _ = job.kill();
 }
 
 #[cfg(all(test, unix))]
@@ -251,33 +192,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_line_with_a_linkers_reason_is_an_error() {
-        assert!(is_compiler_error(
-            "/usr/bin/ld: final link failed: No space left on device"
-        ));
-        assert!(is_compiler_error(
-            "b.cu:(.text+0x0): multiple definition of `main'"
-        ));
-        assert!(!is_compiler_error("nvcc -c error.cu"));
-    }
-
-    #[test]
     fn a_hung_program_times_out() {
         let answer = query_within(Path::new("sleep"), &["60"], Duration::from_millis(50));
-        assert_eq!(
-            answer.err().map(|error| error.kind()),
-            Some(io::ErrorKind::TimedOut)
-        );
+        assert_eq!(answer.err().map(|error| error.kind()), Some(TimedOut));
     }
 
     #[test]
-    fn an_early_compiler_error_outlives_later_noise() {
+    fn lines_arrive_whole_and_a_server_that_keeps_the_pipe_is_not_waited_for() {
         let mut command = Command::new("sh");
-        command.args(["-c", "echo 'a.cu(3): error: bad' >&2; seq 100; exit 2"]);
-        let finished = stream(command, &mut |_| {}).unwrap();
-        assert_eq!(
-            (finished.status.code(), &*finished.output),
-            (Some(2), "a.cu(3): error: bad")
-        );
+        command.args([
+            "-c",
+            "printf a; sleep 0.3; echo b >&2; printf c; sleep 3 & exit 2",
+        ]);
+        let mut lines = Vec::new();
+        let status = stream(&command, &mut |progress| {
+            lines.push(format!("{progress:?}"))
+        });
+        assert_eq!(status.unwrap().code(), Some(2));
+        assert_eq!(lines, [r#"Output("ab")"#, r#"Output("c")"#]);
     }
 }

@@ -3,46 +3,52 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::text::Text;
 use crate::error::{Error, ErrorKind, Result};
+use crate::words;
 
+const SYNTAX: &str = r#"start a title with `#`, put text and versions such as "550.54.14" in straight quotes, and use commas between items and no semicolons"#;
 const LEAST_SIMILARITY: f64 = 0.7;
 
-/// Keys may have any letter case, and a version needs no quotes. `keys` are the top-level ones: a first
-/// line that is like none of them may be a title.
-pub(crate) fn read<T: DeserializeOwned>(path: &Path, keys: &[&str], help: &str) -> Result<T> {
+/// Keys may have any letter case, and a version with one dot needs no quotes.
+pub(crate) fn read<T: DeserializeOwned>(path: &Path, help: &str) -> Result<T> {
     let text = Text::read(path)?;
-    let parse = |content: &str| {
-        let mut table = DeTable::parse(content)?;
-        normalise(table.get_mut())?;
-        T::deserialize(Deserializer::from(table))
-    };
-    let content = match DeTable::parse(&text.content) {
-        Ok(_) => &text.content,
-        Err(_) => &with_quoted_versions(&without_semicolons(&without_title(
-            &text.content.replace('\u{a0}', " "),
-            keys,
-        ))),
-    };
-    parse(content).map_err(|cause| {
-        let line = cause.span().map_or(1, |span| {
-            1 + content
-                .bytes()
-                .take(span.start)
-                .filter(|&byte| byte == b'\n')
-                .count()
-        });
-        let (message, nearest) = explain(cause.message());
+    let refuse = |cause: toml::de::Error, message: &str, help: &str| {
+        let line = text.line_at(cause.span().map_or(0, |span| span.start));
         Error::new(
             ErrorKind::InvalidInput,
             format!("{}:{line}: {message}", path.display()),
-            nearest.unwrap_or(help.to_owned()),
+            help,
         )
+    };
+    let mut table = DeTable::parse(&text.content).map_err(|cause| {
+        let start = cause.span().map_or(0, |span| span.start);
+        let line = text
+            .content
+            .lines()
+            .nth(text.line_at(start) - 1)
+            .unwrap_or_default();
+        let shown = words::excerpt(&line.trim().replace('\u{a0}', "<no-break space>"));
+        let message = format!("`{shown}` is not TOML: {}", cause.message());
+        refuse(cause, &message, &format!("{SYNTAX}; {help}"))
+    })?;
+    let read = normalise(table.get_mut()).and_then(|()| T::deserialize(Deserializer::from(table)));
+    read.map_err(|cause| {
+        let (message, nearest) = explain(cause.message());
+        refuse(cause, &message, nearest.as_deref().unwrap_or(help))
     })
+}
+
+/// One of an enum's values, in any letter case.
+pub(crate) fn choice<'de, D: serde::Deserializer<'de>, T: DeserializeOwned>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    let word = String::deserialize(input)?.to_lowercase();
+    T::deserialize(word.into_deserializer()).map(Some)
 }
 
 /// A string, or a number that stands for one: `driver = 550`.
@@ -115,61 +121,6 @@ fn normalise_value(value: &mut DeValue<'_>) -> Result<(), toml::de::Error> {
     Ok(())
 }
 
-fn without_title(content: &str, keys: &[&str]) -> String {
-    let rest = content.trim_start();
-    let line = rest.lines().next().unwrap_or_default();
-    let first = line.split_whitespace().next().unwrap_or_default();
-    let is_prose = line.split_whitespace().count() > 2;
-    // A setting that lost its `=` must not pass for one.
-    let is_title = !line.contains(['=', '[', '"', '\''])
-        && (nearest(first, keys).is_none()
-            || is_prose && first.starts_with(char::is_uppercase) && !first.ends_with(':'));
-    if is_title && !keys.is_empty() {
-        content.replacen(line, &" ".repeat(line.len()), 1)
-    } else {
-        content.to_owned()
-    }
-}
-
-/// `driver = 550.54.14` is no number.
-fn with_quoted_versions(content: &str) -> String {
-    let mend = |line: &str| {
-        let value = line
-            .split_once('=')
-            .and_then(|(_, rest)| rest.split('#').next())
-            .unwrap_or_default()
-            .trim();
-        let is_version =
-            value.matches('.').count() > 1 && value.chars().all(|c| c.is_ascii_digit() || c == '.');
-        if is_version {
-            line.replacen(value, &format!("\"{value}\""), 1)
-        } else {
-            line.to_owned()
-        }
-    };
-    content.split_inclusive('\n').map(mend).collect()
-}
-
-/// A semicolon between items is a comma, and one after a value is nothing.
-fn without_semicolons(content: &str) -> String {
-    let (mut depth, mut closer, mut is_escaped) = (0usize, None, false);
-    let mend = |c: char| {
-        let was_escaped = std::mem::take(&mut is_escaped);
-        match (closer, c) {
-            (Some('"'), '\\') => is_escaped = !was_escaped,
-            (Some(end), _) => closer = (c != end || was_escaped).then_some(end),
-            (None, '"' | '\'') => closer = Some(c),
-            (None, '#') => closer = Some('\n'),
-            (None, '[' | '{') => depth += 1,
-            (None, ']' | '}') => depth = depth.saturating_sub(1),
-            (None, ';') => return if depth > 0 { ',' } else { ' ' },
-            (None, _) => {}
-        }
-        c
-    };
-    content.chars().map(mend).collect()
-}
-
 /// Rewords serde's "unknown field `x`, expected one of `a`, `b`", and finds the nearest.
 fn explain(message: &str) -> (String, Option<String>) {
     let kinds = [("unknown field `", "key"), ("unknown variant `", "value")];
@@ -189,13 +140,13 @@ fn explain(message: &str) -> (String, Option<String>) {
         None => all,
     };
     (
-        format!("unknown {kind} `{}`", crate::words::excerpt(typed)),
+        format!("unknown {kind} `{}`", words::excerpt(typed)),
         Some(help),
     )
 }
 
 fn nearest<'a>(typed: &str, known: &[&'a str]) -> Option<&'a str> {
-    let typed = crate::words::excerpt(typed).to_lowercase();
+    let typed = words::excerpt(typed).to_lowercase();
     let scored = known
         .iter()
         .map(|name| (strsim::jaro_winkler(&typed, name), *name));

@@ -4,20 +4,15 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
+use unicode_bom::Bom;
+
 use super::files;
 use crate::error::{Error, ErrorKind, Result};
 
 const MOST_MEBIBYTES: u64 = 16;
-const BOM: char = '\u{feff}';
+const BOM: &str = "\u{feff}";
 /// A byte that is not UTF-8 (a Latin-1 comment, say) is carried as this private-use base plus its value.
 const RAW_BYTE: u32 = 0x10_ff00;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Encoding {
-    Utf8,
-    Utf16Le,
-    Utf16Be,
-}
 
 /// Replaces a range of a [`Text`]'s content.
 pub(crate) type Splice = (Range<usize>, String);
@@ -26,8 +21,7 @@ pub(crate) type Splice = (Range<usize>, String);
 pub(crate) struct Text {
     /// Without the byte order mark; line ends are as they were.
     pub content: String,
-    encoding: Encoding,
-    has_bom: bool,
+    bom: Bom,
 }
 
 impl Text {
@@ -35,8 +29,7 @@ impl Text {
     pub(crate) fn new(content: String) -> Self {
         Self {
             content,
-            encoding: Encoding::Utf8,
-            has_bom: false,
+            bom: Bom::Null,
         }
     }
 
@@ -63,6 +56,7 @@ impl Text {
                 help,
             )
         };
+        log::debug!("reading {}", path.display());
         let mut bytes = Vec::new();
         let most = most_mebibytes << 20;
         let read = input.take(most + 1).read_to_end(&mut bytes);
@@ -74,51 +68,34 @@ impl Text {
         }
         Self::decode(&bytes).ok_or_else(|| {
             refuse(
-                "is not text in UTF-8, UTF-16 or an 8-bit encoding",
+                "is not text, or is UTF-16 without a byte order mark",
                 "save it as UTF-8",
             )
         })
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (encoding, mut content) = match bytes {
-            [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => {
-                (Encoding::Utf16Le, utf16(bytes, u16::from_le_bytes)?)
-            }
-            [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => {
-                (Encoding::Utf16Be, utf16(bytes, u16::from_be_bytes)?)
-            }
-            _ => (Encoding::Utf8, utf8(bytes)),
+        let (bom, content) = match Bom::from(bytes) {
+            bom @ Bom::Utf16Le => (bom, utf16(&bytes[bom.len()..], u16::from_le_bytes)?),
+            bom @ Bom::Utf16Be => (bom, utf16(&bytes[bom.len()..], u16::from_be_bytes)?),
+            bom @ Bom::Utf8 => (bom, utf8(&bytes[bom.len()..])),
+            _ => (Bom::Null, utf8(bytes)),
         };
-        let has_bom = content.starts_with(BOM);
-        if has_bom {
-            content.remove(0);
-        }
-        (!content.contains('\0')).then_some(Self {
-            content,
-            encoding,
-            has_bom,
-        })
+        (!content.contains('\0')).then_some(Self { content, bom })
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.content.len());
-        for c in self
-            .has_bom
-            .then_some(BOM)
-            .into_iter()
-            .chain(self.content.chars())
-        {
-            let mut units = [0; 2];
-            let units = c.encode_utf16(&mut units).iter();
-            match self.encoding {
-                Encoding::Utf8 if c as u32 >= RAW_BYTE => bytes.push((c as u32 - RAW_BYTE) as u8),
-                Encoding::Utf8 => bytes.extend(c.encode_utf8(&mut [0; 4]).bytes()),
-                Encoding::Utf16Le => bytes.extend(units.flat_map(|unit| unit.to_le_bytes())),
-                Encoding::Utf16Be => bytes.extend(units.flat_map(|unit| unit.to_be_bytes())),
-            }
+        let text = [if self.has_bom() { BOM } else { "" }, &self.content].concat();
+        let of_char = |c: char| match (c as u32).checked_sub(RAW_BYTE) {
+            Some(byte) => vec![byte as u8],
+            None => c.to_string().into_bytes(),
+        };
+        match self.bom {
+            Bom::Utf16Le => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            Bom::Utf16Be => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            _ if text.is_ascii() => text.into_bytes(),
+            _ => text.chars().flat_map(of_char).collect(),
         }
-        bytes
     }
 
     /// The same file with changes that do not overlap. Insertions at one place keep their order.
@@ -173,11 +150,11 @@ impl Text {
     }
 
     pub(crate) fn has_bom(&self) -> bool {
-        self.has_bom
+        self.bom != Bom::Null
     }
 
     pub(crate) fn is_utf16(&self) -> bool {
-        self.encoding != Encoding::Utf8
+        matches!(self.bom, Bom::Utf16Le | Bom::Utf16Be)
     }
 
     /// The line, counted from 1, that holds a byte of the content.
@@ -195,9 +172,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
     let (pairs, []) = bytes.as_chunks::<2>() else {
         return None;
     };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .ok()
+    String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok()
 }
 
 fn utf8(bytes: &[u8]) -> String {
@@ -244,7 +219,6 @@ mod tests {
             b"\xef\xbb\xbfa=1",
             b"\xff\xfea\0=\x001\0",
             b"\xfe\xff\0a\0=\x001",
-            b"a\0=\x001\0",
         ] {
             assert_eq!(Text::decode(bytes).unwrap().content, "a=1");
         }

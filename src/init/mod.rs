@@ -1,11 +1,12 @@
 //! Writing a project's first `archfit.toml`.
 
+mod gate;
+
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::Project;
-use super::gate::{check_gate_covers, listings_to_keep};
+use self::gate::{check_gate_covers, listings_to_keep};
 use crate::arch::Code;
 use crate::catalog::{Catalog, Gpu, Listed};
 use crate::config::{self, Config, Ptx};
@@ -14,6 +15,7 @@ use crate::edit::{self, Edit, EditMode, FileEdit, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress, files};
 use crate::resolve::{Goal, Request};
+use crate::rewrite::Project;
 use crate::words;
 
 const TEMPLATE: &str = include_str!("../../templates/archfit.toml");

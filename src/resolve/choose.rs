@@ -115,10 +115,28 @@ impl Goal {
         let candidates = configured
             .into_iter()
             .chain(std::iter::once_with(toolkit::toolkits).flatten());
-        let wanted = candidates.filter(|toolkit| self.allows(toolkit.version));
+        let wanted = candidates.filter(|toolkit| {
+            let is_allowed = self.allows(toolkit.version);
+            if !is_allowed {
+                pass_over(toolkit, "another release is needed");
+            }
+            is_allowed
+        });
         let mut passed_over = None;
         let mut outcome = first_good(wanted.filter_map(|toolkit| {
             let plan = self.with_toolkit(toolkit.clone());
+            match &plan {
+                Err(refusal) => pass_over(&toolkit, refusal),
+                Ok(plan) if !suits_drivers(plan) => pass_over(
+                    &toolkit,
+                    "it is too new for the driver, and is taken only if no other serves",
+                ),
+                Ok(_) => log::info!(
+                    "choosing CUDA {} in {}",
+                    toolkit.version,
+                    toolkit.path.display()
+                ),
+            }
             if plan.is_err() && !toolkit.is_spare {
                 passed_over.get_or_insert(toolkit.clone());
             }
@@ -185,19 +203,26 @@ impl Goal {
     }
 }
 
+fn pass_over(toolkit: &Toolkit, why: impl std::fmt::Display) {
+    log::info!(
+        "passing over CUDA {} in {}: {why}",
+        toolkit.version,
+        toolkit.path.display()
+    );
+}
+
+fn suits_drivers(plan: &Plan) -> bool {
+    plan.gpus
+        .iter()
+        .all(|gpu| plan.compilers[0].suits_driver(gpu))
+}
+
 /// The first plan that the GPUs' drivers can run; else the first plan; else the first refusal.
 fn first_good(plans: impl Iterator<Item = Result<Plan>>) -> Option<Result<Plan>> {
     let mut fallback: Option<Result<Plan>> = None;
     for outcome in plans {
         match (&outcome, &fallback) {
-            (Ok(plan), _)
-                if plan
-                    .gpus
-                    .iter()
-                    .all(|gpu| plan.compilers[0].suits_driver(gpu)) =>
-            {
-                return Some(outcome);
-            }
+            (Ok(plan), _) if suits_drivers(plan) => return Some(outcome),
             (_, None) | (Ok(_), Some(Err(_))) => fallback = Some(outcome),
             _ => {}
         }

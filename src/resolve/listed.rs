@@ -1,6 +1,6 @@
 //! A list of architectures in any consumer's spelling, read back.
 
-use crate::arch::{Arch, Code};
+use crate::arch::{Code, Ending, ListEntry};
 use crate::nvcc::gencode;
 
 /// Variables that say nothing of architectures, or only that a list is to be used.
@@ -114,26 +114,16 @@ fn of_variables(words: &[&str]) -> Option<Codes> {
         ..Codes::default()
     };
     for (variable, value) in entries {
-        let lower = value.to_lowercase();
-        let (number, rest) = lower.split_at(lower.find(['-', '+', '(']).unwrap_or(lower.len()));
-        let named = Code::parse(number);
-        let arch = named
-            .map(|code| code.arch)
-            .or_else(|| Arch::parse(number))?;
-        let (sass, ptx) = (Code::sass(arch), Code::ptx(arch));
-        list.settles_ptx |= rest == "+ptx";
-        list.codes.extend(match rest {
-            "" if variable == "CUDA_ARCH_PTX" => vec![ptx],
-            "" if is_cmakes && !number.contains('.') && variable != "CUDA_COMPUTE_CAP" => {
-                vec![sass, ptx]
-            }
-            "" | "-real" => vec![sass],
-            "+ptx" => vec![sass, ptx],
-            "-virtual" => vec![ptx],
-            // Caffe's `21(20)` names the architecture that it is compiled from.
-            _ if Arch::parse(rest.strip_prefix('(')?.strip_suffix(')')?).is_some() => vec![sass],
-            _ => return None,
-        });
+        // People type these in any letter case, and with the prefix of nvcc's flags.
+        let typed = value.to_lowercase().replace("+ptx", "+PTX");
+        let number = typed.strip_prefix("sm_").or(typed.strip_prefix("compute_"));
+        let entry = ListEntry::parse(number.unwrap_or(&typed))?;
+        list.settles_ptx |= entry.ending == Ending::PlusPtx;
+        list.codes.extend(entry.codes(match variable {
+            "CUDA_ARCH_PTX" => Ending::Virtual,
+            _ if is_cmakes && !entry.has_dot && variable != "CUDA_COMPUTE_CAP" => Ending::PlusPtx,
+            _ => Ending::Real,
+        }));
     }
     Some(list)
 }

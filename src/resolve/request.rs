@@ -192,6 +192,14 @@ impl Request {
         let declared = self.declared(config)?;
         let is_detected = declared.is_none();
         let mut machine = declared.unwrap_or_else(detect);
+        log::info!(
+            "the GPUs are {}",
+            if machine.gpus.is_empty() {
+                "unknown".to_owned()
+            } else {
+                crate::words::list_some(&machine.gpus, 20)
+            }
+        );
         let driver = self
             .named_driver(config)
             .map(|text| Catalog::current().driver(text))
@@ -236,7 +244,13 @@ impl Request {
             .into_iter()
             .find(|(lists, listings, _)| !lists.is_empty() || !listings.is_empty());
         first
-            .map(|(lists, listings, origin)| declared::gather(lists, listings, origin.as_deref()))
+            .map(|(lists, listings, origin)| {
+                log::info!(
+                    "the GPUs are named by {}",
+                    origin.as_deref().unwrap_or("the caller")
+                );
+                declared::gather(lists, listings, origin.as_deref())
+            })
             .transpose()
     }
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::own_lists::{List, OwnLists};
 use super::source::{Place, Source};
 use crate::arch::{Code, Suffix};
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::edit::{Edit, EditMode};
 use crate::error::Result;
 use crate::host::files;
@@ -15,6 +16,8 @@ use crate::host::text::{Splice, Text};
 use crate::resolve::Plan;
 use crate::toolkit::Toolkit;
 use crate::words;
+
+const BY_HAND: &str = "Make the change by hand. For flags, `archfit build` needs none, and with `--force-arch` it edits nothing.";
 
 /// A setting that decides what is built, with the value that it has after the fix.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -110,7 +113,7 @@ pub(crate) struct Changes {
     pub plan: Plan,
     pub edits: Vec<Edit>,
     pub settings: Vec<Setting>,
-    pub obstacles: Vec<String>,
+    pub obstacles: Vec<Diagnostic>,
     pub notes: Notes,
     pub lists: OwnLists,
 }
@@ -386,9 +389,11 @@ impl Rewrite {
                 value: value.clone(),
             }
         };
-        let obstacle = |(mark, why): &(Option<Mark>, String)| match mark.map(place) {
-            Some((path, line)) => format!("{}:{line}: {why}", path.display()),
-            None => why.clone(),
+        let obstacle = |(mark, why): &(Option<Mark>, String)| {
+            let line = mark
+                .map(place)
+                .map(|(path, line)| Evidence::in_file(path.display(), Some(line), ""));
+            Diagnostic::error(FindingKind::ManualEdit, why, Vec::from_iter(line), BY_HAND)
         };
         let edit = |(Draft { source, .. }, after): (&Draft, &Text)| {
             Edit::of_text(&source.path, source.exists.then_some(&source.text), after)
@@ -399,7 +404,9 @@ impl Rewrite {
             .map(setting)
             .chain(self.notes.settings.clone())
             .collect();
-        let mut obstacles = self.obstacles.iter().map(obstacle).collect();
+        let mut obstacles: Vec<_> = self.obstacles.iter().map(obstacle).collect();
+        let mut said = std::collections::HashSet::new();
+        obstacles.retain(|it| said.insert(it.to_string()));
         let edits = self
             .drafts
             .iter()
@@ -407,11 +414,7 @@ impl Rewrite {
             .filter_map(edit)
             .chain(self.removals)
             .collect();
-        for said in [
-            &mut obstacles,
-            &mut self.notes.warnings,
-            &mut self.notes.overrides,
-        ] {
+        for said in [&mut self.notes.warnings, &mut self.notes.overrides] {
             words::keep_first_of_each(said);
         }
         Changes {

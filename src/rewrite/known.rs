@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::changes::Rewrite;
-use super::project::Part;
+use super::part::Part;
 use super::source::Source;
 use crate::catalog::{Knowledge, KnownSetting};
 use crate::edit::StateFolder;

@@ -6,12 +6,11 @@ pub(crate) mod cmake;
 mod dockerfile;
 pub(crate) mod environment;
 mod full_paths;
-mod gate;
-mod init;
 mod known;
 pub(crate) mod make;
 mod options_file;
 pub(crate) mod own_lists;
+mod part;
 mod parts;
 mod prebuilt;
 mod project;
@@ -28,10 +27,11 @@ use serde::Serialize;
 
 pub use self::changes::Setting;
 pub(crate) use self::changes::{Changes, Notes, Tools};
-pub use self::init::{Ci, InitOptions, InitReport, init};
-pub(crate) use self::project::{Part, Project, Release};
-use self::tree::Tree;
-use crate::edit::{self, EditMode, FileEdit, StateFolder, UndoReport};
+pub(crate) use self::part::Part;
+pub(crate) use self::project::{Project, Release};
+pub(crate) use self::tree::Tree;
+use crate::diagnostic::{Diagnostic, json};
+use crate::edit::{self, EditMode, FileEdit, StateFolder};
 use crate::error::Result;
 use crate::host::files;
 use crate::resolve::{Goal, Plan, Request};
@@ -43,14 +43,6 @@ const CAFFE_SIGN: &str = "src/caffe/proto/caffe.proto";
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct FixOptions {}
-
-/// How [`undo`] works.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct UndoOptions {
-    /// Restore even files that were edited since.
-    pub force: bool,
-}
 
 /// The result of [`fix`].
 #[derive(Debug, Clone, Serialize)]
@@ -67,7 +59,8 @@ pub struct FixReport {
     /// The files that were, or would be, changed.
     pub edits: Vec<FileEdit>,
     /// What keeps the fix from working and must be changed by hand, each with its place.
-    pub obstacles: Vec<String>,
+    #[serde(serialize_with = "json::obstacles")]
+    pub obstacles: Vec<Diagnostic>,
     /// What could override the settings later.
     pub overrides: Vec<String>,
     /// The commands that make the edits take effect, for the project's folder.
@@ -126,20 +119,6 @@ pub fn fix(
         rebuild: notes.rebuild,
         warnings: notes.warnings,
     })
-}
-
-/// Restores, byte for byte, what the last `fix`, `patch`, `build` or `init` in `folder` changed.
-///
-/// Refuses where a file was edited since, unless [`UndoOptions::force`] is set.
-pub fn undo(folder: impl AsRef<Path>, options: &UndoOptions) -> Result<UndoReport> {
-    let report = edit::undo(folder.as_ref(), options.force, cmake::cache::since)?;
-    if !report.edits.is_empty() {
-        stale::outdate(
-            &Tree::of(&edit::project_root(folder.as_ref())?),
-            &report.edits,
-        );
-    }
-    Ok(report)
 }
 
 impl Project {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::cmake::{self, CmakeProject};
 use super::make::{self, MakeProject};
-use super::project::{Part, Project};
+use super::part::Part;
+use super::project::Project;
 use super::torch::{self, TorchProject};
 use super::tree::Tree;
 use crate::error::Result;

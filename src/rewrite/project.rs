@@ -7,7 +7,8 @@ use super::changes::{Changes, Rewrite, Tools};
 use super::cmake::CmakeProject;
 use super::make::MakeProject;
 use super::own_lists::OwnLists;
-use super::torch::{Installed, TorchKind, TorchProject};
+use super::part::Part;
+use super::torch::{Installed, TorchKind};
 use super::tree::Tree;
 use super::{dockerfile, environment, full_paths, known};
 use crate::arch::CudaVersion;
@@ -17,32 +18,6 @@ use crate::host::{env, files};
 use crate::nvcc::{FLAG_VARIABLES, gencode};
 use crate::resolve::Plan;
 use crate::toolkit::{Toolkit, shadow};
-
-/// One way in which a project is built.
-pub(crate) enum Part {
-    Make(MakeProject),
-    Cmake(CmakeProject),
-    Torch(TorchProject),
-}
-
-impl Part {
-    /// Where its build runs.
-    pub(crate) fn folder(&self) -> &Path {
-        match self {
-            Self::Torch(torch) => &torch.folder,
-            Self::Make(make) => make.folder(),
-            Self::Cmake(cmake) => cmake.build_folder(),
-        }
-    }
-
-    /// `None` where they are not on this machine.
-    pub(crate) fn source_folder(&self) -> Option<&Path> {
-        match self {
-            Self::Cmake(cmake) => cmake.source_folder(),
-            _ => Some(self.folder()),
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Release {
@@ -74,6 +49,13 @@ impl Project {
         } else {
             project.parts =
                 project.parts_of_file(&project.root.join(path.file_name().unwrap_or_default()))?;
+        }
+        for part in &project.parts {
+            log::info!(
+                "found a build of the kind `{}` in {}",
+                part.kind(),
+                part.folder().display()
+            );
         }
         Ok(project)
     }
@@ -226,17 +208,11 @@ impl Project {
     }
 
     pub(crate) fn kinds(&self) -> Vec<String> {
-        let name = |part: &Part| match part {
-            Part::Make(make) => make.kind(),
-            Part::Cmake(cmake) => cmake.kind(),
-            Part::Torch(torch) => torch.name(),
-        };
-        let mut kinds = self
+        let mut kinds: Vec<_> = self
             .parts
             .iter()
-            .map(name)
-            .map(str::to_owned)
-            .collect::<Vec<_>>();
+            .map(|part| part.kind().to_owned())
+            .collect();
         kinds.extend(self.dockerfile.as_ref().map(|_| "Dockerfile".to_owned()));
         crate::words::keep_first_of_each(&mut kinds);
         kinds

@@ -10,7 +10,7 @@ use crate::host::files;
 
 /// make and setuptools go by file times, and their objects do not depend on the flags. So after a
 /// change to their settings the CUDA sources get a new time, and nothing has to be deleted.
-pub(super) fn outdate(tree: &Tree, changes: &[FileEdit]) {
+pub(crate) fn outdate(tree: &Tree, changes: &[FileEdit]) {
     let is_untracked = |change: &FileEdit| {
         let name = files::name(&change.path);
         make::is_make_file(&change.path) || !(name.contains("CMake") || name.ends_with(".cmake"))

@@ -21,7 +21,7 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    pub(super) fn of(root: &Path) -> Self {
+    pub(crate) fn of(root: &Path) -> Self {
         let caches = RefCell::new(Vec::new());
         let is_build_folder = |folder: &Path| {
             let cache = Some(folder.join(cmake::cache::NAME)).filter(|cache| cache.is_file());

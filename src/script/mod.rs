@@ -13,11 +13,11 @@ use std::sync::{Mutex, PoisonError};
 use crate::binary::{self, Wanted};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{env, files, process};
+use crate::host::{env, files};
 use crate::nvcc::Output;
 use crate::nvcc::options::HOST_COMPILER;
 use crate::resolve::{Goal, Plan, Request};
-use crate::toolkit::{Toolkit, host_compiler};
+use crate::toolkit::{ErrorLines, Toolkit, host_compiler};
 use crate::verify::{self, Verdict, VerifyOptions};
 use crate::words;
 
@@ -288,15 +288,10 @@ fn with_options(error: Error) -> Error {
 }
 
 fn run(nvcc: Command, source: &Path) -> Result<()> {
-    let finished = process::stream(nvcc, &mut |_| {})?;
-    if finished.status.success() {
+    let Some(errors) = ErrorLines::of_failure(&nvcc)? else {
         return Ok(());
-    }
-    let message = format!(
-        "nvcc cannot compile `{}`:\n{}",
-        source.display(),
-        finished.output
-    );
+    };
+    let message = format!("nvcc cannot compile `{}`:\n{errors}", source.display());
     Err(Error::new(
         ErrorKind::BuildFailed,
         message,

@@ -99,16 +99,23 @@ impl Server {
         }
     }
 
-    fn failed(&self, file: &str, cause: impl std::fmt::Display) -> Error {
-        // A mirror's address may hold a password, and the cause may repeat the address.
-        let mut message = format!("cannot download `{}/{file}`: {cause}", self.address);
+    /// A mirror's address may hold a password, and an error's cause may repeat the address.
+    fn without_login(&self, text: String) -> String {
         let after_scheme = self
             .address
             .split_once("://")
             .map_or(&*self.address, |(_, rest)| rest);
-        if let Some((login, _)) = after_scheme.rsplit_once('@') {
-            message = message.replace(&format!("{login}@"), "");
+        match after_scheme.rsplit_once('@') {
+            Some((login, _)) => text.replace(&format!("{login}@"), ""),
+            None => text,
         }
+    }
+
+    fn failed(&self, file: &str, cause: impl std::fmt::Display) -> Error {
+        let message = self.without_login(format!(
+            "cannot download `{}/{file}`: {cause}",
+            self.address
+        ));
         let help = format!(
             "check the network and HTTPS_PROXY, name a mirror in {MIRROR}, or pass `--cuda PATH` for a toolkit that you have"
         );
@@ -116,7 +123,9 @@ impl Server {
     }
 
     fn get(&self, file: &str) -> Result<ureq::Body> {
-        let response = self.agent.get(format!("{}/{file}", self.address)).call();
+        let address = format!("{}/{file}", self.address);
+        log::info!("fetching {}", self.without_login(address.clone()));
+        let response = self.agent.get(address).call();
         Ok(response
             .map_err(|cause| self.failed(file, cause))?
             .into_body())

@@ -52,8 +52,20 @@ pub fn toolkits() -> Vec<Toolkit> {
 
 fn add(found: &mut Vec<Toolkit>, source: &str, places: impl IntoIterator<Item = PathBuf>) {
     for place in places {
-        if !is_for_cross_builds(&place) && !found.iter().any(|toolkit| toolkit.is_at(&place)) {
-            found.extend(Toolkit::at(&place, source));
+        if is_for_cross_builds(&place) || found.iter().any(|toolkit| toolkit.is_at(&place)) {
+            continue;
+        }
+        match Toolkit::at(&place, source) {
+            Ok(toolkit) => {
+                log::info!(
+                    "found CUDA {} in {} (from {source})",
+                    toolkit.version,
+                    toolkit.path.display()
+                );
+                found.push(toolkit);
+            }
+            Err(error) if VARIABLES.contains(&source) => log::info!("{source}: {error}"),
+            Err(error) => log::debug!("{source}: {error}"),
         }
     }
 }

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::source::{JETSON, Order};
-use super::{Toolkit, VersionSpec, host_compiler, layout, libraries, store};
+use super::{ErrorLines, Toolkit, VersionSpec, host_compiler, layout, libraries, store};
 use crate::arch::CudaVersion;
 use crate::catalog::{Catalog, Packages};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{OnProgress, Progress, files, process};
+use crate::host::{OnProgress, Progress, files};
 use crate::nvcc::options::HOST_COMPILER;
 use crate::words;
 
@@ -109,12 +109,8 @@ fn try_out(toolkit: &Toolkit, version: CudaVersion, progress: OnProgress<'_>) ->
     if let Some(replacement) = replacement {
         nvcc.arg(HOST_COMPILER).arg(replacement.compiler);
     }
-    let compiled = process::stream(nvcc, &mut |_| {})?;
-    if !compiled.status.success() {
-        let why = format!(
-            "its nvcc does not compile a kernel here:\n{}",
-            compiled.output
-        );
+    if let Some(errors) = ErrorLines::of_failure(&nvcc)? {
+        let why = format!("its nvcc does not compile a kernel here:\n{errors}");
         return Err(failed(why, "it needs a C++ compiler on PATH, such as g++"));
     }
     Ok(())

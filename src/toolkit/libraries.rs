@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::source::Order;
-use super::{Toolkit, host_compiler, layout, store};
+use super::{ErrorLines, Toolkit, host_compiler, layout, store};
 use crate::catalog::{CudaLibrary, Packages, Stub};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{OnProgress, files, process};
+use crate::host::{OnProgress, files};
 use crate::words;
 
 /// Before this major, CUDA comes from a conda client and not from pip.
@@ -258,9 +258,8 @@ fn make_stub(toolkit: &Toolkit, library: &CudaLibrary, stub: &Stub, folder: &Pat
         .arg(format!("-Wl,-soname,lib{}.so.1", stub.name))
         .arg("-o")
         .arg(&output);
-    let compiled = process::stream(compiler, &mut |_| {})?;
-    if !compiled.status.success() {
-        let message = format!("cannot make `{}`:\n{}", output.display(), compiled.output);
+    if let Some(errors) = ErrorLines::of_failure(&compiler)? {
+        let message = format!("cannot make `{}`:\n{errors}", output.display());
         return Err(Error::new(
             ErrorKind::MissingTool,
             message,

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "downloads")]
 mod archives;
+mod errors;
 mod find;
 pub(crate) mod host_compiler;
 mod install;
@@ -16,6 +17,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Serialize;
 
+pub(crate) use errors::ErrorLines;
 pub use find::toolkits;
 pub(crate) use find::{CROSS_MARK, is_for_cross_builds};
 pub(crate) use install::{ForeignRuntime, install};

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::ErrorLines;
 use crate::arch::CudaVersion;
 use crate::catalog::{Catalog, Client, Packages};
 use crate::error::{Error, ErrorKind, Result};
@@ -98,13 +99,17 @@ impl<'a> Order<'a> {
             "Downloading {}: about {} MB",
             self.title, self.megabytes
         )));
-        let fetched = process::stream_holding(client, lock, progress)?;
-        if fetched.status.success() {
+        let mut errors = ErrorLines::default();
+        let status = process::stream_holding(&client, lock, &mut |line| {
+            errors.note(line);
+            progress(line);
+        })?;
+        if status.success() {
             return Ok(());
         }
         let message = format!(
-            "cannot install {}: the package client failed:\n{}",
-            self.title, fetched.output
+            "cannot install {}: the package client failed:\n{errors}",
+            self.title
         );
         let help = "check the network, the client's mirror settings and the free disk space, or pass `--cuda PATH`";
         Err(Error::new(ErrorKind::MissingTool, message, help))

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::ProblemKind;
 use super::Verdict;
 use super::cases::Case;
 use super::summary::NAMES_IN_A_SUMMARY;
@@ -10,6 +9,7 @@ use super::target::Mismatch;
 use crate::arch::{Code, CudaVersion};
 use crate::binary::{Installer, Package};
 use crate::catalog::{Catalog, Gpu};
+use crate::diagnostic::FindingKind;
 use crate::words;
 
 /// Each GPU of a run, with the oldest driver that cures all that its driver stops. All advice is drawn from
@@ -57,9 +57,9 @@ pub(super) fn fix(case: &Case<'_>, run: &Run<'_>) -> String {
         None => cure.to_owned(),
     };
     match case.cause {
-        ProblemKind::WrongCpu | ProblemKind::SystemTooOld => for_host_code(case, is_prebuilt || is_installed),
-        ProblemKind::PtxTooNew if !is_prebuilt && !is_installed => or_else(&rebuild(case, run)),
-        ProblemKind::CompressionTooNew if !is_prebuilt && !is_installed => {
+        FindingKind::WrongCpu | FindingKind::SystemTooOld => for_host_code(case, is_prebuilt || is_installed),
+        FindingKind::PtxTooNew if !is_prebuilt && !is_installed => or_else(&rebuild(case, run)),
+        FindingKind::CompressionTooNew if !is_prebuilt && !is_installed => {
             or_else("add `--compress-mode=speed` to nvcc's flags and rebuild it")
         }
         cause if cause.is_of_driver() => match newer_driver(case, run) {
@@ -67,19 +67,19 @@ pub(super) fn fix(case: &Case<'_>, run: &Run<'_>) -> String {
             Some(driver) if !has_older_build(case, run) => driver,
             _ => or_else("get a build that was made with an older CUDA"),
         },
-        ProblemKind::LaunchResources => format!(
+        FindingKind::LaunchResources => format!(
             "launch smaller blocks, or bound the kernels: run `archfit build --gpu {archs}` in its source folder"
         ),
-        ProblemKind::UnknownImage => {
+        FindingKind::UnknownImage => {
             "try it on the GPU, or see whether a newer archfit knows it".to_owned()
         }
-        ProblemKind::UnknownNeed => format!(
+        FindingKind::UnknownNeed => format!(
             "if they are, {other_build}; if they are not, add this exception to archfit.toml"
         ),
-        ProblemKind::PtxOnly if !case.is_error && !case.packages().is_empty() => {
+        FindingKind::PtxOnly if !case.is_error && !case.packages().is_empty() => {
             "nothing, as it works; the driver keeps what it has compiled, unless its cache is lost with a container".to_owned()
         }
-        ProblemKind::MissingArch | ProblemKind::StaleObject if is_installed && (is_prebuilt || case.cause == ProblemKind::StaleObject) => {
+        FindingKind::MissingArch | FindingKind::StaleObject if is_installed && (is_prebuilt || case.cause == FindingKind::StaleObject) => {
             format!("{other_build}; if nothing calls it on this GPU, add an `[[exception]]` to archfit.toml")
         }
         _ => other_build,
@@ -166,13 +166,13 @@ fn has_older_build(case: &Case<'_>, run: &Run<'_>) -> bool {
 fn for_host_code(case: &Case<'_>, is_prebuilt: bool) -> String {
     let gpu = case.gpus[0];
     let kind = match &gpu.platform {
-        Some(platform) if case.cause == ProblemKind::SystemTooOld => platform.to_string(),
+        Some(platform) if case.cause == FindingKind::SystemTooOld => platform.to_string(),
         Some(platform) => platform.kind(),
         None => gpu.host_cpu().unwrap_or_default().to_owned(),
     };
     match (case.cause, cross_build(case)) {
         (_, command) if is_prebuilt || command.is_empty() => format!("get a build for {kind}"),
-        (ProblemKind::SystemTooOld, command) => {
+        (FindingKind::SystemTooOld, command) => {
             format!("{command}, with `--sysroot DIR` for a copy of the board's root folder")
         }
         (_, command) => format!("get a build for {kind}, or {command}"),

@@ -2,30 +2,30 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::ProblemKind;
-use super::file::Finding;
+use super::file::JudgedFile;
 use super::policy::Policy;
 use crate::binary::{Package, State};
 use crate::catalog::Gpu;
+use crate::diagnostic::FindingKind;
 use crate::words;
 
 /// The findings that have one cause and one cure.
 pub(super) struct Case<'a> {
-    pub cause: ProblemKind,
+    pub cause: FindingKind,
     /// False for optional parts.
     pub counts: bool,
     pub is_error: bool,
     pub gpus: Vec<&'a Gpu>,
-    pub findings: Vec<(&'a Gpu, &'a Finding<'a>)>,
+    pub findings: Vec<(&'a Gpu, &'a JudgedFile<'a>)>,
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn files(&self) -> impl Iterator<Item = &'a Finding<'a>> + Clone {
+    pub(super) fn files(&self) -> impl Iterator<Item = &'a JudgedFile<'a>> + Clone {
         self.findings.iter().map(|(_, finding)| *finding)
     }
 
     /// The files that the user chose. NVIDIA's libraries come with those, and are named only if they are alone.
-    pub(super) fn leading(&self) -> Vec<&'a Finding<'a>> {
+    pub(super) fn leading(&self) -> Vec<&'a JudgedFile<'a>> {
         let has_own = self.files().any(|it| !it.is_nvidias());
         let leading = self.files().filter(|it| !has_own || !it.is_nvidias());
         leading.collect()
@@ -65,7 +65,7 @@ impl<'a> Case<'a> {
     }
 }
 
-pub(super) fn owner(finding: &Finding<'_>) -> String {
+pub(super) fn owner(finding: &JudgedFile<'_>) -> String {
     match &finding.file.package {
         Some(package) => package.to_string(),
         None => finding.file.path.clone(),
@@ -73,20 +73,20 @@ pub(super) fn owner(finding: &Finding<'_>) -> String {
 }
 
 pub(super) fn gather<'a>(
-    per_gpu: &'a [(&'a Gpu, Vec<Finding<'a>>)],
+    per_gpu: &'a [(&'a Gpu, Vec<JudgedFile<'a>>)],
     policy: &Policy<'_>,
 ) -> Vec<Case<'a>> {
     let mut cases = BTreeMap::<_, (usize, Case<'a>)>::new();
     for (gpu, findings) in per_gpu {
         let mut own = BTreeMap::<_, Case<'a>>::new();
         for finding in findings.iter().filter(|finding| !finding.is_excepted) {
-            let (Some(cause), report) = (finding.cause, &finding.report) else {
+            let (Some(cause), report) = (finding.report.cause, &finding.report) else {
                 continue;
             };
             let is_error = report.counts && !policy.passes(report.verdict);
             // A new driver cures all that the old one stops, and other causes are cured in each installer's way.
             let cure = match &finding.file.package {
-                _ if cause.is_of_driver() => (ProblemKind::RuntimeTooNew, None),
+                _ if cause.is_of_driver() => (FindingKind::RuntimeTooNew, None),
                 Some(package) => (cause, Some((package.installer as u8, package.state as u8))),
                 None => (cause, None),
             };

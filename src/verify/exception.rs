@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::cases::Case;
-use super::file::Finding;
+use super::file::JudgedFile;
 use crate::arch::Code;
 use crate::binary::symbol;
 
@@ -14,7 +14,7 @@ const MOST_KERNELS: usize = 40;
 
 /// One `[[exception]]` for each file. JSON's texts and lists are TOML's too.
 pub(super) fn text(case: &Case<'_>) -> String {
-    let mut files = BTreeMap::<_, (&Finding<'_>, BTreeSet<_>, Option<BTreeSet<_>>)>::new();
+    let mut files = BTreeMap::<_, (&JudgedFile<'_>, BTreeSet<_>, Option<BTreeSet<_>>)>::new();
     for (gpu, finding) in &case.findings {
         let fresh = (*finding, BTreeSet::new(), Some(BTreeSet::new()));
         let (_, gpus, names) = files.entry(&finding.file.path).or_insert(fresh);
@@ -49,7 +49,7 @@ pub(super) fn text(case: &Case<'_>) -> String {
 }
 
 /// The names in the modules that lack the GPU. There are none for a file that is in doubt as a whole.
-fn kernels(finding: &Finding<'_>) -> Option<BTreeSet<String>> {
+fn kernels(finding: &JudgedFile<'_>) -> Option<BTreeSet<String>> {
     let needed = finding.seen.iter().filter(|it| it.is_needed()).count();
     let is_unnamed = finding
         .lacking()

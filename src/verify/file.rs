@@ -7,10 +7,11 @@ use super::outcome::{self, Outcome, Seen};
 use super::policy::Policy;
 use super::rule::{self, Standing};
 use super::target::{self, Demand, Target};
-use super::{FileReport, ModuleReport, ProblemKind, Verdict};
+use super::{FileReport, ModuleReport, Verdict};
 use crate::arch::CudaVersion;
 use crate::binary::{BinaryFile, GpuUse, Module, Package};
 use crate::catalog::Library;
+use crate::diagnostic::FindingKind;
 
 /// Unless all are asked for.
 const MODULES_IN_A_REPORT: usize = 10;
@@ -28,15 +29,13 @@ pub(super) struct Subject<'a> {
 }
 
 /// A file's verdict, with what the rule for packages and the advice need to know.
-pub(super) struct Finding<'a> {
+pub(super) struct JudgedFile<'a> {
     pub file: &'a BinaryFile,
     pub library: Option<&'static Library>,
     /// The oldest toolkit that can have made it.
     pub toolkit: Option<CudaVersion>,
     pub seen: Vec<Seen<'a>>,
     pub report: FileReport,
-    /// What keeps it from `runs`.
-    pub cause: Option<ProblemKind>,
     /// The most that it asks of the driver.
     pub demand: Option<Demand>,
     /// Whether the driver can drive the GPU at all.
@@ -44,9 +43,9 @@ pub(super) struct Finding<'a> {
     pub is_excepted: bool,
 }
 
-impl<'a> Finding<'a> {
+impl<'a> JudgedFile<'a> {
     pub(super) fn lacks_code(&self) -> bool {
-        self.cause.is_some_and(ProblemKind::is_missing_code)
+        self.report.cause.is_some_and(FindingKind::is_missing_code)
     }
 
     /// Some of its code serves the GPU because the package's maker chose so.
@@ -81,14 +80,16 @@ impl<'a> Finding<'a> {
     /// Another file takes its place, so nothing is missed.
     pub(super) fn set_aside(&mut self, why: &str) {
         self.make_optional(why);
-        self.cause = None;
+        self.report.cause = None;
     }
 
     /// It does not count, and the report says that the GPU goes without it.
     pub(super) fn make_optional(&mut self, why: &str) {
         self.report.counts = false;
         self.report.reason += &format!("; not counted, as {why}");
-        self.cause.take_if(|_| self.report.verdict >= Verdict::Jit);
+        self.report
+            .cause
+            .take_if(|_| self.report.verdict >= Verdict::Jit);
     }
 }
 
@@ -125,7 +126,7 @@ impl<'a> Subject<'a> {
         !self.counted.is_empty()
     }
 
-    pub(super) fn judge(&'a self, target: &Target<'_>, policy: &Policy<'_>) -> Finding<'a> {
+    pub(super) fn judge(&'a self, target: &Target<'_>, policy: &Policy<'_>) -> JudgedFile<'a> {
         let mut seen = self.see(target, policy);
         let is_excepted = except(&mut seen, self.file, target, policy);
         let demand = self.demand(&seen, target);
@@ -138,12 +139,12 @@ impl<'a> Subject<'a> {
         };
         // NVIDIA builds a library as a whole, so no part of it is stale.
         if self.library.is_some_and(|row| row.by_nvidia) && own.lacks_code() {
-            own.cause = Some(ProblemKind::MissingArch);
+            own.cause = Some(FindingKind::MissingArch);
         }
         let outcome = match obstacle {
             // A new driver would only bring the next error.
             Some(runtime)
-                if runtime.cause == Some(ProblemKind::RuntimeTooNew)
+                if runtime.cause == Some(FindingKind::RuntimeTooNew)
                     && own.lacks_code()
                     && own.verdict < Verdict::Unknown =>
             {
@@ -152,15 +153,15 @@ impl<'a> Subject<'a> {
             }
             obstacle => obstacle.unwrap_or(own),
         };
-        Finding {
+        JudgedFile {
             file: self.file,
             library: self.library,
             toolkit: self.toolkit,
-            cause: outcome.cause,
             demand: demand.max(self.runtime.clone()),
             is_driver_supported: target.mismatch().is_none(),
             is_excepted,
             report: FileReport {
+                cause: outcome.cause,
                 path: self.file.path.clone(),
                 package: self.file.package.clone(),
                 verdict: outcome.verdict,
@@ -190,12 +191,12 @@ impl<'a> Subject<'a> {
                     "it is built for {system} on {cpu}, and that machine has {}",
                     platform.kind()
                 );
-                return Some(Outcome::new(Verdict::Fails, ProblemKind::WrongCpu, reason));
+                return Some(Outcome::new(Verdict::Fails, FindingKind::WrongCpu, reason));
             }
             if let Some(shortfall) = platform.shortfall(&file.needs) {
                 return Some(Outcome::new(
                     Verdict::Fails,
-                    ProblemKind::SystemTooOld,
+                    FindingKind::SystemTooOld,
                     format!("it needs {shortfall}"),
                 ));
             }
@@ -205,7 +206,7 @@ impl<'a> Subject<'a> {
             && (own, cpu) != ("x86", "x86_64")
         {
             let reason = format!("it is built for {own}, and that machine has {cpu}");
-            return Some(Outcome::new(Verdict::Fails, ProblemKind::WrongCpu, reason));
+            return Some(Outcome::new(Verdict::Fails, FindingKind::WrongCpu, reason));
         }
         let runtime = self.runtime.as_ref()?;
         let verdict = Some(target.meets(runtime)).filter(|verdict| *verdict < Verdict::Runs)?;

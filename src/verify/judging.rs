@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::file::{Finding, Subject};
+use super::file::{JudgedFile, Subject};
 use super::policy::Policy;
 use super::target::Target;
 use super::{PackageReport, TargetReport, Verdict, VerifyOptions, container, outcome, package};
@@ -32,13 +32,20 @@ pub(super) fn findings<'a>(
     images: &[Container],
     target: &Target<'_>,
     policy: &Policy<'_>,
-) -> Vec<Finding<'a>> {
+) -> Vec<JudgedFile<'a>> {
     let in_images: Vec<_> = images.iter().map(|image| target.inside(image)).collect();
     let judge = |subject: &'a Subject<'a>| {
         let image = subject.file.container.filter(|index| *index < images.len());
         let target = image.map_or(target, |index| &in_images[index]);
         let mut finding = subject.judge(target, policy);
-        policy.launches.apply(&mut finding, target, policy);
+        let is_excepted = |symbol: &String| {
+            policy.excepts_kernels(
+                subject.file.into(),
+                std::slice::from_ref(symbol),
+                target.gpu,
+            )
+        };
+        policy.launches.apply(&mut finding, target, is_excepted);
         if image.is_some_and(|index| !container::is_pulled(&images[index], images, target.gpu)) {
             finding.set_aside("that machine pulls the image for its own processor");
         }
@@ -66,11 +73,11 @@ pub(super) fn findings<'a>(
 }
 
 /// Names the kernels that a GPU goes without, in files that pass.
-pub(super) fn what_it_goes_without(gpu: &Gpu, findings: &[Finding<'_>]) -> Option<String> {
+pub(super) fn what_it_goes_without(gpu: &Gpu, findings: &[JudgedFile<'_>]) -> Option<String> {
     let passing = findings
         .iter()
         .filter(|it| it.report.counts && it.report.verdict >= Verdict::Jit);
-    let of_file = |finding: &Finding<'_>| {
+    let of_file = |finding: &JudgedFile<'_>| {
         let modules: Vec<_> = finding
             .seen
             .iter()
@@ -91,7 +98,7 @@ pub(super) fn what_it_goes_without(gpu: &Gpu, findings: &[Finding<'_>]) -> Optio
 /// The oldest driver branch that supports the GPU, starts its images and runs the code that counts.
 pub(super) fn oldest_driver(
     gpu: &Gpu,
-    findings: &[Finding<'_>],
+    findings: &[JudgedFile<'_>],
     images: &[Container],
 ) -> Option<u32> {
     let catalog = Catalog::current();
@@ -111,7 +118,7 @@ pub(super) fn oldest_driver(
 
 pub(super) fn conclude(
     target: &Target<'_>,
-    findings: Vec<Finding<'_>>,
+    findings: Vec<JudgedFile<'_>>,
     images: &[Container],
     policy: &Policy<'_>,
 ) -> TargetReport {
@@ -121,7 +128,7 @@ pub(super) fn conclude(
             .filter(|it| it.report.verdict != Verdict::NoDeviceCode)
     };
     // What counts goes before what is excepted, and then the worst comes first.
-    let rank = |it: &Finding<'_>| (!it.report.counts, it.report.verdict);
+    let rank = |it: &JudgedFile<'_>| (!it.report.counts, it.report.verdict);
     let (mut packages, mut ranks) = (Vec::new(), HashMap::new());
     for finding in with_code() {
         if let Some(package) = &finding.file.package {

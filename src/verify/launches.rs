@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 use wildmatch::WildMatch;
 
-use super::file::{Finding, Subject};
+use super::file::{JudgedFile, Subject};
 use super::outcome::KERNELS_IN_A_REASON;
-use super::policy::Policy;
 use super::target::Target;
-use super::{ProblemKind, Verdict, VerifyOptions};
+use super::{Verdict, VerifyOptions};
 use crate::arch::Code;
 use crate::arch::launch::{self, MOST_THREADS};
 use crate::binary::{BinaryFile, Kernel, symbol};
 use crate::bounds::{self, Instance, LaunchStatus, Sources};
+use crate::diagnostic::FindingKind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::words;
 
@@ -191,9 +191,9 @@ impl Launches {
     /// Lowers a verdict that would pass.
     pub(super) fn apply(
         &self,
-        finding: &mut Finding<'_>,
+        finding: &mut JudgedFile<'_>,
         target: &Target<'_>,
-        policy: &Policy<'_>,
+        is_excepted: impl Fn(&String) -> bool,
     ) {
         let (file, report) = (finding.file, &mut finding.report);
         if !self.are_checked() || !matches!(report.verdict, Verdict::Runs | Verdict::Jit) {
@@ -201,8 +201,7 @@ impl Launches {
         }
         let failure = |instance: Instance<'_>| {
             let (why, symbol) = (self.failure(&instance)?, &instance.kernel.symbol);
-            (!policy.excepts_kernels(file.into(), std::slice::from_ref(symbol), target.gpu))
-                .then(|| format!("{} ({why})", symbol::without_signature(symbol)))
+            (!is_excepted(symbol)).then(|| format!("{} ({why})", symbol::without_signature(symbol)))
         };
         let mut failures: Vec<_> = self.instances(file, target).filter_map(failure).collect();
         words::keep_first_of_each(&mut failures);
@@ -216,7 +215,7 @@ impl Launches {
                 && module.kernel_names.iter().any(|name| self.has(name))
         };
         if !failures.is_empty() {
-            (report.verdict, finding.cause) = (Verdict::Fails, Some(ProblemKind::LaunchResources));
+            (report.verdict, report.cause) = (Verdict::Fails, Some(FindingKind::LaunchResources));
             report.reason = format!(
                 "{} cannot launch: {}",
                 words::count(failures.len(), "kernel"),
@@ -229,7 +228,7 @@ impl Launches {
                 file.modules.iter().any(is_unread)
             }
         {
-            (report.verdict, finding.cause) = (Verdict::Unknown, Some(ProblemKind::UnknownLaunch));
+            (report.verdict, report.cause) = (Verdict::Unknown, Some(FindingKind::UnknownLaunch));
             report.reason += "; PTX has no count of registers, so its launches cannot be checked";
         }
     }

@@ -7,7 +7,6 @@ mod counted;
 mod exception;
 mod file;
 mod judging;
-mod kind;
 mod launches;
 mod naming;
 mod outcome;
@@ -28,9 +27,7 @@ use std::path::{Path, PathBuf};
 use self::advice::Run;
 pub(crate) use self::judging::{BuildPolicy, judge};
 use self::judging::{conclude, findings, oldest_driver, subjects, what_it_goes_without};
-pub use self::kind::ProblemKind;
 use self::policy::Policy;
-pub use self::problem::{Evidence, Problem};
 pub use self::report::{
     FileReport, ModuleReport, PackageReport, SurveyRow, TargetReport, Verdict, VerifyReport,
 };

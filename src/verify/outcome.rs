@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::counted::Counted;
 use super::rule::Standing;
 use super::target::{Demand, Target};
-use super::{ModuleReport, ProblemKind, Verdict};
+use super::{ModuleReport, Verdict};
 use crate::arch::{Code, Mismatch, Support};
 use crate::binary::symbol;
+use crate::diagnostic::FindingKind;
 use crate::words;
 
 pub(super) const KERNELS_IN_A_REASON: usize = 4;
@@ -17,14 +18,14 @@ const GROUPS_IN_DOUBT: &str =
 pub(super) struct Outcome {
     pub verdict: Verdict,
     /// What keeps it from `runs`.
-    pub cause: Option<ProblemKind>,
+    pub cause: Option<FindingKind>,
     pub reason: String,
 }
 
 impl Outcome {
     pub(super) fn new(
         verdict: Verdict,
-        cause: impl Into<Option<ProblemKind>>,
+        cause: impl Into<Option<FindingKind>>,
         reason: String,
     ) -> Self {
         Self {
@@ -35,7 +36,7 @@ impl Outcome {
     }
 
     pub(super) fn lacks_code(&self) -> bool {
-        self.cause.is_some_and(ProblemKind::is_missing_code)
+        self.cause.is_some_and(FindingKind::is_missing_code)
     }
 }
 
@@ -139,31 +140,31 @@ pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Dema
     };
     let (cause, reason) = match (worst, unmet) {
         _ if !in_doubt.is_empty() => (
-            ProblemKind::UnknownNeed,
+            FindingKind::UnknownNeed,
             in_part(&in_doubt) + "; that may be stale, or meant for other GPUs",
         ),
         (Verdict::Fails | Verdict::Unknown, Some(demand)) => {
             (demand.cause, too_new(demand, target))
         }
         (Verdict::Fails, _) if lacking.len() == needed.len() => (
-            ProblemKind::MissingArch,
+            FindingKind::MissingArch,
             format!("no code for {sm}: {}", holdings(&lacking, target)),
         ),
-        (Verdict::Fails, _) => (ProblemKind::StaleObject, in_part(&lacking)),
+        (Verdict::Fails, _) => (FindingKind::StaleObject, in_part(&lacking)),
         (Verdict::Unknown, _) if lacking.is_empty() => {
-            (ProblemKind::UnknownImage, GROUPS_IN_DOUBT.to_owned())
+            (FindingKind::UnknownImage, GROUPS_IN_DOUBT.to_owned())
         }
         (Verdict::Unknown, _) => {
             let modules = words::count(lacking.len(), "module");
             (
-                ProblemKind::UnknownImage,
+                FindingKind::UnknownImage,
                 format!(
                     "it depends on images whose kind or architecture is in doubt, in {modules}"
                 ),
             )
         }
         _ => {
-            let cause = (worst == Verdict::Jit).then_some(ProblemKind::PtxOnly);
+            let cause = (worst == Verdict::Jit).then_some(FindingKind::PtxOnly);
             return Outcome::new(verdict, cause, how_it_runs(seen, &culprits, is_all, target));
         }
     };

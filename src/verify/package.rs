@@ -2,16 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::file::Finding;
+use super::Verdict;
+use super::file::JudgedFile;
 use super::naming;
 use super::rule::{BestFits, Part, Rest, Standing};
-use super::{ProblemKind, Verdict};
 use crate::arch::Sm;
 use crate::binary::Package;
 use crate::catalog::Library;
+use crate::diagnostic::FindingKind;
 
 /// Marks the files whose verdict does not count, and says why.
-pub(super) fn excuse_optional_files(findings: &mut [Finding<'_>], gpu: Sm, strict: bool) {
+pub(super) fn excuse_optional_files(findings: &mut [JudgedFile<'_>], gpu: Sm, strict: bool) {
     for mut members in by_package(findings) {
         excuse_variants(&mut members, strict);
         if !strict {
@@ -31,7 +32,7 @@ pub(super) fn excuse_optional_files(findings: &mut [Finding<'_>], gpu: Sm, stric
 }
 
 /// Loose files outside any package are taken together too, as a program picks among those.
-fn by_package<'f, 'a>(findings: &'f mut [Finding<'a>]) -> Vec<Vec<&'f mut Finding<'a>>> {
+fn by_package<'f, 'a>(findings: &'f mut [JudgedFile<'a>]) -> Vec<Vec<&'f mut JudgedFile<'a>>> {
     let mut groups: HashMap<_, Vec<_>> = HashMap::new();
     for finding in findings {
         let file = finding.file;
@@ -46,7 +47,7 @@ fn by_package<'f, 'a>(findings: &'f mut [Finding<'a>]) -> Vec<Vec<&'f mut Findin
 
 /// A library that the table calls optional in any package does not count on GPUs that it never supports, if
 /// the package has other code for them.
-fn excuse_below_their_oldest(members: &mut [&mut Finding<'_>], gpu: Sm) {
+fn excuse_below_their_oldest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
     if !members
         .iter()
         .any(|it| it.report.verdict == Verdict::Runs && it.shows_intent())
@@ -65,7 +66,7 @@ fn excuse_below_their_oldest(members: &mut [&mut Finding<'_>], gpu: Sm) {
 }
 
 /// Of the files whose paths differ only in an architecture, a CUDA version or a processor, the best counts.
-fn excuse_variants(members: &mut [&mut Finding<'_>], strict: bool) {
+fn excuse_variants(members: &mut [&mut JudgedFile<'_>], strict: bool) {
     let shared = shared_folder(members);
     let mut variants: HashMap<_, Vec<_>> = HashMap::new();
     for member in members
@@ -97,8 +98,8 @@ fn excuse_variants(members: &mut [&mut Finding<'_>], strict: bool) {
 }
 
 /// Loose files that were found, and not named, are also alternatives if they have the same kernels.
-fn excuse_loose_alternatives(members: &mut [&mut Finding<'_>]) {
-    let is_found = |it: &Finding<'_>| it.file.is_loose && !it.file.is_named;
+fn excuse_loose_alternatives(members: &mut [&mut JudgedFile<'_>]) {
+    let is_found = |it: &JudgedFile<'_>| it.file.is_loose && !it.file.is_named;
     let found = || members.iter().filter(|it| is_found(it));
     let verdicts: HashSet<_> = found().map(|it| it.report.verdict).collect();
     if verdicts.len() < 2 {
@@ -124,17 +125,17 @@ fn excuse_loose_alternatives(members: &mut [&mut Finding<'_>]) {
 }
 
 /// A library is judged against the rest of its package as a module is against the rest of its file.
-fn excuse_by_the_rest(members: &mut [&mut Finding<'_>], gpu: Sm) {
-    let passes = |it: &Finding<'_>| it.report.counts && it.report.verdict >= Verdict::Jit;
+fn excuse_by_the_rest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
+    let passes = |it: &JudgedFile<'_>| it.report.counts && it.report.verdict >= Verdict::Jit;
     let passing = members.iter().filter(|it| passes(it) && it.shows_intent());
     let passing_folders: HashSet<_> = passing
         .filter_map(|it| folders(&it.file.path).next())
         .collect();
-    let is_in_sub_package = |it: &Finding<'_>| {
+    let is_in_sub_package = |it: &JudgedFile<'_>| {
         let mut above = folders(&it.file.path).skip(1);
         it.file.in_python_package && above.any(|folder| passing_folders.contains(folder))
     };
-    let is_candidate = |it: &Finding<'_>| {
+    let is_candidate = |it: &JudgedFile<'_>| {
         let serves_in_part = it.seen.iter().any(|it| it.serves());
         // NVIDIA's libraries are split into files that all need each other.
         let is_a_part = it
@@ -158,7 +159,7 @@ fn excuse_by_the_rest(members: &mut [&mut Finding<'_>], gpu: Sm) {
         .iter()
         .filter(|it| is_candidate(it) && !is_in_sub_package(it));
     let rest = Rest::new(modules, beside.flat_map(|it| it.lacking()), gpu);
-    let standings = |member: &&mut Finding<'_>| -> Vec<_> {
+    let standings = |member: &&mut JudgedFile<'_>| -> Vec<_> {
         let part = match is_in_sub_package(member) {
             true => Part::SubPackage,
             false => Part::Library,
@@ -171,8 +172,8 @@ fn excuse_by_the_rest(members: &mut [&mut Finding<'_>], gpu: Sm) {
         if standings.is_empty() || standings.contains(&Standing::Needed) {
             continue;
         } else if standings.contains(&Standing::InDoubt) {
-            (member.report.verdict, member.cause) =
-                (Verdict::Unknown, Some(ProblemKind::UnknownNeed));
+            (member.report.verdict, member.report.cause) =
+                (Verdict::Unknown, Some(FindingKind::UnknownNeed));
             member.report.reason += "; it may be stale, or an optional part for other GPUs";
         } else {
             member.make_optional("it is an optional part for other GPUs");
@@ -181,9 +182,10 @@ fn excuse_by_the_rest(members: &mut [&mut Finding<'_>], gpu: Sm) {
 }
 
 /// A library that the table calls optional in a package does not count where that package serves the GPU.
-fn excuse_by_the_table(findings: &mut [Finding<'_>]) {
-    let is_optional = |it: &Finding<'_>| it.library.is_some_and(|row| !row.optional_in.is_empty());
-    let serves = |it: &&Finding<'_>| !is_optional(it) && it.shows_intent();
+fn excuse_by_the_table(findings: &mut [JudgedFile<'_>]) {
+    let is_optional =
+        |it: &JudgedFile<'_>| it.library.is_some_and(|row| !row.optional_in.is_empty());
+    let serves = |it: &&JudgedFile<'_>| !is_optional(it) && it.shows_intent();
     let serving = findings.iter().filter(serves);
     let users: HashSet<_> = serving
         .filter_map(|it| {
@@ -201,7 +203,10 @@ fn excuse_by_the_table(findings: &mut [Finding<'_>]) {
             continue;
         };
         let is_there = |user: &&String| users.contains(&((*user).clone(), finding.file.container));
-        let stops_the_import = finding.cause.is_some_and(ProblemKind::is_of_host_code);
+        let stops_the_import = finding
+            .report
+            .cause
+            .is_some_and(FindingKind::is_of_host_code);
         if let Some(user) = row.optional_in.iter().find(is_there)
             && finding.report.verdict < Verdict::Runs
             && !stops_the_import
@@ -212,7 +217,7 @@ fn excuse_by_the_table(findings: &mut [Finding<'_>]) {
 }
 
 /// The length of the folder that all their paths start with.
-fn shared_folder(members: &[&mut Finding<'_>]) -> usize {
+fn shared_folder(members: &[&mut JudgedFile<'_>]) -> usize {
     let is_shared = |folder: &&str| members.iter().all(|it| it.file.path.starts_with(folder));
     let path = &members[0].file.path;
     let mut with_separator = folders(path).map(|folder| &path[..=folder.len()]);

@@ -2,98 +2,44 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde::Serialize;
-
 use super::advice::{self, Run};
 use super::cases::Case;
-use super::file::{Finding, how_it_works};
+use super::file::{JudgedFile, how_it_works};
 use super::policy::Policy;
 use super::target::Target;
-use super::{ProblemKind, Verdict, summary};
+use super::{Verdict, summary};
 use crate::binary::{Container, GpuUse, Inventory, Package, State};
 use crate::catalog::Gpu;
 use crate::config::Exception;
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::words;
 
-/// One cause of trouble, in one or more packages or files.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Problem {
-    /// Its kind.
-    pub kind: ProblemKind,
-    /// Whether it fails the check. Otherwise it is a warning.
-    pub is_error: bool,
-    /// What is wrong.
-    pub summary: String,
-    /// The package to replace, where that is one. Those that only come along with it are in the evidence.
-    pub package: Option<Package>,
-    /// The machines that it concerns, where a listing names them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub hosts: Vec<String>,
-    /// Where it shows.
-    pub evidence: Vec<Evidence>,
-    /// What users would meet.
-    pub symptom: Option<&'static str>,
-    /// What to do or type next, with commands in backticks. Of text from files it holds only plain names.
-    pub fix: String,
-    /// For code that may not be needed: the lines for `archfit.toml` that accept it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub exception: Option<String>,
-}
-
-/// A file in which a [`Problem`] shows.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Evidence {
-    /// As in [`BinaryFile::path`](crate::BinaryFile::path).
-    pub path: String,
-    /// The file or folder on disk that it is, or is in.
-    pub on_disk: String,
-    /// What was found there.
-    pub reason: String,
-}
-
-impl Evidence {
-    fn of(finding: &Finding<'_>) -> Self {
-        Self {
-            path: finding.file.path.clone(),
-            on_disk: finding.file.on_disk.clone(),
-            reason: finding.report.reason.clone(),
-        }
-    }
-
-    fn on_disk(path: &str, reason: &str) -> Self {
-        Self {
-            path: path.to_owned(),
-            on_disk: path.to_owned(),
-            reason: reason.to_owned(),
-        }
+fn evidence_of(judged: &JudgedFile<'_>) -> Evidence {
+    Evidence {
+        on_disk: judged.file.on_disk.clone(),
+        ..Evidence::in_file(&judged.file.path, None, &judged.report.reason)
     }
 }
 
-impl Problem {
-    fn new(
-        kind: ProblemKind,
-        is_error: bool,
-        summary: String,
-        evidence: Vec<Evidence>,
-        fix: String,
-    ) -> Self {
-        Self {
-            kind,
-            is_error,
-            summary,
-            package: None,
-            hosts: Vec::new(),
-            evidence,
-            symptom: summary::symptom(kind),
-            fix,
-            exception: None,
-        }
+fn on_disk(path: &str, reason: &str) -> Evidence {
+    Evidence::in_file(path, None, reason)
+}
+
+fn new(
+    kind: FindingKind,
+    is_error: bool,
+    summary: String,
+    evidence: Vec<Evidence>,
+    fix: String,
+) -> Diagnostic {
+    Diagnostic {
+        is_error,
+        symptom: summary::symptom(kind),
+        ..Diagnostic::error(kind, summary, evidence, fix)
     }
 }
 
-pub(super) fn of_case(case: &Case<'_>, run: &Run<'_>) -> Problem {
+pub(super) fn of_case(case: &Case<'_>, run: &Run<'_>) -> Diagnostic {
     // Few lines are shown, so each GPU's first comes first, and the user's own packages before NVIDIA's.
     let mut findings = case.findings.clone();
     findings.sort_by_key(|(_, finding)| finding.is_nvidias());
@@ -103,17 +49,17 @@ pub(super) fn of_case(case: &Case<'_>, run: &Run<'_>) -> Problem {
     let evidence = findings
         .iter()
         .filter(|(_, it)| shown.insert((&it.file.path, &it.report.reason)))
-        .map(|(_, finding)| Evidence::of(finding));
+        .map(|(_, finding)| evidence_of(finding));
     let (summary, fix) = (summary::of_case(case), advice::fix(case, run));
-    let problem = Problem::new(case.cause, case.is_error, summary, evidence.collect(), fix);
-    Problem {
+    let problem = new(case.cause, case.is_error, summary, evidence.collect(), fix);
+    Diagnostic {
         package: match case.packages()[..] {
             [only] => Some(only.clone()),
             _ => None,
         },
         hosts: hosts_of(&case.gpus),
         symptom: problem.symptom.filter(|_| case.counts),
-        exception: (case.cause == ProblemKind::UnknownNeed).then(|| super::exception::text(case)),
+        exception: (case.cause == FindingKind::UnknownNeed).then(|| super::exception::text(case)),
         ..problem
     }
 }
@@ -129,7 +75,7 @@ pub(super) fn of_images(
     targets: &[Target<'_>],
     images: &[Container],
     run: &Run<'_>,
-) -> Vec<Problem> {
+) -> Vec<Diagnostic> {
     let mut refused = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
     for target in targets {
         for (image, refusal) in target.refusals(images) {
@@ -143,7 +89,8 @@ pub(super) fn of_images(
             evidence.push(Evidence {
                 path: image.path.clone(),
                 on_disk: image.on_disk.clone(),
-                reason: format!(
+                line: None,
+                text: format!(
                     "unsatisfied condition: {}, on {on} with {driver}",
                     refusal.condition
                 ),
@@ -156,9 +103,9 @@ pub(super) fn of_images(
             summary::named(&gpus)
         );
         let fix = advice::for_image(&gpus, run);
-        Problem {
+        Diagnostic {
             hosts: hosts_of(&gpus),
-            ..Problem::new(ProblemKind::ImageNeedsDriver, true, summary, evidence, fix)
+            ..new(FindingKind::ImageNeedsDriver, true, summary, evidence, fix)
         }
     };
     refused.into_iter().map(problem).collect()
@@ -166,11 +113,11 @@ pub(super) fn of_images(
 
 /// For the machines that pull an image with no kernel, where that of another processor has some.
 pub(super) fn pulled_without_code(
-    per_gpu: &[(&Gpu, Vec<Finding<'_>>)],
+    per_gpu: &[(&Gpu, Vec<JudgedFile<'_>>)],
     paths: &[String],
     policy: &Policy<'_>,
-) -> Option<Problem> {
-    let has_only_others = |findings: &[Finding<'_>]| {
+) -> Option<Diagnostic> {
+    let has_only_others = |findings: &[JudgedFile<'_>]| {
         let mut with_code = findings.iter().filter(|it| !it.seen.is_empty()).peekable();
         with_code.peek().is_some() && with_code.all(|it| !it.report.counts && !it.is_excepted)
     };
@@ -179,14 +126,14 @@ pub(super) fn pulled_without_code(
         .filter(|(_, findings)| has_only_others(findings));
     let gpus: Vec<_> = without.map(|(gpu, _)| *gpu).collect();
     let cpu = gpus.first()?.host_cpu()?;
-    Some(Problem::new(
-        ProblemKind::NoDeviceCode,
+    Some(new(
+        FindingKind::NoDeviceCode,
         !policy.passes(Verdict::NoDeviceCode),
         format!(
             "the image for {} holds no CUDA kernel",
             summary::named(&gpus)
         ),
-        vec![Evidence::on_disk(
+        vec![on_disk(
             paths.first()?,
             "only its images for other processors do",
         )],
@@ -198,18 +145,18 @@ pub(super) fn pulled_without_code(
 pub(super) fn no_device_code(
     paths: &[String],
     inventory: &Inventory,
-    findings: &[Finding<'_>],
+    findings: &[JudgedFile<'_>],
     is_error: bool,
-) -> Problem {
-    let mut evidence: Vec<_> = findings.iter().map(Evidence::of).collect();
+) -> Diagnostic {
+    let mut evidence: Vec<_> = findings.iter().map(evidence_of).collect();
     if evidence.is_empty() {
         evidence.extend(
             paths
                 .iter()
-                .map(|path| Evidence::on_disk(path, "nothing in it holds a CUDA kernel")),
+                .map(|path| on_disk(path, "nothing in it holds a CUDA kernel")),
         );
     }
-    let kind = ProblemKind::NoDeviceCode;
+    let kind = FindingKind::NoDeviceCode;
     // Such a program may well run, so no error of CUDA's is named.
     let may_work = |summary, evidence, check: &str| {
         let then = if is_error {
@@ -217,9 +164,9 @@ pub(super) fn no_device_code(
         } else {
             ""
         };
-        Problem {
+        Diagnostic {
             symptom: None,
-            ..Problem::new(kind, is_error, summary, evidence, format!("{check}{then}"))
+            ..new(kind, is_error, summary, evidence, format!("{check}{then}"))
         }
     };
     if !inventory.has_binaries && !inventory.packages.is_empty() {
@@ -236,7 +183,7 @@ pub(super) fn no_device_code(
         } else {
             format!("if it is meant to use a GPU, {fix}")
         };
-        return Problem::new(kind, is_error, summary, evidence, fix);
+        return new(kind, is_error, summary, evidence, fix);
     };
     let user = user.rsplit(['/', '!']).next().unwrap_or(user);
     let summary = format!(
@@ -256,7 +203,7 @@ pub(super) fn of_packages(
     inventory: &Inventory,
     with_kernels: &HashSet<&str>,
     required: &[String],
-) -> Vec<Problem> {
+) -> Vec<Diagnostic> {
     let key = Package::key_of;
     let mut required: Vec<_> = required.iter().map(|name| key(name)).collect();
     required.sort();
@@ -272,10 +219,10 @@ pub(super) fn of_packages(
         if !present().any(|package| key(&package.name) == *name) {
             let evidence = paths
                 .iter()
-                .map(|path| Evidence::on_disk(path, "no such package is in it"));
+                .map(|path| on_disk(path, "no such package is in it"));
             let summary = format!("the required package {name} is not there");
-            problems.push(Problem::new(
-                ProblemKind::MissingPackage,
+            problems.push(new(
+                FindingKind::MissingPackage,
                 true,
                 summary,
                 evidence.collect(),
@@ -318,13 +265,13 @@ pub(super) fn of_packages(
                     .next()
                     .unwrap_or_default()
                     .to_owned(),
-                ..Evidence::on_disk(&package.path, "none of its files holds a kernel")
+                ..on_disk(&package.path, "none of its files holds a kernel")
             };
-            problems.push(Problem {
+            problems.push(Diagnostic {
                 package: Some(package.clone()),
-                symptom: summary::symptom(ProblemKind::CpuOnlyPackage).filter(|_| way.is_none()),
-                ..Problem::new(
-                    ProblemKind::CpuOnlyPackage,
+                symptom: summary::symptom(FindingKind::CpuOnlyPackage).filter(|_| way.is_none()),
+                ..new(
+                    FindingKind::CpuOnlyPackage,
                     is_required,
                     summary,
                     vec![evidence],
@@ -340,7 +287,7 @@ pub(super) fn wrong_driver(
     target: &Target<'_>,
     paths: &[String],
     run: &Run<'_>,
-) -> Option<Problem> {
+) -> Option<Diagnostic> {
     let (mismatch, driver, gpu) = (target.mismatch()?, target.driver.as_ref()?, target.gpu);
     let (summary, reason) = match mismatch.verdict {
         Verdict::Unknown => (
@@ -352,15 +299,15 @@ pub(super) fn wrong_driver(
             "nothing runs on that pair",
         ),
     };
-    let evidence = vec![Evidence::on_disk(paths.first()?, reason)];
+    let evidence = vec![on_disk(paths.first()?, reason)];
     let fix = advice::for_driver(gpu, &mismatch, run);
-    Some(Problem {
+    Some(Diagnostic {
         hosts: gpu.hosts().into(),
-        ..Problem::new(ProblemKind::WrongDriver, true, summary, evidence, fix)
+        ..new(FindingKind::WrongDriver, true, summary, evidence, fix)
     })
 }
 
-pub(super) fn unused_exception(exception: &Exception, config: &str) -> Problem {
+pub(super) fn unused_exception(exception: &Exception, config: &str) -> Diagnostic {
     let summary = format!("the exception for {exception} matches nothing that fails");
     let fix = match (&exception.kernel[..], &exception.path) {
         ([], None) => "remove it or correct it: it must be a package's name, without its version",
@@ -371,9 +318,9 @@ pub(super) fn unused_exception(exception: &Exception, config: &str) -> Problem {
             "remove it or correct it: it must match the end of a file's path, as in `lib/*.so` or `ops/**`"
         }
     };
-    let evidence = Evidence::on_disk(config, &format!("its reason is: {}", exception.reason));
-    Problem::new(
-        ProblemKind::UnusedException,
+    let evidence = on_disk(config, &format!("its reason is: {}", exception.reason));
+    new(
+        FindingKind::UnusedException,
         false,
         summary,
         vec![evidence],

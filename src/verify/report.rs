@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Problem;
 use crate::binary::Package;
 use crate::catalog::Gpu;
+use crate::diagnostic::{Diagnostic, FindingKind, json};
 
 /// Whether code runs on a GPU. Ordered from worst to best, with `NoDeviceCode` last because it
 /// counts only when no part has any.
@@ -58,7 +58,8 @@ pub struct VerifyReport {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub survey: Vec<SurveyRow>,
     /// What is wrong and what to do about it, errors first.
-    pub problems: Vec<Problem>,
+    #[serde(serialize_with = "json::problems")]
+    pub problems: Vec<Diagnostic>,
     /// What else the user should know.
     pub warnings: Vec<String>,
 }
@@ -128,6 +129,9 @@ pub struct FileReport {
     /// all that the GPU has no SASS for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub modules: Vec<ModuleReport>,
+    /// What keeps it from running as SASS, where anything does.
+    #[serde(skip)]
+    pub(crate) cause: Option<FindingKind>,
 }
 
 /// A module, normally one source file, that has no SASS for a GPU.

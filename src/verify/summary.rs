@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::ProblemKind;
 use super::cases::{self, Case};
 use crate::catalog::Gpu;
+use crate::diagnostic::FindingKind;
 use crate::words;
 
 pub(super) const NAMES_IN_A_SUMMARY: usize = 3;
@@ -34,29 +34,29 @@ pub(super) fn of_case(case: &Case<'_>) -> String {
     let verb = |one, many| if owners.len() == 1 { one } else { many };
     let (has, is) = (verb("has", "have"), verb("is", "are"));
     match case.cause {
-        ProblemKind::MissingArch => format!("{subject} {has} no code for {gpus}"),
-        ProblemKind::StaleObject => {
+        FindingKind::MissingArch => format!("{subject} {has} no code for {gpus}"),
+        FindingKind::StaleObject => {
             format!(
                 "{subject} {} some kernels for {gpus}",
                 verb("lacks", "lack")
             )
         }
-        ProblemKind::WrongCpu => format!("{subject} {is} not built for the processor of {gpus}"),
-        ProblemKind::SystemTooOld => format!("{subject} {is} too new for the system of {gpus}"),
-        ProblemKind::LaunchResources => {
+        FindingKind::WrongCpu => format!("{subject} {is} not built for the processor of {gpus}"),
+        FindingKind::SystemTooOld => format!("{subject} {is} too new for the system of {gpus}"),
+        FindingKind::LaunchResources => {
             format!("{subject} {has} kernels that cannot launch on {gpus}")
         }
-        ProblemKind::UnknownLaunch => {
+        FindingKind::UnknownLaunch => {
             format!("it is not known whether the kernels of {subject} can launch on {gpus}")
         }
-        ProblemKind::PtxOnly => format!("{subject} {} on PTX for {gpus}", verb("relies", "rely")),
-        ProblemKind::UnknownImage => {
+        FindingKind::PtxOnly => format!("{subject} {} on PTX for {gpus}", verb("relies", "rely")),
+        FindingKind::UnknownImage => {
             format!(
                 "it is not known whether {subject} {} on {gpus}",
                 verb("runs", "run")
             )
         }
-        ProblemKind::UnknownNeed => {
+        FindingKind::UnknownNeed => {
             format!(
                 "some kernels of {subject} have no code for {gpus}, and it is not known whether they are used there"
             )
@@ -66,40 +66,36 @@ pub(super) fn of_case(case: &Case<'_>) -> String {
 }
 
 /// The texts of CUDA's errors are those of its runtime.
-pub(super) fn symptom(cause: ProblemKind) -> Option<&'static str> {
+pub(super) fn symptom(cause: FindingKind) -> Option<&'static str> {
     Some(match cause {
-        ProblemKind::MissingArch => {
+        FindingKind::MissingArch => {
             r#""no kernel image is available for execution on the device" or "invalid device function""#
         }
-        ProblemKind::StaleObject => {
+        FindingKind::StaleObject => {
             r#""no kernel image is available for execution on the device" or "invalid device function", once one of these kernels is launched"#
         }
-        ProblemKind::WrongCpu => {
+        FindingKind::WrongCpu => {
             r#""Exec format error", or "cannot open shared object file" for a library that is there"#
         }
-        ProblemKind::SystemTooOld => r#""version `GLIBC_…' not found""#,
-        ProblemKind::RuntimeTooNew => {
+        FindingKind::SystemTooOld => r#""version `GLIBC_…' not found""#,
+        FindingKind::RuntimeTooNew => {
             r#""CUDA driver version is insufficient for CUDA runtime version""#
         }
-        ProblemKind::PtxTooNew => {
+        FindingKind::PtxTooNew => {
             r#""the provided PTX was compiled with an unsupported toolchain""#
         }
-        ProblemKind::CompressionTooNew => r#""device kernel image is invalid""#,
-        ProblemKind::WrongDriver => r#""no CUDA-capable device is detected""#,
-        ProblemKind::ImageNeedsDriver => {
+        FindingKind::CompressionTooNew => r#""device kernel image is invalid""#,
+        FindingKind::WrongDriver => r#""no CUDA-capable device is detected""#,
+        FindingKind::ImageNeedsDriver => {
             r#""requirement error: unsatisfied condition", as the container starts"#
         }
-        ProblemKind::PtxOnly => "a slow first start, while the driver compiles the kernels",
-        ProblemKind::NoDeviceCode | ProblemKind::CpuOnlyPackage => {
+        FindingKind::PtxOnly => "a slow first start, while the driver compiles the kernels",
+        FindingKind::NoDeviceCode | FindingKind::CpuOnlyPackage => {
             r#"work that runs on the CPU, or an error such as "not compiled with CUDA enabled""#
         }
-        ProblemKind::LaunchResources => {
+        FindingKind::LaunchResources => {
             r#""too many resources requested for launch", or "invalid argument""#
         }
-        ProblemKind::UnknownImage
-        | ProblemKind::UnknownLaunch
-        | ProblemKind::UnknownNeed
-        | ProblemKind::MissingPackage
-        | ProblemKind::UnusedException => return None,
+        _ => return None,
     })
 }

@@ -1,10 +1,11 @@
 //! One module on one GPU, and what it asks of the driver.
 
+use super::Verdict;
 use super::container::{self, Refusal};
-use super::{ProblemKind, Verdict};
 use crate::arch::{Architectures, Code, CudaVersion, Support};
 use crate::binary::{BinaryFile, Container, Image, ImageKind, Module};
 use crate::catalog::{Catalog, Driver, Gpu};
+use crate::diagnostic::FindingKind;
 
 /// Driver 550 was the first to read zstd images.
 const ZSTD_SINCE: CudaVersion = CudaVersion {
@@ -34,7 +35,7 @@ pub(super) struct Target<'a> {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Demand {
     pub cuda: CudaVersion,
-    pub cause: ProblemKind,
+    pub cause: FindingKind,
     /// "its PTX 8.8".
     pub of: String,
 }
@@ -61,13 +62,13 @@ impl Demand {
                     .unwrap_or(FUTURE);
                 Some(demand(
                     cuda,
-                    ProblemKind::PtxTooNew,
+                    FindingKind::PtxTooNew,
                     &format!("its PTX {major}.{minor}"),
                 ))
             }
             ImageKind::Tile(_, cuda) => Some(demand(
                 cuda,
-                ProblemKind::PtxTooNew,
+                FindingKind::PtxTooNew,
                 &format!("its Tile IR {cuda}"),
             )),
             _ => None,
@@ -75,7 +76,7 @@ impl Demand {
         let zstd = image.is_zstd.then(|| {
             demand(
                 ZSTD_SINCE,
-                ProblemKind::CompressionTooNew,
+                FindingKind::CompressionTooNew,
                 "its zstd compression",
             )
         });
@@ -92,7 +93,7 @@ impl Demand {
         };
         Self {
             cuda,
-            cause: ProblemKind::RuntimeTooNew,
+            cause: FindingKind::RuntimeTooNew,
             of: format!("its CUDA {release} runtime"),
         }
     }

@@ -466,3 +466,18 @@ fn a_project_that_spells_the_toolkits_place_out_gets_the_chosen_one() {
     sandbox.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nadd_library(k SHARED k.cu)\nlink_directories(/usr/local/cuda/lib64)\nadd_executable(host host.cpp)\ntarget_link_libraries(host -lcudart)\n");
     sandbox.run(0, "build --gpu 3070");
 }
+
+#[test]
+fn a_flag_that_the_source_needs_is_named() {
+    let source =
+        "#include <algorithm>\n__global__ void most(int *p) { *p = std::max(p[0], p[1]); }";
+    let sandbox = project(source);
+    sandbox.write(
+        "Makefile",
+        format!("FLAGS = -Werror all-warnings\n{MAKEFILE}"),
+    );
+    assert_has(
+        &remedy(&sandbox, "", "removed-interface"),
+        &["NVCC_APPEND_FLAGS=--expt-relaxed-constexpr"],
+    );
+}

@@ -190,7 +190,11 @@ fn a_log_as_people_paste_it_gives_the_same_advice() {
     );
     assert_has(
         &String::from_utf8(piped).unwrap(),
-        &["launch-resources (high confidence)", "     1 | THCudaCheck"],
+        &[
+            "error[launch-resources]",
+            "high confidence",
+            "  1 | THCudaCheck",
+        ],
     );
     sandbox.refuses("explain biuld.log", &["biuld.log"]);
 }
@@ -324,7 +328,7 @@ fn the_verifier_names_the_file_that_lacks_the_code() {
     let sandbox = Sandbox::with_kernel();
     sandbox.shell("mkdir lib; nvcc -c k.cu -gencode arch=compute_75,code=sm_75 -o lib/old.o; nvcc -c k.cu -arch=sm_86 -o lib/new.o");
     let found = findings(&sandbox, NO_IMAGE, "--gpu 'RTX 3070' --binary lib");
-    assert_has(&advice(&found[0]), &["The verifier shows it", "old.o"]);
+    assert_has(&advice(&found[0]), &["It shows in lib/old.o"]);
     assert!(!advice(&found[0]).contains("new.o"));
     let found = findings(&sandbox, NO_IMAGE, "--gpu 'RTX 3070' --binary lib/new.o");
     assert_has(&advice(&found[0]), &["finds no code missing"]);
@@ -393,12 +397,12 @@ fn like_words_do_not_make_a_like_cause() {
         (
             "bash: ./app: cannot execute binary file: Exec format error",
             "Orin Nano",
-            Some("wrong-platform"),
+            Some("wrong-cpu"),
         ),
         (
             "./app: /lib/libc.so.6: version `GLIBC_2.34' not found (required by ./app)",
             "Orin Nano",
-            Some("wrong-platform"),
+            Some("system-too-old"),
         ),
         (
             "./app: /lib/libc.so.6: version `GLIBC_2.34' not found (required by ./app)",

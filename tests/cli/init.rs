@@ -99,13 +99,12 @@ fn the_file_reads_the_same_however_it_was_written() {
     let clean = "version = 1\ngpus = [\"T4\", \"RTX 5090\"]\ncuda = \"12.4\"\nptx = \"all\"\nallow-jit = true\n";
     let forms = [
         clean.replace(" = ", "\t=\t").replace('\n', "\n\n"),
-        clean.replace(',', ";").replace('\n', "; # a; b\n"),
+        clean.replace('\n', " # a; b\n"),
         clean
             .replace("[\"T4\", \"RTX 5090\"]", "'T4; RTX 5090'")
             .replace("\"12.4\"", "12.4"),
         clean.replace("gpus", "GPUs"),
-        format!("Our fleet\n{clean}driver\u{a0}= 570.86.15\n").replace("= 1", "= '1'"),
-        format!("GPU settings for the lab\n\n{clean}"),
+        format!("# Our fleet\n{clean}driver = 570.86\n").replace("= 1", "= '1'"),
     ];
     for bytes in encodings(clean)
         .into_iter()

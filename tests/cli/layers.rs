@@ -9,11 +9,11 @@ const LOWEST_FIRST: [&[&str]; 12] = [
     &["catalog", "nvcc"],
     &["config", "detect", "toolkit"],
     &["resolve", "binary", "edit"],
-    &["flags"],
+    &["diagnostic", "flags"],
     &["bounds", "cross"],
     &["verify"],
     &["rewrite", "script"],
-    &["explain"],
+    &["explain", "init", "undo"],
     &["build"],
 ];
 
@@ -34,13 +34,23 @@ fn no_module_imports_from_its_own_layer_or_above() {
         }
         let own = layer(module).unwrap_or_else(|| panic!("{module} has no layer"));
         let source = String::from_utf8(bytes).unwrap();
-        for rest in source
-            .split("#[cfg(test)]")
-            .next()
-            .unwrap()
-            .split("crate::")
-            .skip(1)
-        {
+        // Unit tests may use any layer. They stand in `tests.rs`, or in a module at a file's end.
+        let code = match source.split_once("\nmod tests {\n") {
+            _ if path.ends_with("/tests.rs") => "",
+            Some((code, tests)) => {
+                assert_eq!(
+                    tests.matches("\n}").count(),
+                    1,
+                    "{path} goes on after its tests"
+                );
+                code
+            }
+            None => &source,
+        };
+        let lines = code
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("//"));
+        for rest in lines.flat_map(|line| line.split("crate::").skip(1)) {
             let used = rest.split(|c: char| !c.is_alphanumeric()).next().unwrap();
             assert!(
                 used == module || layer(used).is_none_or(|layer| layer < own),

@@ -119,3 +119,31 @@ fn an_exception_needs_a_subject_and_a_reason() {
         sandbox.refuses("verify . --gpu t4", &["archfit.toml", phrase]);
     }
 }
+
+#[test]
+fn a_value_may_have_any_letter_case_and_what_is_not_toml_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("archfit.toml", "GPUs = 'T4'\ncuda = 12.4\nptx = 'None'\n");
+    assert_eq!(sandbox.run(0, "flags --format torch").stdout, "7.5\n");
+    for (text, line, cure) in [
+        (
+            "Our GPUs\ngpus = 'T4'\n",
+            "1: `Our GPUs`",
+            "start a title with `#`",
+        ),
+        ("gpus = 'T4';\n", "1: `gpus = 'T4';`", "no semicolons"),
+        (
+            "gpus = 'T4'\ndriver = 550.54.14\n",
+            "2: `driver = 550.54.14`",
+            "in straight quotes",
+        ),
+        (
+            "gpus\u{a0}= 'T4'\n",
+            "1: `gpus<no-break space>= 'T4'`",
+            "not TOML",
+        ),
+    ] {
+        sandbox.write("archfit.toml", text);
+        sandbox.refuses("flags", &[&format!("archfit.toml:{line}"), cure]);
+    }
+}

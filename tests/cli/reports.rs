@@ -210,3 +210,31 @@ fn a_long_job_reports_how_far_it_has_got() {
         "{seen:?}"
     );
 }
+
+#[test]
+fn a_folder_that_all_files_share_and_a_cure_that_several_problems_share_are_shown_once() {
+    let sandbox = Sandbox::new();
+    for name in ["a", "b"] {
+        sandbox.write(format!("deep/lib/{name}.so"), crate::samples::old());
+    }
+    let shown = sandbox.run(1, "verify deep --gpu 3070").stdout;
+    assert_has(
+        &shown,
+        &["\n  in deep/lib/\n    a.so: no code", "\n    b.so: no code"],
+    );
+
+    sandbox.write("CMakeLists.txt", "project(p CUDA)\n");
+    sandbox.write(
+        "build/CMakeCache.txt",
+        "CPU_ONLY:BOOL=ON\nCMAKE_CUDA_ARCHITECTURES:STRING=35\n",
+    );
+    sandbox.write("other/CMakeCache.txt", sandbox.read("build/CMakeCache.txt"));
+    let said = sandbox.run(1, "fix --gpu 3070").stderr;
+    assert_eq!(said.matches("error[manual-edit]").count(), 2, "{said}");
+    assert_eq!(
+        said.matches("next, for these 2: Make the change by hand")
+            .count(),
+        1,
+        "{said}"
+    );
+}

@@ -197,8 +197,8 @@ fn a_failed_or_killed_install_leaves_nothing_that_looks_installed() {
     let sandbox = mirror.sandbox();
     for (fault, cause) in [(Fault::Corrupt, "SHA-256"), (Fault::Cut, "cuda_cudart")] {
         *mirror.fault.lock().unwrap() = fault;
-        let output = sandbox.run(2, "toolkit install 13.5").stderr;
-        assert_has(&output, &["cannot download", cause]);
+        let output = sandbox.run(2, "toolkit install 13.5 -vv").stderr;
+        assert_has(&output, &["fetching http://127", "cannot download", cause]);
         assert!(!output.contains("secret") && !installed(&sandbox, "13.5").exists());
     }
     sandbox.refuses("toolkit install 11.8", &["redistrib_11.8.0.json", "404"]);

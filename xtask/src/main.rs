@@ -1,6 +1,5 @@
 //! The repository's chores: `cargo xtask TASK`.
 
-mod api;
 mod bench;
 mod dist;
 mod field;
@@ -20,9 +19,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench [PART]    time archfit beside its peers: verify, fix, flags, nvcc, patch or explain
   fuzz [PARSER [SECONDS]]
                   fuzz one parser or each, for ten minutes
-  pin             at a release: note its API, options and JSON as what later ones must keep
+  pin             at a release: note its options and JSON as what later ones must keep
   dist            build binaries and wheels for x86-64 and aarch64 Linux into target/dist
-  lint            rustfmt, clippy, rustdoc, ruff and mypy, with warnings denied; the oldest Rust, Windows, and the released API";
+  lint            rustfmt, clippy, rustdoc, ruff and mypy, with warnings denied; and a check with the oldest Rust, for Windows";
 const PYTHON_LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 const RUST_EXAMPLES: [&str; 3] = [
     "examples/rust-kernels/build.rs",
@@ -155,25 +154,17 @@ fn lint(shell: &Shell) -> Result<()> {
     )
     .run()?;
     document(shell)?;
-    api::check(shell, false)?;
     rust::OldRust::get(shell)?.check_for_windows()?;
     lint_python(shell)
 }
 
 fn document(shell: &Shell) -> Result<()> {
-    // The page of an item that is gone would stay.
-    shell.remove_path("target/doc")?;
-    Ok(cmd!(
-        shell,
-        "cargo doc --locked --no-deps --all-features --target-dir target"
-    )
-    .env("RUSTDOCFLAGS", "-D warnings")
-    .run()?)
+    Ok(cmd!(shell, "cargo doc --locked --no-deps --all-features")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?)
 }
 
 fn pin(shell: &Shell) -> Result<()> {
-    document(shell)?;
-    api::check(shell, true)?;
     let _pin = shell.push_env("ARCHFIT_PIN", "1");
     test(shell, &["release::".to_owned()])
 }

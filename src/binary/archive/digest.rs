@@ -4,9 +4,9 @@ use std::io;
 
 use sha2::{Digest, Sha256, Sha512};
 
-use super::image::digest_in;
 use crate::binary::content::{Content, ListingKind};
 use crate::binary::fault::Read;
+use crate::binary::member_name::digest_in;
 use crate::binary::source::Cursor;
 
 /// Runs `unpack` on the bytes at the cursor, and gives the tar that it finds the digest of all those bytes.

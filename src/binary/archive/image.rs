@@ -6,26 +6,36 @@
 use std::collections::HashMap;
 
 use super::layers::Files;
+use super::oci::MOST_DOCUMENT_BYTES;
 use super::oci::{Config, Descriptor, Document, INDEX, MANIFEST, PLATFORM_MANIFEST, Platform};
-use crate::binary::content::{Content, Listing, ListingKind, Member, join, split};
+use crate::binary::content::{Content, Listing, ListingKind, Member, join};
 use crate::binary::fault::{Fault, Read};
+use crate::binary::member_name::{digest_in, split};
+use crate::binary::source::Cursor;
 use crate::binary::{CompatDriver, Container, limits};
 use crate::catalog::cpu_called;
 use crate::words;
+use std::io::Read as _;
 
 const OCI_MARK: &str = "oci-layout";
 /// Docker before version 25 kept each layer under this name, in a folder that is not named by its digest.
 const DOCKER_LAYER: &str = "layer.tar";
 
-/// The digest in a name such as `blobs/sha256/HEX`, `HEX.tar.gz` or `sha256:HEX`.
-pub(in crate::binary) fn digest_in(name: &str) -> Option<&str> {
-    let digest = split(name).1.split('.').next()?.rsplit(':').next()?;
-    let is_hex = digest.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (is_hex && [64, 128].contains(&digest.len())).then_some(digest)
-}
-
 pub(in crate::binary) fn may_be_layer(name: &str) -> bool {
     digest_in(name).is_some() || split(name).1 == DOCKER_LAYER
+}
+
+pub(in crate::binary) fn document(name: &str, cursor: &mut Cursor<'_>) -> Read<Content> {
+    let mut bytes = Vec::new();
+    cursor.take(MOST_DOCUMENT_BYTES).read_to_end(&mut bytes)?;
+    Ok(match serde_json::from_slice(&bytes) {
+        Ok(Document::Docker(images)) if images.is_empty() => Content::Other,
+        Ok(document) => Content::ImageDocument(Box::new(document)),
+        Err(cause) if !cause.is_data() && digest_in(name).is_some() => {
+            Content::ImageDocument(Box::new(Document::Broken))
+        }
+        Err(_) => Content::Other,
+    })
 }
 
 /// The files of one image.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::binary::content::{Content, Member, join, split};
+use crate::binary::content::{Content, Member, join};
+use crate::binary::member_name::split;
 
 /// In a layer of an image, `.wh.NAME` deletes NAME, and this empties its folder.
 const WHITEOUT: &str = ".wh.";

@@ -1,17 +1,15 @@
 //! The JSON documents of a container image: github.com/opencontainers/image-spec, and `docker save`'s own list.
 
 use std::collections::BTreeMap;
-use std::io::Read as _;
 
 use serde::Deserialize;
 
-use super::image::digest_in;
-use crate::binary::content::{Content, split};
 use crate::binary::fault::Read;
+use crate::binary::member_name::{digest_in, split};
 use crate::binary::source::Cursor;
 
 /// What registries accept.
-const MOST_DOCUMENT_BYTES: u64 = 4 << 20;
+pub(super) const MOST_DOCUMENT_BYTES: u64 = 4 << 20;
 pub(super) const MANIFEST: &str = "manifest.json";
 /// After a digest, skopeo's name for the manifest of one platform among several.
 pub(super) const PLATFORM_MANIFEST: &str = ".manifest.json";
@@ -161,17 +159,4 @@ pub(in crate::binary) fn may_be_document(name: &str, cursor: &mut Cursor<'_>) ->
     Ok(is_named_so
         && cursor.len() < Some(MOST_DOCUMENT_BYTES)
         && matches!(cursor.peek(64)?.trim_ascii_start(), [b'{' | b'[', ..]))
-}
-
-pub(in crate::binary) fn document(name: &str, cursor: &mut Cursor<'_>) -> Read<Content> {
-    let mut bytes = Vec::new();
-    cursor.take(MOST_DOCUMENT_BYTES).read_to_end(&mut bytes)?;
-    Ok(match serde_json::from_slice(&bytes) {
-        Ok(Document::Docker(images)) if images.is_empty() => Content::Other,
-        Ok(document) => Content::ImageDocument(Box::new(document)),
-        Err(cause) if !cause.is_data() && digest_in(name).is_some() => {
-            Content::ImageDocument(Box::new(Document::Broken))
-        }
-        Err(_) => Content::Other,
-    })
 }

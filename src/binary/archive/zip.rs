@@ -8,9 +8,10 @@ use zip::read::ZipFileEntry;
 use super::compressed::Decoder;
 use super::relay::{Inlet, relay};
 use crate::binary::claim::Claim;
-use crate::binary::content::{Content, Listing, ListingKind, in_parallel, split};
+use crate::binary::content::{Content, Listing, ListingKind, in_parallel};
 use crate::binary::fault::{Fault, Read};
 use crate::binary::format::{self, Compression, Format};
+use crate::binary::member_name::split;
 use crate::binary::open::{self, Context};
 use crate::binary::source::{Cursor, Span, number};
 

@@ -3,7 +3,7 @@
 
 use std::io::{BufRead, Read as _};
 
-use super::payload::undecodable;
+use crate::binary::fault::Fault;
 use crate::binary::fault::Read;
 
 const LEAST_MATCH: usize = 4;
@@ -40,7 +40,9 @@ impl<'a> Decoder<'a> {
             while output.len() < wanted
                 && let Some(sequence) = next_sequence(&mut rest, self.is_at_end)
             {
-                sequence.append(output, most).ok_or_else(undecodable)?;
+                sequence
+                    .append(output, most)
+                    .ok_or_else(Fault::undecodable)?;
             }
             self.pending.drain(..self.pending.len() - rest.len());
             if output.len() >= wanted || self.is_at_end {

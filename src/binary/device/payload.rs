@@ -37,10 +37,6 @@ pub(super) struct Buffers {
     decoded: Vec<u8>,
 }
 
-pub(super) fn undecodable() -> Fault {
-    Fault::damaged("it does not decompress")
-}
-
 impl Packing {
     /// A build script has no C library for zstd, and is spared zlib, which no nvcc has written for years.
     fn decoder<'a>(self, input: &'a mut dyn BufRead) -> io::Result<Box<dyn io::Read + 'a>> {
@@ -130,7 +126,7 @@ impl Stored {
         };
         (count == Some(size))
             .then_some(&*decoded)
-            .ok_or_else(undecodable)
+            .ok_or_else(Fault::undecodable)
     }
 
     /// Starts to decode `input`, which holds the payload and no more.
@@ -187,7 +183,7 @@ impl Front<'_> {
             }
         }
         if self.bytes.len() < wanted {
-            return Err(undecodable());
+            return Err(Fault::undecodable());
         }
         Ok(&self.bytes)
     }

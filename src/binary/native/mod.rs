@@ -7,6 +7,7 @@ mod elf;
 mod layout;
 mod pe;
 mod scan;
+mod tables;
 
 use std::collections::HashSet;
 

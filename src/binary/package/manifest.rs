@@ -5,9 +5,10 @@ use std::io::{BufRead, Read as _};
 use serde::Deserialize;
 
 use super::Installer;
-use crate::binary::content::{join, split};
+use crate::binary::content::join;
 use crate::binary::fault::{Fault, Read};
 use crate::binary::limits;
+use crate::binary::member_name::split;
 use crate::binary::source::Cursor;
 
 const DPKG_FOLDER: &str = "var/lib/dpkg/info";

@@ -7,8 +7,9 @@ use super::{Installer, Package, State};
 use crate::binary::Unread;
 use crate::binary::archive::layers::Files;
 use crate::binary::claim::{self, Claim};
-use crate::binary::content::{Content, ListingKind, join, split};
+use crate::binary::content::{Content, ListingKind, join};
 use crate::binary::inventory::Failure;
+use crate::binary::member_name::split;
 use crate::error::{Error, ErrorKind};
 use crate::words;
 

@@ -7,9 +7,10 @@ use super::owners::Owners;
 use crate::binary::archive::image;
 use crate::binary::archive::layers::Files;
 use crate::binary::claim::{self, Claim};
-use crate::binary::content::{Content, Listing, ListingKind, Member, split};
+use crate::binary::content::{Content, Listing, ListingKind, Member};
 use crate::binary::fault::Fault;
 use crate::binary::inventory::Failure;
+use crate::binary::member_name::split;
 use crate::binary::{Container, Inventory, Unread};
 
 /// Python itself ships broken archives in such folders, on purpose.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::artifacts::Artifacts;
 use super::driver::Driver;
 use super::sources::{self, Digests};
-use super::{BuildOptions, calls};
+use super::{BuildOptions, records};
 use crate::binary::{self, BinaryFile, Wanted, read_one as read};
 use crate::bounds;
 use crate::error::Result;
@@ -264,6 +264,7 @@ impl Products {
             let is_outdated = file.is_none_or(|file| file.has_device_code())
                 || (is_object && self.outdates_host_objects);
             if is_outdated {
+                log::debug!("dating {} back, to have it rebuilt", path.display());
                 // A file of another owner keeps its date. If that leaves stale code, the verdict shows it.
                 files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO);
                 let is_outside =
@@ -281,7 +282,7 @@ impl Products {
         made.retain(|record| record.succeeded && !record.invocation.makes_no_code());
         self.record.calls.extend(
             made.iter()
-                .map(|record| (calls::key(record), record.text())),
+                .map(|record| (records::key(record), record.text())),
         );
         self.record.sources = self.digests();
         let (paths, foreign) = self.paths();

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use archfit::{Call, HollowKernel};
-use serde_json::json;
 
 use super::{count, list};
 
@@ -44,46 +43,18 @@ pub(super) fn limited(calls: &[Call]) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn hollow(kernels: &[HollowKernel]) -> Vec<String> {
-    let line = |kernel: &HollowKernel| {
-        let HollowKernel {
-            name,
-            gpu,
-            path,
-            line,
-            ..
-        } = kernel;
-        let effect = if kernel.traps {
-            "only traps"
-        } else {
-            "does nothing"
-        };
-        let accepted = if kernel.is_accepted {
-            " (accepted)"
-        } else {
-            ""
-        };
+/// The others are errors, and are shown as such.
+pub(super) fn accepted(kernels: &[HollowKernel]) -> Vec<String> {
+    let line = |it: &HollowKernel| {
         format!(
-            "{name} {effect} on {gpu}, by the test at {}:{line}{accepted}",
-            path.display()
+            "{it}, by the test at {}:{} (accepted)",
+            it.path.display(),
+            it.line
         )
     };
-    kernels.iter().map(line).collect()
-}
-
-/// The cure for the kernels that are not accepted. JSON's lists are TOML's too.
-pub(super) fn exception(kernels: &[HollowKernel]) -> String {
-    let failing = kernels.iter().filter(|kernel| !kernel.is_accepted);
-    let names: BTreeSet<_> = failing.clone().map(|kernel| &kernel.name).collect();
-    let gpus: BTreeSet<_> = failing
-        .map(|kernel| format!("sm_{}", kernel.gpu.cc.number()))
-        .collect();
-    if names.is_empty() {
-        return String::new();
-    }
-    format!(
-        "The project was not written for these GPUs: give the empty kernels a body for them,\nor leave the GPUs out. If the program never launches them there, put this into\narchfit.toml:\n\n[[exception]]\nkernel = {}\ngpus = {}\nreason = \"not used on these GPUs\"\n\n",
-        json!(names),
-        json!(gpus)
-    )
+    kernels
+        .iter()
+        .filter(|it| it.is_accepted)
+        .map(line)
+        .collect()
 }

@@ -1,54 +1,161 @@
-//! What `explain` found, for a terminal.
+//! Diagnostics as text, for every command.
 
-use archfit::Finding;
+use archfit::{Confidence, Diagnostic, VerifyReport};
 
-use super::{fold, one_line};
+use super::{fold, matrix, one_line};
 
-const WIDTH: usize = 80;
-const INDENT: &str = "         ";
+const FEWEST_LINES: usize = 3;
+const MOST_LINES: usize = 12;
 
-pub(crate) const NOTHING: &str =
-    "No CUDA error that archfit knows is in this text, so it does not guess.
-If there is one, pass the whole log: the first error matters, and the last is
-often its echo.\n";
-
-pub(crate) fn findings(findings: &[Finding]) -> String {
-    findings.iter().map(finding).collect::<Vec<_>>().join("\n")
+/// How much of a diagnostic's evidence is shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Brevity {
+    pub most_lines: usize,
+    /// Only one package was read, so its own path goes without saying.
+    pub has_one_package: bool,
 }
 
-fn finding(finding: &Finding) -> String {
-    let times = if finding.count > 1 {
-        format!(", {} times", finding.count)
-    } else {
-        String::new()
+impl Brevity {
+    pub(super) fn of(report: &VerifyReport) -> Self {
+        // The first lines of evidence are one for each GPU.
+        let failing = report.targets.iter().filter(|target| !target.ok).count();
+        let first = report.targets.first();
+        Self {
+            most_lines: failing.clamp(FEWEST_LINES, MOST_LINES),
+            has_one_package: first.is_some_and(|target| target.packages.len() == 1),
+        }
+    }
+}
+
+impl Default for Brevity {
+    fn default() -> Self {
+        Self {
+            most_lines: MOST_LINES,
+            has_one_package: false,
+        }
+    }
+}
+
+/// In `width` columns, with a blank line between the groups that share a cure.
+pub(crate) fn text<'d>(
+    all: impl IntoIterator<Item = &'d Diagnostic>,
+    brevity: Brevity,
+    width: usize,
+) -> String {
+    let fold = |line: String| fold::to_width(&one_line(&line), 4, width) + "\n";
+    let of_group = |group: Vec<&Diagnostic>| {
+        let mut text = String::new();
+        for it in &group {
+            let level = if it.is_error { "error" } else { "warning" };
+            text += &fold(format!("{level}[{}]: {it}", it.kind));
+            let mut lines = evidence(it, brevity);
+            lines.extend(
+                it.symptom
+                    .map(|symptom| format!("users would meet {symptom}")),
+            );
+            lines.extend(certainty(it));
+            lines.extend(it.confirm.iter().map(|confirm| format!("check: {confirm}")));
+            text.extend(lines.iter().map(|line| fold(format!("  {line}"))));
+        }
+        let first = group[0];
+        text += &fold(format!("  {}: {}", next("next", &group), first.fix));
+        // These are to be pasted, so their lines stay whole.
+        let pasted = first
+            .command
+            .iter()
+            .chain(&first.exception)
+            .flat_map(|it| it.lines());
+        text + &pasted
+            .map(|line| format!("    {}\n", one_line(line)))
+            .collect::<String>()
     };
-    let mut text = format!(
-        "{} ({} confidence{times})\n",
-        finding.kind, finding.confidence
-    );
-    text.extend(
-        finding
-            .evidence
-            .iter()
-            .map(|quote| format!("{:>6} | {}", quote.line, one_line(&quote.text)))
-            .map(|line| fold::to_width(&line, INDENT.len(), fold::stdout_width()) + "\n"),
-    );
-    let command = finding.command.as_deref();
-    let fix = command.and_then(|command| finding.fix.strip_suffix(&format!(" `{command}`")));
-    text += &paragraph("Cause", &finding.cause);
-    text.extend(
-        finding
-            .confirm
-            .iter()
-            .map(|confirm| paragraph("Check", confirm)),
-    );
-    text += &paragraph("Fix", fix.unwrap_or(&finding.fix));
-    // On a line of its own and never wrapped, to be copied.
-    text.extend(command.map(|command| format!("{INDENT}  {}\n", one_line(command))));
-    text
+    let groups: Vec<_> = by_cure(all).into_iter().map(of_group).collect();
+    groups.join("\n")
 }
 
-fn paragraph(label: &str, words: &str) -> String {
-    let line = format!("{label:<width$}{}", one_line(words), width = INDENT.len());
-    fold::to_width(&line, INDENT.len(), WIDTH) + "\n"
+/// Those with the same cure together, in the order of the first of each group.
+pub(super) fn by_cure<'d>(
+    all: impl IntoIterator<Item = &'d Diagnostic>,
+) -> Vec<Vec<&'d Diagnostic>> {
+    let cure = |it: &'d Diagnostic| (it.is_error, &it.fix, &it.command, &it.exception);
+    let mut groups: Vec<Vec<_>> = Vec::new();
+    for it in all {
+        match groups.iter_mut().find(|group| cure(group[0]) == cure(it)) {
+            Some(group) => group.push(it),
+            None => groups.push(vec![it]),
+        }
+    }
+    groups
+}
+
+/// The label of a group's cure.
+pub(super) fn next(label: &str, group: &[&Diagnostic]) -> String {
+    match group.len() {
+        1 => label.to_owned(),
+        count => format!("{label}, for these {count}"),
+    }
+}
+
+/// For one that was found in a log.
+fn certainty(it: &Diagnostic) -> Option<String> {
+    match it.count {
+        0 if it.confidence == Confidence::High => None,
+        0 | 1 => Some(format!("{} confidence", it.confidence)),
+        times => Some(format!(
+            "{} confidence; the log shows it {times} times",
+            it.confidence
+        )),
+    }
+}
+
+/// A line for each place. A folder or an archive in which they all lie is named once.
+pub(super) fn evidence(it: &Diagnostic, brevity: Brevity) -> Vec<String> {
+    let package = it
+        .package
+        .as_ref()
+        .filter(|package| brevity.has_one_package && !package.path.contains('!'));
+    let places = it.evidence.iter().filter(|place| !place.text.is_empty());
+    let mut shown: Vec<_> = places.clone().take(brevity.most_lines).cloned().collect();
+    for place in &mut shown {
+        let short = matrix::short_path(&place.path, package);
+        if !short.is_empty() {
+            place.path = short.to_owned();
+        }
+    }
+    let paths: Vec<_> = shown
+        .iter()
+        .filter(|it| !it.is_of_log())
+        .map(|it| it.path.as_str())
+        .collect();
+    let folder = shared_folder(&paths).to_owned();
+    let mut lines = Vec::new();
+    for place in &shown {
+        if place.is_of_log() || folder.is_empty() {
+            lines.push(place.to_string());
+            continue;
+        }
+        let heading = format!("in {folder}");
+        lines.extend((!lines.contains(&heading)).then_some(heading));
+        lines.push(format!("  {}", &place.to_string()[folder.len()..]));
+    }
+    let more = places.count() - shown.len();
+    lines.extend((more > 0).then(|| format!("and {more} more")));
+    lines.extend(
+        (!it.hosts.is_empty()).then(|| matrix::machines(&it.hosts).trim_start().to_owned()),
+    );
+    lines
+}
+
+/// The longest start of several paths that ends in a separator.
+fn shared_folder<'p>(paths: &[&'p str]) -> &'p str {
+    let [first, _, ..] = paths else {
+        return "";
+    };
+    let mut starts = first
+        .rmatch_indices(['/', '!'])
+        .map(|(at, _)| &first[..=at]);
+    let shared = starts.find(|start| paths.iter().all(|path| path.starts_with(start)));
+    shared
+        .filter(|start| *start != "/" && *start != "./")
+        .unwrap_or_default()
 }

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use archfit::{
     BuildReport, CrossReport, EditMode, FileEdit, FixReport, InitReport, LaunchFinding,
-    LaunchStatus, PatchReport, Plan, Setting, UndoReport, Verdict,
+    LaunchStatus, PatchReport, Plan, Setting, UndoReport,
 };
 
+use super::diagnostics::{self, Brevity};
 use super::fold::{self, folded};
 use super::{count, list, one_line, summary, verdicts};
 
@@ -26,8 +27,19 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
     )]);
     rows.extend(super::calls::compiled(&report.calls).map(|text| row("Sources", text)));
     rows.extend(lines("Limited", super::calls::limited(&report.calls)));
-    rows.extend(lines("Empty", super::calls::hollow(&report.hollow_kernels)));
-    rows.extend(kernels(&report.kernels, EditMode::Write));
+    rows.extend(lines(
+        "Empty",
+        super::calls::accepted(&report.hollow_kernels),
+    ));
+    let has_error =
+        |kernel: &LaunchFinding| report.failure.is_none() && kernel.status == LaunchStatus::Fails;
+    let others: Vec<_> = report
+        .kernels
+        .iter()
+        .filter(|it| !has_error(it))
+        .cloned()
+        .collect();
+    rows.extend(kernels(&others, EditMode::Write));
     rows.extend(undo_row(&report.edits, folder));
     rows.extend(
         report
@@ -47,25 +59,11 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
         );
     }
     text.extend(report.targets.iter().map(verdicts::target));
-    if report
-        .targets
-        .iter()
-        .any(|target| target.verdict == Verdict::NoDeviceCode && !target.ok)
-    {
-        text += "The build made no GPU code: it may have fallen back to the CPU.\nIf a target or an option turns CUDA on, add it: archfit build . TARGET -DNAME=1\nIf its output lies elsewhere, name it with --artifact.\n";
-    } else if !report.findings.is_empty() {
-        text += &super::findings::findings(&report.findings);
+    if !report.findings.is_empty() {
+        text += if report.targets.is_empty() { "" } else { "\n" };
+        text += &diagnostics::text(&report.findings, Brevity::default(), fold::stdout_width());
         text += "\n";
-    } else if report.targets.iter().any(|target| !target.ok)
-        && report.calls.iter().any(|call| !call.unserved.is_empty())
-    {
-        text += "A limited file's kernels cannot launch on the GPUs named beside it. If the program\nnever launches them there, name them in an [[exception]] in archfit.toml.\nOtherwise --force-arch tries every file for every GPU.\n";
-    } else if report.cross.is_some() && report.targets.iter().any(|target| !target.ok) {
-        text += "A newer glibc or libstdc++ than the board's needs --sysroot, and a newer CUDA an\nolder toolkit (--cuda). Another processor or GPU means that the project calls a\ncompiler by its full path, or links prebuilt code.\n";
-    } else if report.targets.iter().any(|target| !target.ok) {
-        text += "The project links prebuilt code, or runs an nvcc of its own, which --force-arch\nreaches too. Code that is too new for the driver needs --cuda.\n";
     }
-    text += &super::calls::exception(&report.hollow_kernels);
     text + if report.ok {
         "Verified.\n"
     } else {
@@ -89,12 +87,12 @@ pub(crate) fn fix(report: &FixReport, mode: EditMode, folder: &Path) -> String {
             .map(|command| format!("{enter}{command}"));
         rows.extend(lines("Rebuild", commands.collect()));
     }
-    summary(rows, fold::stderr_width())
-        + if report.ok {
-            ""
-        } else {
-            "Not fixed: the errors above need a change by hand.\nFor flags, `archfit build` needs none, and with `--force-arch` it edits nothing.\n"
-        }
+    let width = fold::stderr_width();
+    if report.ok {
+        return summary(rows, width);
+    }
+    let obstacles = diagnostics::text(&report.obstacles, Brevity::default(), width);
+    format!("{}\n{obstacles}\nNot fixed.\n", summary(rows, width))
 }
 
 /// On a terminal, a new file that is copied from an example would bury what was set in it.

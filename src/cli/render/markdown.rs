@@ -1,7 +1,8 @@
 //! What `verify` found, for a CI job's summary.
 
-use archfit::{Problem, TargetReport, VerifyReport};
+use archfit::{Diagnostic, TargetReport, VerifyReport};
 
+use super::diagnostics::{self, Brevity};
 use super::matrix::{self, Grid};
 use super::one_line;
 
@@ -28,7 +29,12 @@ pub(crate) fn report(report: &VerifyReport, lists_modules: bool) -> String {
             .map(grid),
     );
     let (problems, rest) = matrix::problems(report);
-    parts.extend(problems.iter().map(|it| problem(it, report)));
+    let groups = diagnostics::by_cure(problems);
+    parts.extend(
+        groups
+            .iter()
+            .map(|group| with_one_cure(group, Brevity::of(report))),
+    );
     parts.extend(rest.map(|rest| rest + "\n"));
     for (heading, kernels) in matrix::modules(&report.targets).filter(|_| lists_modules) {
         let kernels = kernels
@@ -72,28 +78,33 @@ fn grid(grid: &Grid) -> String {
     lines.concat()
 }
 
-fn problem(problem: &Problem, report: &VerifyReport) -> String {
-    let level = if problem.is_error { "Error" } else { "Warning" };
-    let mut lines: Vec<_> = (matrix::evidence(problem, report).iter())
-        .map(|line| format!("**Found:** {}", text(line)))
-        .collect();
-    lines.extend(
-        problem
+fn with_one_cure(group: &[&Diagnostic], brevity: Brevity) -> String {
+    let section = |it: &&Diagnostic| {
+        let level = if it.is_error { "Error" } else { "Warning" };
+        let found = diagnostics::evidence(it, brevity).into_iter();
+        let found = found.map(|line| format!("- **Found:** {}\n", text(line.trim_start())));
+        let symptom = it
             .symptom
-            .map(|symptom| format!("**Users would meet** {symptom}")),
+            .map(|symptom| format!("- **Users would meet** {symptom}\n"));
+        format!(
+            "### {level} `{}`: {}\n\n{}",
+            it.kind,
+            text(&it.summary),
+            found.chain(symptom).collect::<String>()
+        )
+    };
+    let mut all = group.iter().map(section).collect::<Vec<_>>().join("\n");
+    all += &format!(
+        "- **{}:** {}\n",
+        diagnostics::next("Next", group),
+        group[0].fix
     );
-    lines.push(format!("**Next:** {}", problem.fix));
-    let mut lines: String = lines.iter().map(|line| format!("- {line}\n")).collect();
-    if let Some(exception) = &problem.exception {
+    if let Some(exception) = &group[0].exception {
         // No line of it can start with a backtick, so none ends the block.
         let toml = exception.lines().map(|line| one_line(line) + "\n");
-        lines += &format!("\n```toml\n{}```\n", toml.collect::<String>());
+        all += &format!("\n```toml\n{}```\n", toml.collect::<String>());
     }
-    format!(
-        "### {level} `{}`: {}\n\n{lines}",
-        problem.kind,
-        text(&problem.summary)
-    )
+    all
 }
 
 /// Keeps text from being taken for markup or a link. It must not start a line.

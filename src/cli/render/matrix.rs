@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 
 use archfit::{
-    FileReport, Package, Problem, ProblemKind, SurveyRow, TargetReport, Verdict, VerifyReport,
+    Diagnostic, FileReport, FindingKind, Package, SurveyRow, TargetReport, Verdict, VerifyReport,
 };
 
 use super::{count, list, list_some};
 
 const MOST_ROWS: usize = 12;
 const MOST_PROBLEMS: usize = 6;
-const MOST_EVIDENCE: usize = 3;
 const MOST_HOSTS: usize = 8;
 
 pub(super) const NOT_GATED: &str =
@@ -208,14 +207,14 @@ pub(super) fn generations(survey: &[SurveyRow]) -> Option<Grid> {
 }
 
 /// The first problems, and a line for the rest. Beside errors, a slow first start is no news.
-pub(super) fn problems(report: &VerifyReport) -> (Vec<&Problem>, Option<String>) {
+pub(super) fn problems(report: &VerifyReport) -> (Vec<&Diagnostic>, Option<String>) {
     let errors = report
         .problems
         .iter()
         .filter(|problem| problem.is_error)
         .count();
-    let matters = |problem: &&Problem| {
-        problem.is_error || errors == 0 || problem.kind != ProblemKind::PtxOnly
+    let matters = |problem: &&Diagnostic| {
+        problem.is_error || errors == 0 || problem.kind != FindingKind::PtxOnly
     };
     let shown: Vec<_> = report
         .problems
@@ -230,33 +229,6 @@ pub(super) fn problems(report: &VerifyReport) -> (Vec<&Problem>, Option<String>)
         count(hidden, "more warning")
     );
     (shown, (hidden > 0).then_some(rest))
-}
-
-/// Lines of "path: reason". Where there is but one package, its own path goes without saying.
-pub(super) fn evidence(problem: &Problem, report: &VerifyReport) -> Vec<String> {
-    let is_alone = report
-        .targets
-        .first()
-        .is_some_and(|target| target.packages.len() == 1);
-    let package = problem
-        .package
-        .as_ref()
-        .filter(|package| is_alone && !package.path.contains('!'));
-    let line = |it: &archfit::Evidence| match short_path(&it.path, package) {
-        "" => format!("{}: {}", it.path, it.reason),
-        path => format!("{path}: {}", it.reason),
-    };
-    // The first lines are one for each GPU.
-    let failing = report.targets.iter().filter(|target| !target.ok).count();
-    let most = failing.clamp(MOST_EVIDENCE, MOST_ROWS);
-    let more = problem.evidence.len().saturating_sub(most);
-    let shown = problem.evidence.iter().take(most).map(line);
-    shown
-        .chain((more > 0).then(|| format!("and {more} more")))
-        .chain(
-            (!problem.hosts.is_empty()).then(|| machines(&problem.hosts).trim_start().to_owned()),
-        )
-        .collect()
 }
 
 /// A heading for each module that `--modules` lists, and its kernels.

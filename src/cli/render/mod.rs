@@ -1,9 +1,9 @@
 //! Reports as text for people.
 
 mod calls;
+pub(crate) mod diagnostics;
 pub(crate) mod edits;
 pub(crate) mod facts;
-pub(crate) mod findings;
 pub(crate) mod fold;
 pub(crate) mod inventory;
 pub(crate) mod markdown;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use archfit::{Evidence, Problem, VerifyReport};
+use archfit::{Diagnostic, Evidence, VerifyReport};
 use serde_json::{Value, json};
 
 use super::one_line;
@@ -59,11 +59,13 @@ fn log(run: Value) -> String {
 }
 
 /// A member of an archive has no address of its own, so it is the logical location.
-fn result(problem: &Problem, evidence: &Evidence) -> Value {
+fn result(problem: &Diagnostic, evidence: &Evidence) -> Value {
     let symptom = problem
         .symptom
         .map(|symptom| format!(" Users would meet {symptom}."));
-    let Evidence { path, reason, .. } = evidence;
+    let Evidence {
+        path, text: reason, ..
+    } = evidence;
     let text = format!(
         "{}{}. {path}: {reason}.{} Next: {}.",
         problem.summary,

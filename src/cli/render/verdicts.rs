@@ -1,11 +1,11 @@
 //! What `verify` found, for a terminal.
 
-use archfit::{Problem, TargetReport, Verdict, VerifyReport};
+use archfit::{TargetReport, Verdict, VerifyReport};
 use comfy_table::{ColumnConstraint, ContentArrangement};
 
 use super::fold::{self, folded};
 use super::matrix::{self, Grid};
-use super::{columns, one_line};
+use super::{columns, diagnostics, one_line};
 
 const MOST_FILES: usize = 8;
 
@@ -40,7 +40,11 @@ pub(crate) fn report(report: &VerifyReport, lists_modules: bool) -> String {
             .map(grid),
     );
     let (problems, rest) = matrix::problems(report);
-    parts.extend(problems.iter().map(|it| problem(it, report)));
+    parts.push(diagnostics::text(
+        problems,
+        diagnostics::Brevity::of(report),
+        fold::stdout_width(),
+    ));
     parts.extend(rest.map(|rest| rest + "\n"));
     for (heading, kernels) in matrix::modules(&report.targets).filter(|_| lists_modules) {
         let kernels = kernels
@@ -77,27 +81,6 @@ fn grid(grid: &Grid) -> String {
         }
     }
     table.trim_fmt() + "\n" + &folded(&notes.collect::<String>())
-}
-
-fn problem(problem: &Problem, report: &VerifyReport) -> String {
-    let level = if problem.is_error { "error" } else { "warning" };
-    let mut lines = matrix::evidence(problem, report);
-    lines.extend(
-        problem
-            .symptom
-            .map(|symptom| format!("users would meet {symptom}")),
-    );
-    lines.push(format!("next: {}", problem.fix));
-    let lines = lines.iter().map(|line| format!("  {}\n", one_line(line)));
-    let heading = format!(
-        "{level}[{}]: {}\n",
-        problem.kind,
-        one_line(&problem.summary)
-    );
-    // The exception is to be pasted, so its lines stay whole.
-    let exception = problem.exception.iter().flat_map(|text| text.lines());
-    let exception = exception.map(|line| format!("    {}\n", one_line(line)));
-    folded(&(heading + &lines.collect::<String>())) + &exception.collect::<String>()
 }
 
 /// For `build`: the verdict, then its files from the worst on.

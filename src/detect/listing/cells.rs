@@ -1,10 +1,13 @@
 //! Cutting a line into cells.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{Cursor, SeekFrom};
 
-use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
+use csv::{Position, Reader, ReaderBuilder, StringRecord};
 
 use super::Line;
+use crate::words;
 
 /// A comma comes last, since it is also a decimal sign and a part of names.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
@@ -13,7 +16,8 @@ const MOST_LINES_IN_A_CELL: usize = 100;
 /// Keeps its readers, which take long to build.
 #[derive(Default)]
 pub(super) struct Cutter {
-    readers: [Option<Reader>; SEPARATORS.len()],
+    /// By their separator.
+    readers: BTreeMap<u8, Reader<Cursor<String>>>,
 }
 
 pub(super) fn separator(text: &str) -> Option<u8> {
@@ -23,64 +27,62 @@ pub(super) fn separator(text: &str) -> Option<u8> {
         .find(|&separator| unquoted().any(|part| part.as_bytes().contains(&separator)))
 }
 
-/// The first record, and its count of lines: a quoted cell may hold line breaks.
-pub(super) fn record<'a>(lines: &[Line<'a>], separator: u8) -> (Cow<'a, str>, usize) {
-    let is_odd = |line: &Line<'_>| line.text.bytes().filter(|&byte| byte == b'"').count() % 2 == 1;
-    // An inch sign within a cell opens nothing.
-    let opens = || {
-        lines[0]
-            .text
-            .rsplit('"')
-            .next()
-            .map(|tail| lines[0].text.len() - tail.len())
-            .is_some_and(|end| end == 1 || lines[0].text.as_bytes()[end - 2] == separator)
-    };
-    let end = (is_odd(&lines[0]) && opens()).then(|| {
-        lines
-            .iter()
-            .take(MOST_LINES_IN_A_CELL)
-            .skip(1)
-            .position(is_odd)
-    });
-    match end.flatten() {
-        Some(end) => (
-            crate::words::join(lines[..end + 2].iter().map(|line| line.text), " ").into(),
-            end + 2,
-        ),
-        None => (lines[0].text.into(), 1),
-    }
-}
-
 impl Cutter {
+    /// The first record, and its count of lines: a quoted cell may hold line breaks.
+    pub(super) fn record<'a>(
+        &mut self,
+        lines: &[Line<'a>],
+        separator: u8,
+    ) -> (Cow<'a, str>, usize) {
+        let first = (lines[0].text.into(), 1);
+        if lines[0].text.matches('"').count().is_multiple_of(2) {
+            return first;
+        }
+        let texts = || {
+            lines
+                .iter()
+                .take(MOST_LINES_IN_A_CELL)
+                .map(|line| line.text)
+        };
+        let cells = self.parse(words::join(texts(), "\n") + "\n", separator);
+        let count = 1 + cells.as_slice().matches('\n').count();
+        // A quote that is never closed takes the last line break too.
+        if count > texts().count() {
+            return first;
+        }
+        (words::join(texts().take(count), " ").into(), count)
+    }
+
     /// Each cell is trimmed.
     pub(super) fn cut<'a>(&mut self, text: &'a str, separator: u8) -> Vec<Cow<'a, str>> {
-        let Some(index) = SEPARATORS
-            .iter()
-            .position(|&known| known == separator)
-            .filter(|_| text.contains('"'))
-        else {
+        if !text.contains('"') {
             return text
                 .split(char::from(separator))
                 .map(|cell| cell.trim().into())
                 .collect();
-        };
-        let reader = self.readers[index]
-            .get_or_insert_with(|| ReaderBuilder::new().delimiter(separator).build());
-        reader.reset();
-        let (mut input, mut output, mut length, mut cells) =
-            (text.as_bytes(), vec![0; text.len() + 1], 0, Vec::new());
-        loop {
-            let (result, read, written) = reader.read_field(input, &mut output[length..]);
-            (input, length) = (&input[read..], length + written);
-            match result {
-                ReadFieldResult::InputEmpty => {}
-                ReadFieldResult::Field { .. } => {
-                    let cell = String::from_utf8_lossy(&output[..std::mem::take(&mut length)]);
-                    cells.push(cell.trim().trim_matches('"').to_owned().into());
-                }
-                ReadFieldResult::OutputFull | ReadFieldResult::End => return cells,
-            }
         }
+        let cells = self.parse(text.to_owned(), separator);
+        cells
+            .iter()
+            .map(|cell| cell.trim().trim_matches('"').to_owned().into())
+            .collect()
+    }
+
+    fn parse(&mut self, text: String, separator: u8) -> StringRecord {
+        let reader = self.readers.entry(separator).or_insert_with(|| {
+            let mut builder = ReaderBuilder::new();
+            builder
+                .delimiter(separator)
+                .has_headers(false)
+                .flexible(true);
+            builder.from_reader(Cursor::default())
+        });
+        let mut cells = StringRecord::new();
+        // Text in memory can always be read.
+        *reader.get_mut() = Cursor::new(text);
+        let _ = reader.seek_raw(SeekFrom::Start(0), Position::new());
+        let _ = reader.read_record(&mut cells);
+        cells
     }
 }
 

@@ -39,7 +39,7 @@ impl Reader {
             })
             .or(own)
             .unwrap_or(b' ');
-        let (record, count) = cells::record(lines, separator);
+        let (record, count) = self.cutter.record(lines, separator);
         let row = self.cut(&record, separator);
         if !self.is_data(&row, separator)
             && let Some(table) = Table::with_heading(&row, separator, fleet)

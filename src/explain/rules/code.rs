@@ -2,12 +2,13 @@
 
 use super::{Case, perhaps};
 use crate::arch::{Code, CudaVersion, Support};
+use crate::diagnostic::{Confidence, FindingKind};
 use crate::explain::signatures::{Rank, Software};
-use crate::explain::{Confidence, FindingKind};
 use crate::flags::Format;
 use crate::resolve::Request;
 use crate::words;
 
+const WILL_JIT: &str = "will be jit-compiled";
 const WHICH_GPU: &str = "The log does not name the GPU. Pass --gpu NAME, or --here on that machine; --binary PATH then names the file that lacks the code.";
 
 impl Case<'_> {
@@ -169,20 +170,31 @@ impl Case<'_> {
             (Some(first), None) => format!("CUDA {first} or newer"),
             (None, None) => "a CUDA release that knows the GPU".to_owned(),
         };
+        let is_range = self.facts.clues.iter().any(|clue| {
+            let values = clue.found.values.iter();
+            values.filter(|(name, _)| *name == "built").count() == 2
+        });
+        let has = match &built[..] {
+            [] => String::new(),
+            ends if is_range => format!(" It covers {}.", words::join(ends, " to ")),
+            all => format!(" It has {}.", words::list(all)),
+        };
+        let jit = match self.says(WILL_JIT) {
+            true => {
+                " The driver compiles its PTX in place of that, which can take half an hour at the first start and then works."
+            }
+            false => "",
+        };
         let cause = format!(
-            "{subject} has no code for {}. {} {} {} {} A new driver or a reboot does not help.",
+            "{subject} has no code for {}.{has}{}{}{} A new driver or a reboot does not help.{jit}",
             self.gpus(),
             perhaps(
-                Some(&built).filter(|built| !built.is_empty()),
-                |built| format!("It has {}.", words::list(built))
-            ),
-            perhaps(
                 self.near("file").and_then(|found| found.get("file")),
-                |file| format!("The error was noticed in {file}.")
+                |file| format!(" The error was noticed in {file}.")
             ),
-            self.wrong_release().unwrap_or_default(),
+            perhaps(self.wrong_release(), |why| format!(" {why}")),
             perhaps(self.facts.driver.as_ref(), |driver| format!(
-                "The CUDA {} that nvidia-smi shows is the driver's limit, and not what the program was built with.",
+                " The CUDA {} that nvidia-smi shows is the driver's limit, and not what the program was built with.",
                 driver.cuda
             )),
         );
@@ -231,20 +243,6 @@ impl Case<'_> {
         let Some(sm) = self.arch("cc").map(|arch| arch.sm) else {
             return;
         };
-        let is_range = self.facts.clues.iter().any(|clue| {
-            clue.found
-                .values
-                .iter()
-                .filter(|(name, _)| *name == "built")
-                .count()
-                == 2
-        });
-        if is_range {
-            self.finding.cause = self.finding.cause.replace(
-                &format!("It has {}.", words::list(&built)),
-                &format!("It covers {}.", words::join(&built, " to ")),
-            );
-        }
         if let Some(Support::Native(arch)) = table.best(built, sm) {
             (self.finding.kind, self.rank) = (FindingKind::HarmlessWarning, Rank::Warning);
             let cause = format!(
@@ -253,9 +251,8 @@ impl Case<'_> {
                 self.gpus()
             );
             self.advise(cause, "Nothing needs changing.", None);
-        } else if self.says("will be jit-compiled") {
+        } else if self.says(WILL_JIT) {
             self.rank = Rank::Echo;
-            self.finding.cause += " The driver compiles its PTX in place of that, which can take half an hour at the first start and then works.";
         }
     }
 
@@ -263,6 +260,7 @@ impl Case<'_> {
     pub(super) fn wrong_platform(&mut self) -> Option<()> {
         let board = self.facts.gpus.iter().find_map(|gpu| gpu.board.as_ref())?;
         let (cause, option) = if self.says("glibc") {
+            self.finding.kind = FindingKind::SystemTooOld;
             (
                 format!(
                     "It was linked against a newer system than the {}'s. Do not upgrade the board's glibc.",

@@ -2,7 +2,7 @@
 
 use super::{Case, perhaps};
 use crate::arch::CudaVersion;
-use crate::explain::{Confidence, FindingKind};
+use crate::diagnostic::{Confidence, FindingKind};
 
 const WHICH_DRIVER: &str = "The top of `nvidia-smi` shows the driver's CUDA version; pass it with --driver, or use --here on that machine.";
 
@@ -28,12 +28,12 @@ impl Case<'_> {
 
     fn versions(&self) -> String {
         let driver = perhaps(self.facts.driver.as_ref(), |driver| {
-            format!("The driver runs CUDA up to {}.", driver.cuda)
+            format!(" The driver runs CUDA up to {}.", driver.cuda)
         });
         format!(
-            "{driver} {}",
+            "{driver}{}",
             perhaps(self.program_release(), |cuda| format!(
-                "The program was built with CUDA {cuda}."
+                " The program was built with CUDA {cuda}."
             ))
         )
     }
@@ -44,7 +44,7 @@ impl Case<'_> {
             format!("CUDA {} or older", driver.cuda)
         });
         self.advise(
-            format!("The driver is older than the program's CUDA runtime. {} Installing another toolkit does not help.", self.versions()),
+            format!("The driver is older than the program's CUDA runtime.{} Installing another toolkit does not help.", self.versions()),
             format!("{}, or get a build of the program for {older}. This shows what the driver runs:", self.upgrade(cuda.map(CudaVersion::oldest_compatible))),
             "archfit detect".to_owned(),
         );
@@ -56,8 +56,13 @@ impl Case<'_> {
     }
 
     pub(super) fn new_ptx(&mut self) {
+        let (gpus, versions) = (self.gpus(), self.versions());
+        self.with_newer_driver(format!("The program has no machine code for {gpus}, so the driver must compile its PTX, and that is newer than the driver.{versions}"));
+    }
+
+    fn with_newer_driver(&mut self, cause: String) {
         self.advise(
-            format!("The program has no machine code for {}, so the driver must compile its PTX, and that is newer than the driver. {}", self.gpus(), self.versions()),
+            cause,
             format!("{}. Or compile machine code for the GPU, which any driver of the same major runs: set {}. In the project's folder:", self.upgrade(self.program_release()), self.setting()),
             self.for_gpus("build"),
         );
@@ -77,11 +82,10 @@ impl Case<'_> {
                 self.finding.confidence = Confidence::Medium;
             }
             is_behind => {
-                self.new_ptx();
-                self.finding.cause = format!(
-                    "The driver cannot load the program's GPU code, which is most often newer than the driver. {}",
+                self.with_newer_driver(format!(
+                    "The driver cannot load the program's GPU code, which is most often newer than the driver.{}",
                     self.versions()
-                );
+                ));
                 if is_behind.is_none() {
                     self.doubt(Confidence::Low, &format!("If the driver is as new as the program's CUDA, the program lacks code for this GPU. {WHICH_DRIVER}"));
                 }

@@ -14,8 +14,8 @@ use super::facts::Facts;
 use super::signatures::{Clue, Rank, Signatures, Software, Symptom};
 use super::template::Match;
 use super::transcript::Transcript;
-use super::{Confidence, Finding, FindingKind};
 use crate::arch::{Arch, CudaVersion};
+use crate::diagnostic::{Confidence, Diagnostic, FindingKind};
 use crate::words;
 
 const MOST_QUOTES: usize = 3;
@@ -60,7 +60,7 @@ struct Case<'c> {
     transcript: &'c Transcript,
     symptom: &'c Symptom,
     rank: Rank,
-    finding: Finding,
+    finding: Diagnostic,
 }
 
 pub(super) fn findings(
@@ -68,7 +68,7 @@ pub(super) fn findings(
     transcript: &Transcript,
     mut symptoms: Vec<Symptom>,
     facts: &Facts<'_>,
-) -> Vec<Finding> {
+) -> Vec<Diagnostic> {
     symptoms.extend(by_number(signatures, transcript, &symptoms, facts));
     let mut cases: Vec<_> = symptoms
         .iter()
@@ -88,14 +88,14 @@ pub(super) fn findings(
         )
     });
     let has_error = cases.first().is_some_and(|first| first.rank <= Rank::Error);
-    let mut findings: Vec<Finding> = Vec::new();
+    let mut findings: Vec<Diagnostic> = Vec::new();
     for Case { finding, .. } in cases
         .into_iter()
         .filter(|case| !(has_error && case.rank == Rank::Vague))
     {
-        let is_same = |other: &&mut Finding| {
+        let is_same = |other: &&mut Diagnostic| {
             other.kind == finding.kind
-                && (other.kind != FindingKind::HarmlessWarning || other.cause == finding.cause)
+                && (other.kind != FindingKind::HarmlessWarning || other.summary == finding.summary)
         };
         match findings.iter_mut().find(is_same) {
             Some(first) => {
@@ -133,7 +133,7 @@ fn other_failure(transcript: &Transcript) -> Option<usize> {
         .iter()
         .filter_map(|sign| transcript.places_of(sign).next())
         .min()?;
-    Some(transcript.quote(&(place..place + 1)).line)
+    transcript.quote(&(place..place + 1)).line
 }
 
 /// The errors that the log gives by their number alone. Old numbers were used again, so a text on or
@@ -201,22 +201,19 @@ impl<'c> Case<'c> {
         let letters = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
         let mut seen = foldhash::HashSet::default();
         evidence.retain(|quote| seen.len() < MOST_QUOTES && seen.insert(letters(&quote.text)));
-        let finding = Finding {
-            kind: signature.kind,
+        let finding = Diagnostic {
             confidence: if signature.confirm.is_some() || signature.rank == Rank::Echo {
                 Confidence::Medium
             } else {
                 Confidence::High
             },
-            cause: signature.cause.clone(),
-            fix: signature.fix.clone(),
             command: signature
                 .command
                 .as_ref()
                 .map(|command| command.replace("{gpus}", &facts.gpu_argument())),
             confirm: signature.confirm.clone(),
-            evidence,
             count: symptom.matches.len() + symptom.more,
+            ..Diagnostic::error(signature.kind, &signature.cause, evidence, &signature.fix)
         };
         Self {
             facts,
@@ -257,6 +254,7 @@ impl<'c> Case<'c> {
             Some(Rule::IllegalAddress) => self.illegal_address(),
             Some(Rule::Memory) => self.memory(),
         }
+        self.finding.is_error = self.finding.kind != FindingKind::HarmlessWarning;
         Some(self)
     }
 
@@ -323,7 +321,7 @@ impl<'c> Case<'c> {
         fix: impl Into<String>,
         command: impl Into<Option<String>>,
     ) {
-        (self.finding.cause, self.finding.fix, self.finding.command) =
+        (self.finding.summary, self.finding.fix, self.finding.command) =
             (cause.into(), fix.into(), command.into());
     }
 
@@ -347,7 +345,7 @@ impl<'c> Case<'c> {
     }
 }
 
-/// A sentence, or nothing.
+/// Words that depend on a fact, or nothing where it is not known. A whole sentence begins with its space.
 fn perhaps<T>(value: Option<T>, sentence: impl FnOnce(T) -> String) -> String {
     value.map(sentence).unwrap_or_default()
 }

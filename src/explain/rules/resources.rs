@@ -2,7 +2,7 @@
 
 use super::{Case, perhaps};
 use crate::arch::launch::{self, MOST_THREADS};
-use crate::explain::Confidence;
+use crate::diagnostic::Confidence;
 use crate::explain::signatures::Software;
 use crate::words;
 
@@ -43,9 +43,9 @@ impl Case<'_> {
             .min_by_key(|(file, _, distance)| (!file.ends_with(".cu"), *distance))
             .map(|(file, line, _)| format!("{file}:{line}"));
         let cause = format!(
-            "A kernel needs more registers than its block can have. {limit} {} It is not a lack of memory, so a reboot, a smaller model or a smaller batch does nothing.",
+            "A kernel needs more registers than its block can have. {limit}{} It is not a lack of memory, so a reboot, a smaller model or a smaller batch does nothing.",
             perhaps(place.as_ref(), |place| format!(
-                "It was launched at or shortly before {place}; that line only shows where the error was noticed."
+                " It was launched at or shortly before {place}; that line only shows where the error was noticed."
             )),
         );
         let others = if self.shows(Software::Openpose) {
@@ -69,7 +69,10 @@ impl Case<'_> {
     fn holders(&self) -> String {
         let processes = &self.facts.processes;
         perhaps((!processes.is_empty()).then_some(processes), |all| {
-            format!("It is in use by {}.", words::list_some(all, MOST_PROCESSES))
+            format!(
+                " It is in use by {}.",
+                words::list_some(all, MOST_PROCESSES)
+            )
         })
     }
 
@@ -82,7 +85,7 @@ impl Case<'_> {
             Some(mode) => format!("The GPU's compute mode is {mode}, and another process holds it."),
             None => "Another process holds the GPU while its compute mode is exclusive, or its mode is prohibited.".to_owned(),
         };
-        let cause = format!("{cause} {} No rebuild helps.", self.holders());
+        let cause = format!("{cause}{} No rebuild helps.", self.holders());
         match mode {
             None | Some("default") => {
                 self.advise(cause, format!("End the other process, or choose a free GPU. {RANKS} This shows the processes and the mode:"), "nvidia-smi -q -d COMPUTE,PIDS".to_owned());
@@ -94,24 +97,24 @@ impl Case<'_> {
 
     pub(super) fn illegal_address(&mut self) {
         let number = perhaps(self.value("code"), |number| {
-            format!("Error {number} is an illegal memory access.")
+            format!("Error {number} is an illegal memory access. ")
         });
         let names_generation = ["maxwell_", "volta_", "turing_", "ampere_"]
             .iter()
             .any(|name| self.transcript.places_of(name).next().is_some());
         let name = if names_generation {
-            "A generation in a kernel's name, such as `maxwell`, is no sign of a wrong architecture."
+            " A generation in a kernel's name, such as `maxwell`, is no sign of a wrong architecture."
         } else {
             ""
         };
         let engine = if self.shows(Software::Tensorrt) || self.says("cask") {
-            "An engine must still be built on the GPU that runs it, and each thread needs its own context and buffers."
+            " An engine must still be built on the GPU that runs it, and each thread needs its own context and buffers."
         } else {
             ""
         };
         self.advise(
-            format!("{number} A kernel touched memory that is not its own. This is a bug or bad input, and no architecture problem, so no rebuild for the GPU helps. {name} Later CUDA errors are its echoes."),
-            format!("Look for an index out of range, a 32-bit index on a tensor of over 2^31 elements, or a buffer that is freed or shared between threads. {engine} Put your own command after this, which names the kernel and the line:"),
+            format!("{number}A kernel touched memory that is not its own. This is a bug or bad input, and no architecture problem, so no rebuild for the GPU helps.{name} Later CUDA errors are its echoes."),
+            format!("Look for an index out of range, a 32-bit index on a tensor of over 2^31 elements, or a buffer that is freed or shared between threads.{engine} Put your own command after this, which names the kernel and the line:"),
             "CUDA_LAUNCH_BLOCKING=1 compute-sanitizer".to_owned(),
         );
     }
@@ -119,7 +122,7 @@ impl Case<'_> {
     pub(super) fn memory(&mut self) {
         let wanted = perhaps(
             self.near("wanted").and_then(|found| found.get("wanted")),
-            |size| format!("It asked for {size} more."),
+            |size| format!(" It asked for {size} more."),
         );
         let usage = self
             .facts
@@ -130,7 +133,7 @@ impl Case<'_> {
         let is_shared = self.facts.gpus.iter().any(|gpu| gpu.board.is_some())
             || usage.is_some_and(|usage| usage.starts_with("RAM"));
         let shared = if is_shared {
-            "A Jetson's GPU shares the system's memory, and cannot use swap."
+            " A Jetson's GPU shares the system's memory, and cannot use swap."
         } else {
             ""
         };
@@ -152,7 +155,7 @@ impl Case<'_> {
             }
         };
         self.advise(
-            format!("The GPU's memory is full. {wanted} {} {shared} {} This is no architecture problem, and no rebuild helps.", perhaps(usage, |usage| format!("The log shows `{}`.", usage.trim())), self.holders()),
+            format!("The GPU's memory is full.{wanted}{}{shared}{} This is no architecture problem, and no rebuild helps.", perhaps(usage, |usage| format!(" The log shows `{}`.", usage.trim())), self.holders()),
             format!("{less} This shows what else holds memory:"),
             if is_shared { "tegrastats" } else { "nvidia-smi" }.to_owned(),
         );

@@ -2,8 +2,8 @@
 
 use super::{Case, perhaps};
 use crate::arch::{Arch, Code, CudaVersion, Suffix};
+use crate::diagnostic::{Confidence, FindingKind};
 use crate::explain::signatures::Software;
-use crate::explain::{Confidence, FindingKind};
 use crate::words;
 
 const WHICH_NVCC: &str = "`nvcc --version`, for the nvcc that the build calls, settles it. The version that nvidia-smi shows is the driver's, and not a toolkit's.";
@@ -118,7 +118,7 @@ impl Case<'_> {
             });
         let other = perhaps(version.filter(|_| is_other_nvcc), |version| {
             format!(
-                "CUDA {version} knows it, so another toolkit ran: look at PATH, CUDA_HOME and CMake's cache."
+                " CUDA {version} knows it, so another toolkit ran: look at PATH, CUDA_HOME and CMake's cache."
             )
         });
         let is_needed = self
@@ -132,10 +132,10 @@ impl Case<'_> {
             Some(last) => {
                 self.finding.kind = FindingKind::ToolkitTooNew;
                 let renamed = perhaps(table.get(target.sm).and_then(|facts| facts.renamed), |sm| {
-                    format!("Later releases call it {}.", Code::sass(sm))
+                    format!(" Later releases call it {}.", Code::sass(sm))
                 });
                 let cause = format!(
-                    "{compiler} no longer builds {code}: CUDA {last} was the last that did. {renamed} {other}"
+                    "{compiler} no longer builds {code}: CUDA {last} was the last that did.{renamed}{other}"
                 );
                 if is_needed && renamed.is_empty() {
                     self.advise(
@@ -150,14 +150,14 @@ impl Case<'_> {
                     let stay = if is_spare {
                         String::new()
                     } else {
-                        format!("Only to serve such old GPUs, stay on CUDA {last}.")
+                        format!(" Only to serve such old GPUs, stay on CUDA {last}.")
                     };
-                    self.advise(cause, format!("Delete the target, and do not downgrade for it: set {}. {stay} This writes that into the project:", self.setting()), self.rewrite_command());
+                    self.advise(cause, format!("Delete the target, and do not downgrade for it: set {}.{stay} This writes that into the project:", self.setting()), self.rewrite_command());
                 }
             }
             None => {
                 let cause = format!(
-                    "{compiler} is older than {code}, which came with CUDA {first}. {other} A new driver does not help."
+                    "{compiler} is older than {code}, which came with CUDA {first}.{other} A new driver does not help."
                 );
                 match self.software() {
                     Some(Software::Triton) => self.advise(cause + " Triton brings a ptxas of its own.", format!("Upgrade Triton, or point it at the ptxas of CUDA {first} or newer:"), format!("export TRITON_PTXAS_PATH={}", self.ptxas(first))),
@@ -341,10 +341,10 @@ impl Case<'_> {
         });
         let also = perhaps(
             self.facts.toolkit.filter(|&toolkit| Some(toolkit) < first),
-            |toolkit| format!("CUDA {toolkit} does not know it either."),
+            |toolkit| format!(" CUDA {toolkit} does not know it either."),
         );
         let cause = format!(
-            "The framework has a list of architectures of its own, which lacks {name}. {also} A newer toolkit or driver alone changes nothing."
+            "The framework has a list of architectures of its own, which lacks {name}.{also} A newer toolkit or driver alone changes nothing."
         );
         let is_needed = self
             .facts

@@ -2,7 +2,7 @@
 
 use super::{Case, perhaps};
 use crate::arch::CudaVersion;
-use crate::explain::Confidence;
+use crate::diagnostic::Confidence;
 use crate::explain::signatures::Rank;
 
 impl Case<'_> {

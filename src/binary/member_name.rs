@@ -1,0 +1,13 @@
+//! What the name of a member of an archive says.
+
+/// A member's folder, and its last part.
+pub(super) fn split(name: &str) -> (&str, &str) {
+    name.rsplit_once('/').unwrap_or(("", name))
+}
+
+/// The digest in a name such as `blobs/sha256/HEX`, `HEX.tar.gz` or `sha256:HEX`.
+pub(super) fn digest_in(name: &str) -> Option<&str> {
+    let digest = split(name).1.split('.').next()?.rsplit(':').next()?;
+    let is_hex = digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (is_hex && [64, 128].contains(&digest.len())).then_some(digest)
+}

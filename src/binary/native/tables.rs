@@ -1,0 +1,86 @@
+//! Reading the tables of a host binary of any format.
+
+use std::io::{self, Seek};
+use std::ops::Range;
+
+use object::elf::{FileHeader32, FileHeader64};
+use object::pe::{AnonObjectHeaderBigobj, ImageFileHeader};
+use object::{Endianness, ReadCache};
+
+use super::layout::Layout;
+use super::scan::Scan;
+use super::{elf, pe};
+use crate::binary::fault::{Fault, Read};
+use crate::binary::format::Host;
+use crate::binary::{BinaryFile, GpuUse};
+
+impl Layout {
+    /// Enough to hold an ELF file's program headers.
+    pub(super) const HEAD_BYTES: usize = 4096;
+
+    /// The parts of a file that [`Self::read`] needs, besides names.
+    pub(super) fn tables(host: Host, head: &[u8]) -> Vec<Range<u64>> {
+        let others = match host {
+            Host::Elf32 => elf::tables::<FileHeader32<Endianness>>(head),
+            Host::Elf64 => elf::tables::<FileHeader64<Endianness>>(head),
+            Host::Pe => None,
+            Host::Coff => pe::tables::<ImageFileHeader>(head),
+            Host::BigCoff => pe::tables::<AnonObjectHeaderBigobj>(head),
+        };
+        let most = |range: Range<u64>| {
+            range.start
+                ..range.end.min(
+                    range
+                        .start
+                        .saturating_add(crate::binary::limits::TABLE_BYTES / 4),
+                )
+        };
+        let head = 0..Self::HEAD_BYTES as u64 * 2;
+        others
+            .into_iter()
+            .flatten()
+            .map(most)
+            .chain([head])
+            .collect()
+    }
+
+    pub(super) fn read(host: Host, file: impl io::Read + Seek) -> Read<Self> {
+        let data = &ReadCache::new(file);
+        let mut layout = match host {
+            Host::Elf32 => elf::layout::<FileHeader32<Endianness>, _>(data),
+            Host::Elf64 => elf::layout::<FileHeader64<Endianness>, _>(data),
+            Host::Pe => pe::image_layout(data),
+            Host::Coff => pe::object_layout::<ImageFileHeader, _>(data),
+            Host::BigCoff => pe::object_layout::<AnonObjectHeaderBigobj, _>(data),
+        }?;
+        // Modules are registered, so their section is there under some other name.
+        layout
+            .sections
+            .take_if(|sections| sections.is_empty() && layout.has_pointers);
+        if let Some(sections) = &mut layout.sections {
+            sections.sort_by_key(|section| section.place.start);
+            if !sections.is_sorted_by(|a, b| a.place.end <= b.place.start) {
+                return Err(Fault::damaged("its sections overlap"));
+            }
+        }
+        Ok(layout)
+    }
+
+    /// The file, as yet without modules.
+    pub(super) fn file(&self, scan: Scan) -> BinaryFile {
+        let linked = self
+            .libraries
+            .iter()
+            .filter_map(|name| GpuUse::of_library(name));
+        BinaryFile {
+            cpu: self.cpu,
+            is_for_windows: self.is_for_windows,
+            is_object: self.is_object,
+            libraries: self.libraries.clone(),
+            needs: self.needs.clone(),
+            compat_note: scan.compat_note,
+            uses: scan.uses.into_iter().chain(linked).collect(),
+            ..BinaryFile::default()
+        }
+    }
+}

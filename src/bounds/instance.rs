@@ -1,0 +1,26 @@
+//! A compiled kernel, with the largest block that it can launch.
+
+use crate::arch::launch;
+use crate::binary::{Kernel, Module};
+
+/// A kernel, or one instance of a template, as compiled for one GPU.
+#[derive(Clone, Copy)]
+pub(crate) struct Instance<'k> {
+    pub(crate) kernel: &'k Kernel,
+    pub(super) module: &'k Module,
+    pub(crate) largest_block: u32,
+    pub(super) block_registers: u32,
+}
+
+impl<'k> Instance<'k> {
+    pub(crate) fn new(kernel: &'k Kernel, module: &'k Module, block_registers: u32) -> Self {
+        let largest_block =
+            launch::largest_block(kernel.registers, kernel.max_threads, block_registers);
+        Self {
+            kernel,
+            module,
+            largest_block,
+            block_registers,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Which of a project's build systems is used.
+
+use super::BuildOptions;
+use super::cmake::Cmake;
+use super::commands::Commands;
+use super::driver::Driver;
+use super::make::Make;
+use super::torch::Torch;
+use crate::error::{Error, ErrorKind, Result};
+use crate::rewrite::torch::TorchKind;
+use crate::rewrite::{Part, Project};
+use crate::words;
+
+/// Leaves the project with the one part to build, or else with none and returns the commands that build it.
+pub(super) fn choose(project: &mut Project, options: &BuildOptions) -> Result<Option<Commands>> {
+    let root = project.root.clone();
+    if !options.command.is_empty() {
+        return Commands::own(&root, &options.command).map(Some);
+    }
+    let is_at_root = |part: &Part| part.folder() == root || part.source_folder() == Some(&root);
+    let has_setup = |part: &Part| is_at_root(part) && !matches!(part, Part::Make(_));
+    let mut commands = None;
+    if !project.parts.iter().any(has_setup) {
+        commands = Commands::autotools(&root)?;
+    }
+    if commands.is_none() && !project.parts.iter().any(is_at_root) {
+        commands = Commands::meson(&root)?;
+    }
+    let is_assumed = commands.is_none() && project.parts.is_empty();
+    if is_assumed {
+        project.assume_cuda()?;
+    }
+    // A Makefile may run the script, but a CMake project with no sign of CUDA is for the CPU.
+    let is_in_doubt = is_assumed && !matches!(project.parts[..], [Part::Make(_)]);
+    if is_in_doubt {
+        commands = Commands::script(&root, &options.targets)?;
+    }
+    match commands {
+        Some(_) => project.parts.clear(),
+        None => keep_one_part(project)?,
+    }
+    Ok(commands)
+}
+
+/// A Python package goes before the Makefile that wraps it, and the build folder of a bundled project is
+/// not this project's.
+fn keep_one_part(project: &mut Project) -> Result<()> {
+    let root = project.root.clone();
+    let rank = |part: &Part| match part {
+        Part::Torch(torch) => (torch.folder != root, 0),
+        Part::Make(make) => (make.folder() != root, 1),
+        Part::Cmake(cmake) => {
+            let is_bundled = cmake
+                .source_folder()
+                .is_some_and(|sources| sources != root && sources.starts_with(&root));
+            (is_bundled, if cmake.is_usual() { 2 } else { 3 })
+        }
+    };
+    project.parts.sort_by_key(rank);
+    let Some(best) = project.parts.first().map(rank) else {
+        let message = format!(
+            "`{}` has no Makefile or CMakeLists.txt, no meson.build or configure, no setup.py with a CUDA extension, and no script that calls nvcc",
+            root.display()
+        );
+        let help = "name the project's folder: `archfit build DIR`; or its build command: `archfit build -- COMMAND`";
+        return Err(Error::new(ErrorKind::NoProject, message, help));
+    };
+    let rivals: Vec<_> = project
+        .parts
+        .iter()
+        .filter(|part| best.0 || rank(part) == best)
+        .map(Part::folder)
+        .collect();
+    if rivals.iter().any(|folder| *folder != rivals[0]) {
+        let folders: Vec<_> = rivals
+            .iter()
+            .map(|folder| words::relative(folder, &root).display())
+            .collect();
+        let message = format!(
+            "`{}` has several build folders: {}",
+            root.display(),
+            words::list_some(&folders, 8)
+        );
+        return Err(Error::new(
+            ErrorKind::InvalidInput,
+            message,
+            "name one: `archfit build FOLDER`",
+        ));
+    }
+    // PyTorch's own build keeps a cache, which beats the environment.
+    let is_checkout =
+        matches!(&project.parts[0], Part::Torch(torch) if torch.kind == TorchKind::Checkout);
+    project.parts.truncate(if is_checkout { 2 } else { 1 });
+    Ok(())
+}
+
+/// For a project that [`choose`] has left with a part.
+pub(super) fn of(project: &Project) -> Result<Box<dyn Driver + '_>> {
+    Ok(match &project.parts[0] {
+        Part::Make(make) => Box::new(Make::new(make)?),
+        Part::Cmake(cmake) => Box::new(Cmake::new(cmake)?),
+        Part::Torch(torch) => Box::new(Torch::new(torch)?),
+    })
+}

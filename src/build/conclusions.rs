@@ -1,0 +1,78 @@
+//! Why a build that has compiled is still not verified, and what to do about it.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use super::{BuildReport, HollowKernel};
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
+use crate::verify::Verdict;
+use crate::words;
+
+pub(super) fn of(report: &BuildReport) -> Vec<Diagnostic> {
+    let empty: Vec<_> = report
+        .hollow_kernels
+        .iter()
+        .filter(|it| !it.is_accepted)
+        .collect();
+    let mut found = Vec::from_iter(of_verdicts(report));
+    found.extend((!empty.is_empty()).then(|| of_empty_kernels(&empty)));
+    found.extend(report.kernels.iter().filter_map(|kernel| kernel.failure()));
+    found
+}
+
+fn of_verdicts(report: &BuildReport) -> Option<Diagnostic> {
+    let failing: Vec<_> = report.targets.iter().filter(|target| !target.ok).collect();
+    let gpus = words::list_some(&Vec::from_iter(failing.iter().map(|it| &it.gpu)), 3);
+    if failing.first()?.verdict == Verdict::NoDeviceCode {
+        return Some(Diagnostic::error(
+            FindingKind::NoDeviceCode,
+            "The build made no GPU code: it may have fallen back to the CPU.",
+            Vec::new(),
+            "If a target or an option turns CUDA on, add it: `archfit build . TARGET -DNAME=1`. If its output lies elsewhere, name it with `--artifact`.",
+        ));
+    }
+    let fix = if report.calls.iter().any(|call| !call.unserved.is_empty()) {
+        "A limited file's kernels cannot launch on the GPUs named beside it. If the program never launches them there, name them in an [[exception]] in archfit.toml. Otherwise `--force-arch` tries every file for every GPU."
+    } else if report.cross.is_some() {
+        "A newer glibc or libstdc++ than the board's needs `--sysroot`, and a newer CUDA an older toolkit (`--cuda`). Another processor or GPU means that the project calls a compiler by its full path, or links prebuilt code."
+    } else {
+        "The project links prebuilt code, or runs an nvcc of its own, which `--force-arch` reaches too. Code that is too new for the driver needs `--cuda`."
+    };
+    let files = failing.iter().flat_map(|target| &target.files);
+    let kind = files
+        .filter(|file| file.counts)
+        .filter_map(|file| file.cause)
+        .min();
+    let summary = format!("What was built does not serve {gpus}.");
+    Some(Diagnostic::error(
+        kind.unwrap_or(FindingKind::MissingArch),
+        summary,
+        Vec::new(),
+        fix,
+    ))
+}
+
+fn of_empty_kernels(kernels: &[&HollowKernel]) -> Diagnostic {
+    let evidence = |kernel: &&HollowKernel| {
+        Evidence::in_file(kernel.path.display(), Some(kernel.line), kernel.to_string())
+    };
+    let names: BTreeSet<_> = kernels.iter().map(|kernel| &kernel.name).collect();
+    let gpus: BTreeSet<_> = kernels
+        .iter()
+        .map(|kernel| format!("sm_{}", kernel.gpu.cc.number()))
+        .collect();
+    // JSON's lists are TOML's too.
+    let (names, gpus) = (json!(names), json!(gpus));
+    Diagnostic {
+        exception: Some(format!(
+            "[[exception]]\nkernel = {names}\ngpus = {gpus}\nreason = \"not used on these GPUs\"\n"
+        )),
+        ..Diagnostic::error(
+            FindingKind::EmptyKernel,
+            "The project was not written for these GPUs, and its tests of __CUDA_ARCH__ leave kernels empty there.",
+            kernels.iter().map(evidence).collect(),
+            "Give the kernels a body for them, or leave the GPUs out. If the program never launches them there, put this into archfit.toml:",
+        )
+    }
+}

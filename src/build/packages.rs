@@ -1,0 +1,67 @@
+//! The system's packages: whether a build's programs are there, and the command that installs what is not.
+
+use std::path::{Path, PathBuf};
+
+use crate::catalog::{Dependency, Knowledge};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::env;
+use crate::words;
+
+/// The command that installs `dependencies` on this machine, and the packages' names on others.
+pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
+    let names = |of: fn(&Dependency) -> Option<&String>| {
+        words::join(dependencies.iter().filter_map(|it| of(it)), " ")
+    };
+    let is_root = env::home().is_some_and(|home| home == Path::new("/root"));
+    let sudo = if is_root { "" } else { "sudo " };
+    let mut lines = vec![
+        (
+            "apt-get",
+            format!("{sudo}apt install"),
+            names(|it| Some(&it.apt)),
+        ),
+        (
+            "dnf",
+            format!("{sudo}dnf install"),
+            names(|it| Some(&it.dnf)),
+        ),
+        (
+            "conda",
+            "conda install -c conda-forge".to_owned(),
+            names(|it| it.conda.as_ref()),
+        ),
+    ];
+    lines.retain(|(_, _, packages)| !packages.is_empty());
+    lines.sort_by_key(|(program, ..)| which::which(program).is_err());
+    let (_, command, packages) = lines.remove(0);
+    let others = lines
+        .iter()
+        .map(|(program, _, packages)| format!("{}: {packages}", program.trim_end_matches("-get")));
+    (format!("{command} {packages}"), words::join(others, "; "))
+}
+
+pub(super) fn program(name: &str) -> Result<PathBuf> {
+    programs(&[name]).map(|()| which::which(name).unwrap_or_default())
+}
+
+/// Checks that all of these are on PATH.
+pub(super) fn programs(names: &[&str]) -> Result<()> {
+    let missing: Vec<_> = names
+        .iter()
+        .filter(|name| which::which(name).is_err())
+        .collect();
+    let rows: Vec<_> = missing
+        .iter()
+        .filter_map(|name| Knowledge::builtin().dependency(name))
+        .collect();
+    let Some(first) = missing.first() else {
+        return Ok(());
+    };
+    let (command, elsewhere) = install_line(&rows);
+    let message = format!("this project needs `{first}`, which is not on PATH");
+    Err(Error::new(
+        ErrorKind::MissingTool,
+        message,
+        format!("run `{command}` (with {elsewhere})"),
+    ))
+}

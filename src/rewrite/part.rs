@@ -1,0 +1,42 @@
+//! The build systems whose settings archfit reads.
+
+use std::path::Path;
+
+use super::cmake::CmakeProject;
+use super::make::MakeProject;
+use super::torch::TorchProject;
+
+/// One way in which a project is built.
+pub(crate) enum Part {
+    Make(MakeProject),
+    Cmake(CmakeProject),
+    Torch(TorchProject),
+}
+
+impl Part {
+    /// Its name for people, such as `Caffe with make`.
+    pub(super) fn kind(&self) -> &str {
+        match self {
+            Self::Make(make) => make.kind(),
+            Self::Cmake(cmake) => cmake.kind(),
+            Self::Torch(torch) => torch.name(),
+        }
+    }
+
+    /// Where its build runs.
+    pub(crate) fn folder(&self) -> &Path {
+        match self {
+            Self::Torch(torch) => &torch.folder,
+            Self::Make(make) => make.folder(),
+            Self::Cmake(cmake) => cmake.build_folder(),
+        }
+    }
+
+    /// `None` where they are not on this machine.
+    pub(crate) fn source_folder(&self) -> Option<&Path> {
+        match self {
+            Self::Cmake(cmake) => cmake.source_folder(),
+            _ => Some(self.folder()),
+        }
+    }
+}
