@@ -6,6 +6,7 @@ mod insertion;
 mod instance;
 mod kernel;
 mod launch;
+mod matching;
 mod precaution;
 mod reach;
 mod report;
@@ -15,7 +16,6 @@ mod source;
 mod survey;
 #[cfg(test)]
 mod tests;
-mod tie;
 
 use std::path::{Path, PathBuf};
 

@@ -9,7 +9,7 @@ use super::fit::{Fit, Misfit};
 use super::insertion::Insertions;
 use super::instance::Instance;
 use super::kernel::{KernelSource, Kernels};
-use super::tie::Tier;
+use super::matching::Matcher;
 use super::{LaunchFinding, LaunchSite, LaunchStatus, Sources, reach, with_kernels};
 use crate::arch::launch;
 use crate::arch::{Architectures, Code, Support};
@@ -114,10 +114,10 @@ fn plan<'a>(
         .map(|instance| symbol::path(&instance.kernel.symbol))
         .collect();
     let built: HashSet<_> = paths.iter().map(Vec::as_slice).collect();
-    let (mut tier, mut groups) = (Tier::new(kernels), BTreeMap::new());
+    let (mut matcher, mut groups) = (Matcher::new(kernels), BTreeMap::new());
     for (instance, path) in instances.into_iter().zip(&paths) {
         let (definitions, may_be_another) =
-            tier.definitions(&instance, path, |other| built.contains(other));
+            matcher.definitions(&instance, path, |other| built.contains(other));
         if choice.is_none_or(|choice| definitions.iter().any(|definition| choice.has(definition))) {
             let key = (
                 path,

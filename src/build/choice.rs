@@ -3,8 +3,8 @@
 use super::BuildOptions;
 use super::cmake::Cmake;
 use super::commands::Commands;
-use super::driver::Driver;
 use super::make::Make;
+use super::system::BuildSystem;
 use super::torch::Torch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rewrite::torch::TorchKind;
@@ -95,7 +95,7 @@ fn keep_one_part(project: &mut Project) -> Result<()> {
 }
 
 /// For a project that [`choose`] has left with a part.
-pub(super) fn of(project: &Project) -> Result<Box<dyn Driver + '_>> {
+pub(super) fn of(project: &Project) -> Result<Box<dyn BuildSystem + '_>> {
     Ok(match &project.parts[0] {
         Part::Make(make) => Box::new(Make::new(make)?),
         Part::Cmake(cmake) => Box::new(Cmake::new(cmake)?),

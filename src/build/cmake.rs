@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{Arguments, Driver};
 use super::packages;
+use super::system::{Arguments, BuildSystem};
 use crate::edit::StateFolder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rewrite::cmake::CmakeProject;
@@ -49,7 +49,7 @@ impl<'p> Cmake<'p> {
     }
 }
 
-impl Driver for Cmake<'_> {
+impl BuildSystem for Cmake<'_> {
     fn source_folder(&self) -> PathBuf {
         self.sources.to_owned()
     }

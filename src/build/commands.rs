@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{Arguments, Driver};
 use super::environment::Environment;
 use super::packages;
+use super::system::{Arguments, BuildSystem};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, text::Text};
 use crate::resolve::Plan;
@@ -254,7 +254,7 @@ impl Commands {
     }
 }
 
-impl Driver for Commands {
+impl BuildSystem for Commands {
     fn source_folder(&self) -> PathBuf {
         self.folder.clone()
     }

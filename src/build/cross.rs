@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{Arguments, COMPILE_COMMANDS, Driver};
 use super::environment::Environment;
 use super::packages;
+use super::system::{Arguments, BuildSystem, COMPILE_COMMANDS};
 use super::{cmake, mirror};
 use crate::catalog::Platform;
 use crate::edit::StateFolder;
@@ -23,7 +23,7 @@ pub(super) struct CrossBuild {
     sources: PathBuf,
     /// The project's root, and where its build file is below that.
     origin: (PathBuf, PathBuf),
-    kit: PathBuf,
+    wrappers: PathBuf,
     cpu: &'static str,
 }
 
@@ -67,13 +67,13 @@ impl CrossBuild {
                 root.clone(),
                 sources.strip_prefix(root).unwrap_or(sources).to_owned(),
             ),
-            kit: PathBuf::new(),
+            wrappers: PathBuf::new(),
             cpu: platform.cpu,
         })
     }
 
     fn copy(&self) -> PathBuf {
-        self.kit.join(if self.is_cmake && self.is_copied {
+        self.wrappers.join(if self.is_cmake && self.is_copied {
             "sources"
         } else {
             "build"
@@ -89,15 +89,15 @@ impl CrossBuild {
     }
 }
 
-impl Driver for CrossBuild {
+impl BuildSystem for CrossBuild {
     /// CMake keeps to the sources that it first saw, so a build from other ones starts afresh.
-    fn move_into(&mut self, kit: &Path) -> Result<()> {
-        self.kit = kit.to_owned();
-        let (mark, sources) = (kit.join("built-from"), self.built_sources());
+    fn move_into(&mut self, wrappers: &Path) -> Result<()> {
+        self.wrappers = wrappers.to_owned();
+        let (mark, sources) = (wrappers.join("built-from"), self.built_sources());
         let sources = sources.as_os_str().as_encoded_bytes();
         if files::read_if_present(&mark)?.as_deref() != Some(sources) {
             for name in ["build", "sources", StateFolder::BUILD_RECORD] {
-                files::remove(&kit.join(name))?;
+                files::remove(&wrappers.join(name))?;
             }
             files::write_atomically(&mark, sources)?;
         }
@@ -105,7 +105,7 @@ impl Driver for CrossBuild {
     }
 
     fn record_folder(&self) -> Option<PathBuf> {
-        Some(self.kit.clone())
+        Some(self.wrappers.clone())
     }
 
     fn warning(&self) -> Option<String> {
@@ -122,7 +122,7 @@ impl Driver for CrossBuild {
     }
 
     fn build_folder(&self) -> PathBuf {
-        self.kit.join("build")
+        self.wrappers.join("build")
     }
 
     fn watched_folder(&self) -> PathBuf {
@@ -145,14 +145,14 @@ impl Driver for CrossBuild {
     /// For a Makefile's `$(shell …)`, which does not see what cross.mk exports.
     fn prepare(&self, _: &crate::Plan, environment: &mut Environment) {
         if !self.is_cmake {
-            environment.search_first("PATH", self.kit.join("plain-names"));
+            environment.search_first("PATH", self.wrappers.join("plain-names"));
         }
     }
 
     fn configure(&self, arguments: &Arguments, is_outdated: bool) -> Vec<Command> {
         let mut cmake = Command::new(&self.program);
         let mut toolchain = std::ffi::OsString::from("-DCMAKE_TOOLCHAIN_FILE=");
-        toolchain.push(self.kit.join("toolchain.cmake"));
+        toolchain.push(self.wrappers.join("toolchain.cmake"));
         cmake
             .current_dir(self.build_folder())
             .arg(toolchain)
@@ -170,7 +170,9 @@ impl Driver for CrossBuild {
         make.current_dir(self.built_sources())
             .args(arguments.defined(""));
         // The copy starts with whatever else the native build generated, such as PTX.
-        make.args((!self.kit.join(StateFolder::BUILD_RECORD).exists()).then_some("--always-make"));
+        make.args(
+            (!self.wrappers.join(StateFolder::BUILD_RECORD).exists()).then_some("--always-make"),
+        );
         make.arg(format!("-j{}", arguments.jobs))
             .args(&arguments.targets);
         vec![make]

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::driver::{Arguments, Driver};
 use super::environment::Environment;
 use super::packages;
+use super::system::{Arguments, BuildSystem};
 use crate::error::Result;
 use crate::resolve::Plan;
 use crate::rewrite::make::MakeProject;
@@ -32,7 +32,7 @@ impl<'p> Make<'p> {
     }
 }
 
-impl Driver for Make<'_> {
+impl BuildSystem for Make<'_> {
     fn source_folder(&self) -> PathBuf {
         self.project.folder().to_owned()
     }

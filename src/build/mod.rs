@@ -8,7 +8,6 @@ mod conclusions;
 mod cross;
 mod cure;
 mod device_links;
-mod driver;
 mod effects;
 mod environment;
 mod hollow;
@@ -27,6 +26,7 @@ mod remedies;
 mod runner;
 mod setup;
 mod sources;
+mod system;
 mod toolchain;
 mod torch;
 

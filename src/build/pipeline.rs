@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::driver::{Arguments, Driver};
 use super::products::{Artifacts, Products};
 use super::runner::{Runner, Stop};
 use super::sources::Use;
+use super::system::{Arguments, BuildSystem};
 use super::{BuildOptions, BuildReport, conclusions, missing, proof, records};
 use crate::binary::{self, Inventory, Wanted};
 use crate::bounds::{self, Sources, Survey};
@@ -39,7 +39,7 @@ pub(super) struct Pipeline<'a> {
     pub uses: Vec<Use>,
     pub options: &'a BuildOptions,
     pub toolkit: &'a Toolkit,
-    pub driver: &'a dyn Driver,
+    pub system: &'a dyn BuildSystem,
     pub commands: Arguments<'a>,
     pub stand_in: StandIn,
     pub instructions: Instructions,
@@ -94,7 +94,7 @@ impl Pipeline<'_> {
         }
         self.products.notice_changed_sources();
         let cuda_target = self
-            .driver
+            .system
             .cuda_target()
             .filter(|_| self.options.targets.is_empty());
         // The default target would leave the program of an earlier build as it is.
@@ -176,7 +176,7 @@ impl Pipeline<'_> {
     /// it stops for want of one, that is installed and the build goes on. It also goes on with a single job
     /// where several may have overtaken each other.
     fn build_with_libraries(&mut self, mut is_outdated: bool) -> Result<Inventory, Stop> {
-        let mut has_usual_paths = !self.driver.tracks_headers() || self.report.cross.is_some();
+        let mut has_usual_paths = !self.system.tracks_headers() || self.report.cross.is_some();
         loop {
             let outcome = self.configure_and_compile(is_outdated);
             if !matches!(outcome, Err(Stop::Failure(_))) || self.runner.check_interrupt().is_err() {
@@ -196,7 +196,7 @@ impl Pipeline<'_> {
                 continue;
             }
             let is_ours = self.options.jobs.is_none() && self.commands.jobs > 1;
-            if !is_ours || self.driver.tracks_headers() || !missing::may_be_a_race(&log) {
+            if !is_ours || self.system.tracks_headers() || !missing::may_be_a_race(&log) {
                 return outcome;
             }
             self.runner.step(
@@ -221,10 +221,10 @@ impl Pipeline<'_> {
     }
 
     fn configure_and_compile(&mut self, is_outdated: bool) -> Result<Inventory, Stop> {
-        let commands = self.driver.configure(&self.commands, is_outdated);
+        let commands = self.system.configure(&self.commands, is_outdated);
         if !commands.is_empty() {
             self.runner.step("Configuring")?;
-            self.driver.stage()?;
+            self.system.stage()?;
             self.stand_in
                 .watch(|| {
                     commands
@@ -234,7 +234,7 @@ impl Pipeline<'_> {
                 .0?;
         }
         let outside = self
-            .driver
+            .system
             .outside_outputs(&self.commands, &self.runner.environment);
         self.products.outside = [outside, self.named_artifacts()].concat();
         self.compile(&format!(
@@ -262,7 +262,7 @@ impl Pipeline<'_> {
 
     /// `path` as the report shows it: from the project's folder, also where a copy of that was built.
     pub(super) fn shown(&self, path: &Path) -> PathBuf {
-        let (path, copy) = (files::real(path), self.driver.watched_folder());
+        let (path, copy) = (files::real(path), self.system.watched_folder());
         let is_copy = self.report.cross.is_some() && path.starts_with(&copy);
         words::relative(&path, if is_copy { &copy } else { self.root }).to_owned()
     }
@@ -270,14 +270,14 @@ impl Pipeline<'_> {
     /// Builds, and reads what came of it.
     pub(super) fn compile(&mut self, step: &str) -> Result<Inventory, Stop> {
         self.runner.step(step)?;
-        self.driver.stage()?;
+        self.system.stage()?;
         let cpu = self
             .report
             .plan
             .gpus
             .iter()
             .find_map(|gpu| Some(gpu.foreign_platform()?.cpu));
-        let commands = self.driver.compile(&self.commands);
+        let commands = self.system.compile(&self.commands);
         let mut records = Vec::new();
         let outcome = self.products.refresh(|made| {
             let run = || {
@@ -392,9 +392,9 @@ impl Pipeline<'_> {
 
     pub(super) fn survey(&self, inventory: &Inventory) -> Result<Survey> {
         let Plan { gpus, .. } = &self.report.plan;
-        let database = self.driver.compile_commands().filter(|path| path.is_file());
-        let sources = Sources::read(&self.driver.source_folder(), database.as_deref())
-            .or_else(|_| Sources::read(&self.driver.source_folder(), None))?;
+        let database = self.system.compile_commands().filter(|path| path.is_file());
+        let sources = Sources::read(&self.system.source_folder(), database.as_deref())
+            .or_else(|_| Sources::read(&self.system.source_folder(), None))?;
         Ok(bounds::survey(
             &sources,
             self.report.plan.architectures(),

@@ -24,7 +24,7 @@ impl Pipeline<'_> {
             ("build-env.sh", environment::SH)
         };
         let file = self
-            .driver
+            .system
             .record_folder()
             .unwrap_or(StateFolder::path_in(self.root))
             .join(name);
@@ -49,7 +49,7 @@ impl Pipeline<'_> {
             ". {}",
             word(words::relative(&file, self.root).as_os_str())
         )];
-        for command in self.driver.compile(&self.commands) {
+        for command in self.system.compile(&self.commands) {
             let folder = command
                 .get_current_dir()
                 .filter(|folder| *folder != self.root);

@@ -255,7 +255,7 @@ impl Pipeline<'_> {
                 "Remove that build's outputs, and run archfit again:".to_owned(),
                 Some(format!(
                     "make -C {} clean",
-                    words::shell_word(&self.driver.source_folder().to_string_lossy())
+                    words::shell_word(&self.system.source_folder().to_string_lossy())
                 )),
             ),
             (None, Kind::NewerTool) => (
@@ -324,7 +324,7 @@ impl Pipeline<'_> {
     /// `USE_X=0`, where the `#include` that failed stands under `#ifdef USE_X` and a build file has that name.
     fn switch_around(&self, missing: &Missing) -> Option<String> {
         let file = Path::new(missing.evidence.text.split(':').next()?);
-        let places = [self.driver.source_folder(), self.driver.build_folder()]
+        let places = [self.system.source_folder(), self.system.build_folder()]
             .map(|folder| folder.join(file));
         let text = places
             .iter()
@@ -372,7 +372,7 @@ impl Pipeline<'_> {
             );
             path.is_absolute()
                 && self.shown(path).is_absolute()
-                && !path.starts_with(self.driver.source_folder())
+                && !path.starts_with(self.system.source_folder())
         };
         let of_row = |row: &'static Removed| {
             let names = row

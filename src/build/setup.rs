@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use super::commands::Commands;
 use super::cross::CrossBuild;
-use super::driver::{Arguments, Driver};
 use super::environment::Environment;
 use super::pipeline::{Attempt, Pipeline};
 use super::products::Products;
 use super::runner::Runner;
+use super::system::{Arguments, BuildSystem};
 use super::toolchain::{NativeToolchain, Needs};
 use super::{BuildOptions, BuildReport, choice, packages, sources};
 use crate::catalog::{Knowledge, KnownProject};
 use crate::config::Config;
-use crate::cross::{self, CrossReport, KitOptions};
+use crate::cross::{self, CrossReport, WrapperOptions};
 use crate::edit::{self, EditMode, FileEdit, Run, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress};
@@ -86,7 +86,7 @@ pub(super) fn run(
     });
     let uses = sources::removed_interfaces(&source_files);
 
-    let mut driver: Box<dyn Driver> = match (commands, &platform) {
+    let mut system: Box<dyn BuildSystem> = match (commands, &platform) {
         (Some(commands), _) => Box::<Commands>::new(commands),
         (None, Some(platform)) => Box::new(CrossBuild::new(&project, platform)?),
         (None, None) => choice::of(&project)?,
@@ -96,7 +96,7 @@ pub(super) fn run(
         Some(platform) => {
             let toolchain =
                 cross::Toolchain::find(&goal, platform, options.install_toolkit, progress)?;
-            setup.cross(&mut *driver, &toolchain)?
+            setup.cross(&mut *system, &toolchain)?
         }
         None => {
             configured = project.toolkits(true);
@@ -108,7 +108,7 @@ pub(super) fn run(
                 goal: &goal,
                 options,
             };
-            setup.native(&*driver, needs.native(progress)?)?
+            setup.native(&*system, needs.native(progress)?)?
         }
     };
     setup.instruct(&mut prepared)?;
@@ -129,10 +129,10 @@ pub(super) fn run(
         notes,
         lists,
     } = changes;
-    driver.prepare(&plan, &mut environment);
+    system.prepare(&plan, &mut environment);
 
     let was_configured = configured.iter().any(|old| toolkit.is_at(&old.nvcc));
-    let record = driver
+    let record = system
         .record_folder()
         .unwrap_or(state.path())
         .join(StateFolder::BUILD_RECORD);
@@ -150,7 +150,7 @@ pub(super) fn run(
         uses,
         options,
         toolkit: &toolkit,
-        driver: &*driver,
+        system: &*system,
         commands: Arguments {
             jobs: options.job_count(),
             make_variables: notes.make_variables,
@@ -164,7 +164,7 @@ pub(super) fn run(
         policy,
         products: Products::open(
             record,
-            &*driver,
+            &*system,
             source_files,
             &plan,
             &toolkit,
@@ -212,18 +212,18 @@ impl Setup<'_> {
         }
     }
 
-    fn native(&self, driver: &dyn Driver, toolchain: NativeToolchain) -> Result<Prepared> {
+    fn native(&self, system: &dyn BuildSystem, toolchain: NativeToolchain) -> Result<Prepared> {
         let NativeToolchain {
             plan,
             toolkit,
             replacement,
         } = toolchain;
         let scratch = StateFolder::path_in(&self.project.root);
-        let shadow = shadow::of(&toolkit, &driver.shadow_folder().unwrap_or(scratch.clone()));
+        let shadow = shadow::of(&toolkit, &system.shadow_folder().unwrap_or(scratch.clone()));
         let host_compiler = replacement.as_ref().map(|found| found.compiler.clone());
         let tools = Tools {
             host_compiler: host_compiler.clone(),
-            command: driver.command_text(),
+            command: system.command_text(),
             ..self.tools(&shadow)
         };
         let changes = self
@@ -255,41 +255,46 @@ impl Setup<'_> {
     }
 
     /// The kit is the shadow toolkit. No setting is edited, as the native build shares them.
-    fn cross(&self, driver: &mut dyn Driver, toolchain: &cross::Toolchain) -> Result<Prepared> {
+    fn cross(
+        &self,
+        system: &mut dyn BuildSystem,
+        toolchain: &cross::Toolchain,
+    ) -> Result<Prepared> {
         let locks = self.lock()?;
         let folder = StateFolder::cross_in(&self.project.root, &toolchain.name());
-        let kit = toolchain.write_kit(
+        let wrappers = toolchain.write_wrappers(
             &folder,
-            &KitOptions {
+            &WrapperOptions {
                 make_variables: self.project.cross_variables(),
             },
         )?;
-        driver.move_into(&folder)?;
+        system.move_into(&folder)?;
         let bare = Project::without_parts(self.project.root.clone());
         let tools = Tools {
-            command: driver.command_text(),
-            ..self.tools(&kit.toolkit)
+            command: system.command_text(),
+            ..self.tools(&wrappers.toolkit)
         };
         let mut changes = bare.rewrite(&toolchain.plan, false, tools, EditMode::Write)?;
-        changes.notes.warnings.extend(driver.warning());
+        changes.notes.warnings.extend(system.warning());
         let mut environment = Environment::new(
             &changes.notes,
-            &kit.toolkit,
+            &wrappers.toolkit,
             &folder,
             self.options.job_count(),
         )?;
         environment.search_first("PATH", folder.join("bin"));
-        kit.variables
+        wrappers
+            .variables
             .iter()
             .for_each(|(name, value)| environment.set(name, value));
         Ok(Prepared {
             locks,
-            cross: Some(toolchain.report(&kit)),
+            cross: Some(toolchain.report(&wrappers)),
             stand_in: StandIn {
-                nvcc: kit.toolkit.nvcc.clone(),
+                nvcc: wrappers.toolkit.nvcc.clone(),
             },
-            instructions: kit.instructions,
-            toolkit: kit.toolkit,
+            instructions: wrappers.instructions,
+            toolkit: wrappers.toolkit,
             environment,
             changes,
         })

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::driver::{Arguments, Driver};
 use super::environment::Environment;
+use super::system::{Arguments, BuildSystem};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, python};
 use crate::resolve::Plan;
@@ -72,7 +72,7 @@ impl<'p> Torch<'p> {
     }
 }
 
-impl Driver for Torch<'_> {
+impl BuildSystem for Torch<'_> {
     fn source_folder(&self) -> PathBuf {
         self.project.folder.clone()
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use super::{KitOptions, Toolchain};
+use super::{Toolchain, WrapperOptions};
 use crate::binary;
 use crate::catalog::{Catalog, Platform};
 use crate::error::{Error, ErrorKind, Result};
@@ -75,8 +75,9 @@ impl Toolchain {
         let mut complaint = None;
         for compiler in compilers {
             self.compiler = compiler;
-            let kit = self.write_kit(&scratch.path().join("kit"), &KitOptions::default())?;
-            let Err(output) = host_compiler::probe(&kit.toolkit, None) else {
+            let wrappers =
+                self.write_wrappers(&scratch.path().join("wrappers"), &WrapperOptions::default())?;
+            let Err(output) = host_compiler::probe(&wrappers.toolkit, None) else {
                 return Ok(());
             };
             let why = host_compiler::refusal_in(&output).unwrap_or(output);

@@ -1,17 +1,17 @@
 //! Building for a machine with another processor: finding the parts, and joining them into a kit.
 
 mod compiler;
-mod kit;
 mod runtime;
 mod sysroot;
+mod wrappers;
 
 use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub(crate) use self::kit::{Kit, KitOptions};
 use self::runtime::Runtime;
 use self::sysroot::Sysroot;
+pub(crate) use self::wrappers::{WrapperOptions, Wrappers};
 use crate::arch::CudaVersion;
 use crate::catalog::{Gpu, Platform};
 use crate::error::{Error, ErrorKind, Result};
@@ -156,12 +156,12 @@ impl Toolchain {
             .unwrap_or(self.platform.cpu.to_owned())
     }
 
-    pub(crate) fn report(&self, kit: &Kit) -> CrossReport {
+    pub(crate) fn report(&self, wrappers: &Wrappers) -> CrossReport {
         CrossReport {
             platform: self.platform.to_string(),
             compiler: self.compiler.clone(),
             runtime: self.runtime.libraries.clone(),
-            folder: kit.folder().to_owned(),
+            folder: wrappers.folder().to_owned(),
         }
     }
 }

@@ -10,7 +10,7 @@ use self::gate::{check_gate_covers, listings_to_keep};
 use crate::arch::Code;
 use crate::catalog::{Catalog, Gpu, Listed};
 use crate::config::{self, Config, Ptx};
-use crate::cross::{self, CrossReport, KitOptions, Toolchain};
+use crate::cross::{self, CrossReport, Toolchain, WrapperOptions};
 use crate::edit::{self, Edit, EditMode, FileEdit, StateFolder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress, files};
@@ -154,14 +154,14 @@ pub fn init(
         edits.extend(new_file(root.join(name), content, options.force)?);
     }
     let edits = edit::carry_out(&root, &edits, mode)?;
-    let kit = toolchain
+    let wrappers = toolchain
         .filter(|_| mode == EditMode::Write)
-        .map(|toolchain| write_kit(&root, &toolchain));
+        .map(|toolchain| write_wrappers(&root, &toolchain));
     words::keep_first_of_each(&mut warnings);
     Ok(InitReport {
         gpus: goal.gpus,
         edits,
-        cross: kit.transpose()?,
+        cross: wrappers.transpose()?,
         warnings,
     })
 }
@@ -174,13 +174,14 @@ fn toolchain(goal: &Goal, options: &InitOptions, progress: OnProgress<'_>) -> Re
     Toolchain::find(goal, platform, options.install_toolkit, progress)
 }
 
-fn write_kit(root: &Path, toolchain: &Toolchain) -> Result<CrossReport> {
+fn write_wrappers(root: &Path, toolchain: &Toolchain) -> Result<CrossReport> {
     let _state = StateFolder::lock(root)?;
-    let options = KitOptions {
+    let options = WrapperOptions {
         make_variables: Project::without_parts(root.to_owned()).cross_variables(),
     };
-    Ok(toolchain
-        .report(&toolchain.write_kit(&StateFolder::cross_in(root, &toolchain.name()), &options)?))
+    Ok(toolchain.report(
+        &toolchain.write_wrappers(&StateFolder::cross_in(root, &toolchain.name()), &options)?,
+    ))
 }
 
 /// `None` where it has this content already.

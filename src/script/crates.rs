@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{BuildScript, Tools, cargo, may_install, with_options};
-use crate::cross::{self, KitOptions, Toolchain};
+use crate::cross::{self, Toolchain, WrapperOptions};
 use crate::error::Result;
 use crate::host::env;
 use crate::resolve::Plan;
@@ -31,21 +31,22 @@ impl ForTarget {
         };
         if let Some(platform) = cross::platform(&tools.goal)? {
             let toolchain = Toolchain::find(&tools.goal, platform, may_install(), &mut |_| {})?;
-            let kit = toolchain.write_kit(&out.join("archfit"), &KitOptions::default())?;
+            let wrappers =
+                toolchain.write_wrappers(&out.join("archfit"), &WrapperOptions::default())?;
             let new = toolchain
                 .plan
                 .warnings
                 .iter()
                 .filter(|warning| !tools.plan.warnings.contains(warning));
             new.for_each(|warning| cargo::warn(warning));
-            let variables = kit
+            let variables = wrappers
                 .variables
                 .into_iter()
                 .map(|(name, value)| (name, value.into()))
                 .collect();
             found = Self {
                 plan: toolchain.plan,
-                toolkit: kit.toolkit,
+                toolkit: wrappers.toolkit,
                 host_compiler: None,
                 is_cross: true,
                 variables,

@@ -14,9 +14,9 @@ use crate::words;
 
 /// Each GPU of a run, with the oldest driver that cures all that its driver stops. All advice is drawn from
 /// this, so that no two pieces contradict each other.
-pub(super) struct Run<'a>(pub Vec<(&'a Gpu, Option<u32>)>);
+pub(super) struct OldestDrivers<'a>(pub Vec<(&'a Gpu, Option<u32>)>);
 
-impl Run<'_> {
+impl OldestDrivers<'_> {
     fn gpus(&self) -> Vec<&Gpu> {
         self.0.iter().map(|(gpu, _)| *gpu).collect()
     }
@@ -41,7 +41,7 @@ impl Run<'_> {
     }
 }
 
-pub(super) fn fix(case: &Case<'_>, run: &Run<'_>) -> String {
+pub(super) fn fix(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
     if !case.counts {
         return "nothing, unless your program uses that part on this GPU; `--strict` makes this an error".to_owned();
     }
@@ -86,7 +86,7 @@ pub(super) fn fix(case: &Case<'_>, run: &Run<'_>) -> String {
     }
 }
 
-pub(super) fn for_image(gpus: &[&Gpu], run: &Run<'_>) -> String {
+pub(super) fn for_image(gpus: &[&Gpu], run: &OldestDrivers<'_>) -> String {
     let driver = run.install_driver(gpus).map(|driver| driver + ", or ");
     format!(
         "{}start from a base image of an older CUDA; NVIDIA_DISABLE_REQUIRE=1 in the image lifts the check, and a runtime in CDI mode makes none",
@@ -94,7 +94,7 @@ pub(super) fn for_image(gpus: &[&Gpu], run: &Run<'_>) -> String {
     )
 }
 
-pub(super) fn for_driver(gpu: &Gpu, mismatch: &Mismatch, run: &Run<'_>) -> String {
+pub(super) fn for_driver(gpu: &Gpu, mismatch: &Mismatch, run: &OldestDrivers<'_>) -> String {
     if let Some(last) = mismatch.last_branch {
         return format!("install driver {last} or older");
     }
@@ -110,7 +110,7 @@ pub(super) fn for_driver(gpu: &Gpu, mismatch: &Mismatch, run: &Run<'_>) -> Strin
 }
 
 /// A new build must serve all the GPUs of the run, and not only those that fail.
-fn architectures(run: &Run<'_>) -> String {
+fn architectures(run: &OldestDrivers<'_>) -> String {
     let archs: BTreeSet<_> = run
         .gpus()
         .iter()
@@ -119,7 +119,7 @@ fn architectures(run: &Run<'_>) -> String {
     words::join(archs, ",")
 }
 
-fn rebuild(case: &Case<'_>, run: &Run<'_>) -> String {
+fn rebuild(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
     let archs = architectures(run);
     if Toolkits::for_gpus(&run.gpus()).is_empty() {
         "make a build for each of these GPUs, as no one toolkit serves them all".to_owned()
@@ -136,7 +136,7 @@ fn rebuild(case: &Case<'_>, run: &Run<'_>) -> String {
     }
 }
 
-fn newer_driver(case: &Case<'_>, run: &Run<'_>) -> Option<String> {
+fn newer_driver(case: &Case<'_>, run: &OldestDrivers<'_>) -> Option<String> {
     let cuda = case.files().filter_map(|it| it.demand.as_ref()).max()?.cuda;
     let Some(board) = case.gpus.iter().find_map(|gpu| gpu.board.as_ref()) else {
         // Another GPU of the run needs a build from an older toolkit in any case.
@@ -156,7 +156,7 @@ fn newer_driver(case: &Case<'_>, run: &Run<'_>) -> Option<String> {
 }
 
 /// Whether the drivers that there are support their GPUs, so that a build from an older toolkit would do.
-fn has_older_build(case: &Case<'_>, run: &Run<'_>) -> bool {
+fn has_older_build(case: &Case<'_>, run: &OldestDrivers<'_>) -> bool {
     let first = Toolkits::for_gpus(&run.gpus()).0;
     let is_older = |demand: &super::target::Demand| first < Some(demand.cuda);
     case.files()
@@ -225,7 +225,7 @@ impl Toolkits {
 }
 
 /// Which way to look for another build of the packages. A toolkit is named only if theirs will not do.
-fn replace(case: &Case<'_>, run: &Run<'_>) -> String {
+fn replace(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
     let packages = case.packages();
     let mut names: Vec<_> = packages
         .iter()

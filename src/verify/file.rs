@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::counted::Counted;
 use super::outcome::{self, Outcome, Seen};
 use super::policy::Policy;
-use super::rule::{self, Standing};
+use super::rule::{self, Relevance};
 use super::target::{self, Demand, Target};
 use super::{FileReport, ModuleReport, Verdict};
 use crate::arch::CudaVersion;
@@ -241,22 +241,24 @@ impl<'a> Subject<'a> {
         // The rule comes first: an old driver must not turn a module into one for other GPUs.
         let at_best = fits(&|module| target.fit(module));
         let (gpu, strict) = (target.gpu.cc, policy.options.strict);
-        let standings = rule::standings(&self.counted, &at_best, self.library, gpu, strict);
+        let relevances = rule::relevances(&self.counted, &at_best, self.library, gpu, strict);
         let verdicts = fits(&|module| target.fit_under_driver(module));
         let seen = |(index, counted): (usize, _)| {
-            let standing = match standings[index] {
+            let relevance = match relevances[index] {
                 // A build was asked for this GPU, so it must show more than a list that starts later.
-                Standing::Optional | Standing::InDoubt if policy.is_of_a_build => Standing::Needed,
-                standing => standing,
+                Relevance::Optional | Relevance::InDoubt if policy.is_of_a_build => {
+                    Relevance::Needed
+                }
+                relevance => relevance,
             };
             Seen {
                 counted,
                 fit: at_best[index],
-                verdict: match standing {
-                    Standing::InDoubt => Verdict::Unknown,
+                verdict: match relevance {
+                    Relevance::InDoubt => Verdict::Unknown,
                     _ => verdicts[index],
                 },
-                standing,
+                relevance,
             }
         };
         self.counted.iter().enumerate().map(seen).collect()
@@ -318,7 +320,7 @@ fn except(
         .zip(marks)
         .filter(|(_, is_excepted)| *is_excepted)
     {
-        it.standing = Standing::Excepted;
+        it.relevance = Relevance::Excepted;
     }
     false
 }

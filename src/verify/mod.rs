@@ -24,7 +24,7 @@ mod tests;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use self::advice::Run;
+use self::advice::OldestDrivers;
 pub(crate) use self::judging::{BuildPolicy, judge};
 use self::judging::{conclude, findings, oldest_driver, subjects, what_it_goes_without};
 use self::policy::Policy;
@@ -161,7 +161,7 @@ pub(crate) fn with_config<P: AsRef<Path>>(
         let oldest = findings
             .iter()
             .map(|(gpu, found)| (*gpu, oldest_driver(gpu, found, images)));
-        let run = Run(oldest.collect());
+        let run = OldestDrivers(oldest.collect());
         let cases = cases::gather(&findings, &policy);
         problems.extend(cases.iter().map(|case| problem::of_case(case, &run)));
         problems.extend(problem::of_images(&targets, images, &run));

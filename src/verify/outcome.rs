@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::counted::Counted;
-use super::rule::Standing;
+use super::rule::Relevance;
 use super::target::{Demand, Target};
 use super::{ModuleReport, Verdict};
 use crate::arch::{Code, Mismatch, Support};
@@ -47,12 +47,12 @@ pub(super) struct Seen<'s> {
     pub fit: Verdict,
     /// Under the driver that there is.
     pub verdict: Verdict,
-    pub standing: Standing,
+    pub relevance: Relevance,
 }
 
 impl Seen<'_> {
     pub(super) fn is_needed(&self) -> bool {
-        matches!(self.standing, Standing::Needed | Standing::InDoubt)
+        matches!(self.relevance, Relevance::Needed | Relevance::InDoubt)
     }
 
     /// The GPU needs it and can run it, under a driver that is new enough.
@@ -63,8 +63,8 @@ impl Seen<'_> {
     /// The GPU lacks its kernels, and no other module or row of the table stands in for them.
     pub(super) fn is_done_without(&self) -> bool {
         matches!(
-            self.standing,
-            Standing::Optional | Standing::SetAside | Standing::Named
+            self.relevance,
+            Relevance::Optional | Relevance::SetAside | Relevance::Named
         )
     }
 
@@ -73,14 +73,14 @@ impl Seen<'_> {
         ModuleReport {
             index: self.counted.index,
             source: module.source.clone(),
-            status: match (self.standing, self.verdict) {
-                (Standing::SetAside, _) => "set-aside",
-                (Standing::Named, _) => "named",
-                (Standing::Dispatched, Verdict::Jit) => "jit",
-                (Standing::Dispatched, _) => "dispatched",
-                (Standing::Excepted, _) => "excepted",
-                (Standing::Optional, _) => "optional",
-                (Standing::Alternative, _) => "alternative",
+            status: match (self.relevance, self.verdict) {
+                (Relevance::SetAside, _) => "set-aside",
+                (Relevance::Named, _) => "named",
+                (Relevance::Dispatched, Verdict::Jit) => "jit",
+                (Relevance::Dispatched, _) => "dispatched",
+                (Relevance::Excepted, _) => "excepted",
+                (Relevance::Optional, _) => "optional",
+                (Relevance::Alternative, _) => "alternative",
                 (_, Verdict::Jit) => "jit",
                 (_, Verdict::Unknown) => "unknown",
                 _ => "missing",
@@ -131,7 +131,7 @@ pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Dema
     };
     let sm = Code::sass(target.gpu.cc);
     let unmet = demand.filter(|demand| lacking.is_empty() && target.meets(demand) < Verdict::Runs);
-    let is_in_doubt = |it: &&Seen<'_>| it.standing == Standing::InDoubt;
+    let is_in_doubt = |it: &&Seen<'_>| it.relevance == Relevance::InDoubt;
     let in_doubt: Vec<_> = culprits.iter().copied().filter(is_in_doubt).collect();
     let in_part = |modules: &[&Seen<'_>]| {
         let (kernels, holdings) = (kernels(modules), holdings(modules, target));

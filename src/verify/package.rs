@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::Verdict;
 use super::file::JudgedFile;
 use super::naming;
-use super::rule::{BestFits, Part, Rest, Standing};
+use super::rule::{BestFits, Part, Relevance, Rest};
 use crate::arch::Sm;
 use crate::binary::Package;
 use crate::catalog::Library;
@@ -151,15 +151,15 @@ fn excuse_by_the_rest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
         .filter(|it| (passes(it) || !it.report.counts) && !it.is_bundled());
     let modules = others.flat_map(|member| {
         member.seen.iter().map(|it| match member.report.counts {
-            true => (it.counted, it.fit, it.standing),
-            false => (it.counted, it.fit, Standing::Alternative),
+            true => (it.counted, it.fit, it.relevance),
+            false => (it.counted, it.fit, Relevance::Alternative),
         })
     });
     let beside = members
         .iter()
         .filter(|it| is_candidate(it) && !is_in_sub_package(it));
     let rest = Rest::new(modules, beside.flat_map(|it| it.lacking()), gpu);
-    let standings = |member: &&mut JudgedFile<'_>| -> Vec<_> {
+    let relevances = |member: &&mut JudgedFile<'_>| -> Vec<_> {
         let part = match is_in_sub_package(member) {
             true => Part::SubPackage,
             false => Part::Library,
@@ -167,11 +167,11 @@ fn excuse_by_the_rest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
         let lacking = member.lacking().filter(|_| is_candidate(member));
         lacking.map(|module| rest.excuse(module, part)).collect()
     };
-    let standings: Vec<_> = members.iter().map(standings).collect();
-    for (member, standings) in members.iter_mut().zip(standings) {
-        if standings.is_empty() || standings.contains(&Standing::Needed) {
+    let relevances: Vec<_> = members.iter().map(relevances).collect();
+    for (member, relevances) in members.iter_mut().zip(relevances) {
+        if relevances.is_empty() || relevances.contains(&Relevance::Needed) {
             continue;
-        } else if standings.contains(&Standing::InDoubt) {
+        } else if relevances.contains(&Relevance::InDoubt) {
             (member.report.verdict, member.report.cause) =
                 (Verdict::Unknown, Some(FindingKind::UnknownNeed));
             member.report.reason += "; it may be stale, or an optional part for other GPUs";

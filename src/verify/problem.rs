@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::advice::{self, Run};
+use super::advice::{self, OldestDrivers};
 use super::cases::Case;
 use super::file::{JudgedFile, how_it_works};
 use super::policy::Policy;
@@ -39,7 +39,7 @@ fn new(
     }
 }
 
-pub(super) fn of_case(case: &Case<'_>, run: &Run<'_>) -> Diagnostic {
+pub(super) fn of_case(case: &Case<'_>, run: &OldestDrivers<'_>) -> Diagnostic {
     // Few lines are shown, so each GPU's first comes first, and the user's own packages before NVIDIA's.
     let mut findings = case.findings.clone();
     findings.sort_by_key(|(_, finding)| finding.is_nvidias());
@@ -74,7 +74,7 @@ fn hosts_of(gpus: &[&Gpu]) -> Vec<String> {
 pub(super) fn of_images(
     targets: &[Target<'_>],
     images: &[Container],
-    run: &Run<'_>,
+    run: &OldestDrivers<'_>,
 ) -> Vec<Diagnostic> {
     let mut refused = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
     for target in targets {
@@ -286,7 +286,7 @@ pub(super) fn of_packages(
 pub(super) fn wrong_driver(
     target: &Target<'_>,
     paths: &[String],
-    run: &Run<'_>,
+    run: &OldestDrivers<'_>,
 ) -> Option<Diagnostic> {
     let (mismatch, driver, gpu) = (target.mismatch()?, target.driver.as_ref()?, target.gpu);
     let (summary, reason) = match mismatch.verdict {

@@ -15,7 +15,7 @@ use crate::catalog::{Choice, Library};
 
 /// What the rules make of a module on one GPU.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Relevance {
     /// It decides the verdict.
     Needed,
     /// It lacks the GPU, and may be stale or may be meant for others.
@@ -35,43 +35,43 @@ pub(super) enum Standing {
 }
 
 /// The standing of each module of a file, given how each fits the GPU.
-pub(super) fn standings(
+pub(super) fn relevances(
     counted: &[Counted<'_>],
     fits: &[Verdict],
     library: Option<&Library>,
     gpu: Sm,
     strict: bool,
-) -> Vec<Standing> {
-    let mut standings = vec![Standing::Needed; counted.len()];
+) -> Vec<Relevance> {
+    let mut relevances = vec![Relevance::Needed; counted.len()];
     let chooser = library.filter(|row| row.chooses == Some(Choice::Modules) && !strict);
     match chooser {
-        Some(library) => dispatch(counted, fits, library, gpu, &mut standings),
+        Some(library) => dispatch(counted, fits, library, gpu, &mut relevances),
         None => {
-            mark_alternatives(counted, fits, &mut standings);
+            mark_alternatives(counted, fits, &mut relevances);
             if !strict {
-                dispatch_linked(counted, fits, gpu, &mut standings);
+                dispatch_linked(counted, fits, gpu, &mut relevances);
             }
         }
     }
-    for ((module, fit), standing) in counted.iter().zip(fits).zip(&mut standings) {
+    for ((module, fit), relevance) in counted.iter().zip(fits).zip(&mut relevances) {
         match module.spare.map(|row| row.optional.is_some()) {
-            Some(true) if *fit < Verdict::Jit => *standing = Standing::Optional,
-            Some(_) => *standing = Standing::Dispatched,
+            Some(true) if *fit < Verdict::Jit => *relevance = Relevance::Optional,
+            Some(_) => *relevance = Relevance::Dispatched,
             None => {}
         }
     }
     if strict || chooser.is_some() || !fits.contains(&Verdict::Fails) {
-        return standings;
+        return relevances;
     }
-    let all = || (0..counted.len()).map(|index| (&counted[index], fits[index], standings[index]));
-    let is_lacking = |fit, standing| fit == Verdict::Fails && standing == Standing::Needed;
-    let lacking = all().filter(|(_, fit, standing)| is_lacking(*fit, *standing));
+    let all = || (0..counted.len()).map(|index| (&counted[index], fits[index], relevances[index]));
+    let is_lacking = |fit, relevance| fit == Verdict::Fails && relevance == Relevance::Needed;
+    let lacking = all().filter(|(_, fit, relevance)| is_lacking(*fit, *relevance));
     let rest = Rest::new(all(), lacking.map(|(module, ..)| module), gpu);
-    let judge = |(module, fit, standing)| {
-        if is_lacking(fit, standing) {
+    let judge = |(module, fit, relevance)| {
+        if is_lacking(fit, relevance) {
             rest.excuse(module, Part::Module)
         } else {
-            standing
+            relevance
         }
     };
     all().map(judge).collect()
@@ -84,7 +84,7 @@ fn dispatch(
     fits: &[Verdict],
     library: &Library,
     gpu: Sm,
-    standings: &mut [Standing],
+    relevances: &mut [Relevance],
 ) {
     if library.oldest > Some(gpu) {
         return;
@@ -108,16 +108,21 @@ fn dispatch(
         module.has_plain(|code| Some(code.arch.sm.major()) == before.map(Sm::major))
     };
     if own().any(|(module, fit)| is_needed(module, *fit) && !module.is_built_by_default()) {
-        for ((module, fit), standing) in counted.iter().zip(fits).zip(standings) {
+        for ((module, fit), relevance) in counted.iter().zip(fits).zip(relevances) {
             if !is_needed(module, *fit) {
-                *standing = Standing::Dispatched;
+                *relevance = Relevance::Dispatched;
             }
         }
     }
 }
 
 /// A copy of such a library that is linked into the file picks its own modules too.
-fn dispatch_linked(counted: &[Counted<'_>], fits: &[Verdict], gpu: Sm, standings: &mut [Standing]) {
+fn dispatch_linked(
+    counted: &[Counted<'_>],
+    fits: &[Verdict],
+    gpu: Sm,
+    relevances: &mut [Relevance],
+) {
     let picker = |it: &Counted<'_>| {
         it.linked_from
             .filter(|row| row.chooses == Some(Choice::Modules))
@@ -133,14 +138,14 @@ fn dispatch_linked(counted: &[Counted<'_>], fits: &[Verdict], gpu: Sm, standings
                 &fits[range.clone()],
                 library,
                 gpu,
-                &mut standings[range],
+                &mut relevances[range],
             );
         }
     }
 }
 
 /// Of the modules among a file's data that have the same kernels, the program loads the best.
-fn mark_alternatives(counted: &[Counted<'_>], fits: &[Verdict], standings: &mut [Standing]) {
+fn mark_alternatives(counted: &[Counted<'_>], fits: &[Verdict], relevances: &mut [Relevance]) {
     let in_data = || (0..counted.len()).filter(|&index| counted[index].is_in_data);
     let first = in_data().next().map(|index| fits[index]);
     if in_data().all(|index| Some(fits[index]) == first) {
@@ -148,7 +153,7 @@ fn mark_alternatives(counted: &[Counted<'_>], fits: &[Verdict], standings: &mut 
     }
     let best = BestFits::of(in_data().map(|index| (&counted[index], fits[index])));
     for index in in_data().filter(|&index| best.beat(&counted[index], fits[index])) {
-        standings[index] = Standing::Alternative;
+        relevances[index] = Relevance::Alternative;
     }
 }
 
@@ -200,7 +205,7 @@ pub(super) struct Rest<'s> {
 
 impl<'s> Rest<'s> {
     pub(super) fn new(
-        modules: impl Iterator<Item = (&'s Counted<'s>, Verdict, Standing)>,
+        modules: impl Iterator<Item = (&'s Counted<'s>, Verdict, Relevance)>,
         lacking: impl Iterator<Item = &'s Counted<'s>>,
         gpu: Sm,
     ) -> Self {
@@ -213,14 +218,14 @@ impl<'s> Rest<'s> {
             for_newer: lacking.filter(is_for_newer).count(),
             newest_name: OnceCell::new(),
         };
-        for (module, fit, standing) in modules {
+        for (module, fit, relevance) in modules {
             let serves =
-                fit >= Verdict::Jit && standing == Standing::Needed && module.shows_intent();
+                fit >= Verdict::Jit && relevance == Relevance::Needed && module.shows_intent();
             if serves {
                 rest.serving.push(module);
                 rest.has_sass |= fit == Verdict::Runs;
             }
-            if serves || standing == Standing::Alternative {
+            if serves || relevance == Relevance::Alternative {
                 rest.generations
                     .extend(module.architectures().map(Sm::major));
             }
@@ -229,13 +234,13 @@ impl<'s> Rest<'s> {
     }
 
     /// Whether the GPU can do without `module`, which has no code for it.
-    pub(super) fn excuse(&self, module: &Counted<'_>, part: Part) -> Standing {
+    pub(super) fn excuse(&self, module: &Counted<'_>, part: Part) -> Relevance {
         if self.serving.is_empty() {
-            return Standing::Needed;
+            return Relevance::Needed;
         }
         let naming = module.naming();
         match module.architectures().filter(|sm| *sm <= self.gpu).max() {
-            _ if module.architectures().next().is_none() => Standing::Needed,
+            _ if module.architectures().next().is_none() => Relevance::Needed,
             Some(older) => self.excuse_older(module, older, naming, part),
             None => self.excuse_newer(module, naming, part),
         }
@@ -243,13 +248,13 @@ impl<'s> Rest<'s> {
 
     /// Code that starts above the GPU is optional if its suffix, its names or its place say so, or if the same
     /// build gave the GPU at least as much other code.
-    fn excuse_newer(&self, module: &Counted<'_>, naming: Option<Naming>, part: Part) -> Standing {
+    fn excuse_newer(&self, module: &Counted<'_>, naming: Option<Naming>, part: Part) -> Relevance {
         if module.is_specialised() {
-            return Standing::SetAside;
+            return Relevance::SetAside;
         } else if !self.has_sass {
-            return Standing::Needed;
+            return Relevance::Needed;
         } else if naming.is_some_and(|naming| naming.sm > self.gpu) {
-            return Standing::Named;
+            return Relevance::Named;
         }
         let generations: BTreeSet<_> = module.architectures().map(Sm::major).collect();
         let is_the_lesser_part = self.for_newer <= self.serving.len();
@@ -259,12 +264,12 @@ impl<'s> Rest<'s> {
         let is_like_a_stray_object =
             || is_narrow && !self.has_several_lists() || !self.has_a_list_ending_as(module);
         match part {
-            Part::SubPackage => Standing::Optional,
-            _ if generations.is_disjoint(&self.generations) => Standing::Needed,
-            Part::Module if !is_the_lesser_part => Standing::Needed,
-            Part::Module if is_like_a_stray_object() => Standing::InDoubt,
-            _ if is_the_lesser_part => Standing::Optional,
-            _ => Standing::InDoubt,
+            Part::SubPackage => Relevance::Optional,
+            _ if generations.is_disjoint(&self.generations) => Relevance::Needed,
+            Part::Module if !is_the_lesser_part => Relevance::Needed,
+            Part::Module if is_like_a_stray_object() => Relevance::InDoubt,
+            _ if is_the_lesser_part => Relevance::Optional,
+            _ => Relevance::InDoubt,
         }
     }
 
@@ -276,7 +281,7 @@ impl<'s> Rest<'s> {
         end: Sm,
         naming: Option<Naming>,
         part: Part,
-    ) -> Standing {
+    ) -> Relevance {
         let is_specialised = module.is_specialised();
         let explains_its_end = |naming: &Naming| {
             naming.sm.major() == end.major() && (is_specialised || end.major() < self.gpu.major())
@@ -284,17 +289,17 @@ impl<'s> Rest<'s> {
         let naming = naming.filter(explains_its_end);
         let is_in_the_list = self.generations.contains(&end.major());
         match naming {
-            Some(naming) if self.newest_name() > Some(naming.sm) => Standing::Named,
-            _ if !is_in_the_list => Standing::Needed,
-            Some(_) if is_specialised => Standing::SetAside,
-            Some(naming) if !naming.is_in_arguments => Standing::Named,
-            Some(_) => Standing::InDoubt,
+            Some(naming) if self.newest_name() > Some(naming.sm) => Relevance::Named,
+            _ if !is_in_the_list => Relevance::Needed,
+            Some(_) if is_specialised => Relevance::SetAside,
+            Some(naming) if !naming.is_in_arguments => Relevance::Named,
+            Some(_) => Relevance::InDoubt,
             // Beside plain code for that architecture, such a library has flags of its own and is not left over.
             None if is_specialised && !matches!(part, Part::Module) && self.has_plain(end) => {
-                Standing::SetAside
+                Relevance::SetAside
             }
-            None if is_specialised => Standing::InDoubt,
-            None => Standing::Needed,
+            None if is_specialised => Relevance::InDoubt,
+            None => Relevance::Needed,
         }
     }
 

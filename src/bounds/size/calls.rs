@@ -2,7 +2,7 @@
 
 use super::expression::{self, Name};
 use super::function::{Function, Parameter};
-use super::{Number, Site, Value, mention};
+use super::{Lookup, Number, Value, mention};
 use crate::bounds::source::{Kind, Macro, tokens};
 
 /// Types that would change a block size, or that are no number.
@@ -14,7 +14,7 @@ const MOST_FILES: usize = 256;
 const MOST_OVERLOADS: usize = 64;
 const LONGEST_BODY: usize = 4096;
 
-impl<'f, 'a> Site<'f, 'a> {
+impl<'f, 'a> Lookup<'f, 'a> {
     fn functions_in(&self, files: Vec<usize>, word: &str) -> Option<Vec<Function<'f, 'a>>> {
         let index = self.index();
         let units = files.into_iter().map(|file| index.unit(file));
@@ -105,7 +105,7 @@ impl<'f, 'a> Site<'f, 'a> {
         } else {
             self.index().visible_from(unit.file)
         };
-        let outside = Site {
+        let outside = Lookup {
             visible,
             bindings: &[],
             ..self.moved(unit, function.start)
@@ -150,7 +150,7 @@ impl<'f, 'a> Site<'f, 'a> {
         };
         (body.len() < LONGEST_BODY && !body.clone().any(hides_return)).then_some(())?;
         let result = |at: usize| {
-            let site = Site {
+            let lookup = Lookup {
                 at,
                 bindings: &bindings,
                 ..outside.clone()
@@ -158,7 +158,7 @@ impl<'f, 'a> Site<'f, 'a> {
             let range =
                 mention::expression_at(unit, at + 1).filter(|range| unit.text(range.end) == ";");
             range.map_or(Value::UNKNOWN, |range| {
-                site.fold(&unit.code[range], expression::evaluate)
+                lookup.fold(&unit.code[range], expression::evaluate)
             })
         };
         let live = unit
@@ -248,7 +248,7 @@ impl<'f, 'a> Site<'f, 'a> {
                         tokens::arguments(unit.inside(open).filter(|_| unit.text(open) == "(")?)?
                     }
                 };
-                let caller = Site {
+                let caller = Lookup {
                     visible: index.visible_from(unit.file),
                     bindings: &[],
                     ..self.moved(unit, at)

@@ -40,7 +40,7 @@ pub(super) struct Folder<'i, 'a> {
 
 /// Where names are looked up from.
 #[derive(Clone)]
-struct Site<'f, 'a> {
+struct Lookup<'f, 'a> {
     folder: &'f Folder<'f, 'a>,
     unit: &'f Unit<'a>,
     at: usize,
@@ -74,7 +74,7 @@ impl<'i, 'a> Folder<'i, 'a> {
             .iter()
             .map(|&(name, value)| (name, Number::exactly(value).into()))
             .collect();
-        let site = Site {
+        let lookup = Lookup {
             folder: &self,
             unit,
             at,
@@ -82,13 +82,13 @@ impl<'i, 'a> Folder<'i, 'a> {
             bindings: &bindings,
             depth: 0,
         };
-        let fold = |tokens: &[Token<'a>]| site.fold(tokens, expression::evaluate).threads();
+        let fold = |tokens: &[Token<'a>]| lookup.fold(tokens, expression::evaluate).threads();
         // A macro may stand for several arguments, but its other doubts are not this argument's.
         let is_one = |part: &&[Token<'a>]| {
             let other = Folder::new(self.index);
-            let forms = Site {
+            let forms = Lookup {
                 folder: &other,
-                ..site.clone()
+                ..lookup.clone()
             }
             .expand(part);
             forms.is_some_and(|forms| {
@@ -101,7 +101,7 @@ impl<'i, 'a> Folder<'i, 'a> {
             .filter(|parts| parts.len() > position && parts[..=position].iter().all(is_one))
         {
             Some(parts) => Some(fold(parts[position])),
-            None => site.expand(list).and_then(|forms| {
+            None => lookup.expand(list).and_then(|forms| {
                 let of_form = |form: &Vec<Token<'a>>| {
                     tokens::arguments(form)
                         .and_then(|parts| Some(fold(parts.get(position)?)))
@@ -122,7 +122,7 @@ impl<'i, 'a> Folder<'i, 'a> {
     }
 }
 
-impl<'f, 'a> Site<'f, 'a> {
+impl<'f, 'a> Lookup<'f, 'a> {
     fn index(&self) -> &'f Index<'a> {
         self.folder.index
     }
@@ -201,7 +201,7 @@ impl<'f, 'a> Site<'f, 'a> {
     }
 }
 
-impl<'a> Names<'a> for Site<'_, 'a> {
+impl<'a> Names<'a> for Lookup<'_, 'a> {
     fn variable(&self, name: &Name<'_, 'a>) -> Value {
         self.value_of(name).unwrap_or(Value::UNKNOWN)
     }

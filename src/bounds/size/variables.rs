@@ -7,7 +7,7 @@ use foldhash::HashSet;
 use super::expression::{self, Name};
 use super::function::Function;
 use super::mention::{self, Declaration, Use};
-use super::{Number, Site, Value};
+use super::{Lookup, Number, Value};
 use crate::bounds::source::{Kind, Macro, Scope, Unit, tokens};
 
 /// Past these, a name is too common to be followed.
@@ -22,7 +22,7 @@ enum Local {
     MayBe(Vec<Value>),
 }
 
-impl<'f, 'a> Site<'f, 'a> {
+impl<'f, 'a> Lookup<'f, 'a> {
     pub(super) fn value_of(&self, name: &Name<'_, 'a>) -> Option<Value> {
         (self.folder.step() && self.unit.is_balanced && name.template_arguments.is_empty())
             .then_some(())?;
@@ -300,7 +300,7 @@ impl<'f, 'a> Site<'f, 'a> {
                 match Declaration::at(unit, at) {
                     Some(declared) if declared.is_constant && !declared.value.is_empty() => {
                         values.push(
-                            Site {
+                            Lookup {
                                 bindings: &[],
                                 ..self.clone()
                             }

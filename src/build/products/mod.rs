@@ -13,8 +13,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::artifacts::Artifacts;
-use super::driver::Driver;
 use super::sources::{self, Digests};
+use super::system::BuildSystem;
 use super::{BuildOptions, records};
 use crate::binary::{self, BinaryFile, Wanted, read_one as read};
 use crate::bounds;
@@ -82,14 +82,14 @@ impl Products {
     /// `was_configured` says whether the project pointed at `toolkit` before this build.
     pub(super) fn open(
         record_path: PathBuf,
-        driver: &dyn Driver,
+        system: &dyn BuildSystem,
         sources: Vec<PathBuf>,
         plan: &Plan,
         toolkit: &Toolkit,
         was_configured: bool,
         options: &BuildOptions,
     ) -> Result<Self> {
-        let (source_folder, build_folder) = (driver.watched_folder(), driver.build_folder());
+        let (source_folder, build_folder) = (system.watched_folder(), system.build_folder());
 
         let old: Record = files::read_if_present(&record_path)?
             .and_then(|bytes| serde_json::from_slice(&bytes).ok())
@@ -117,7 +117,7 @@ impl Products {
             .collect();
         let had = old.flags.iter().filter(|flag| flag.starts_with(DEFINITION));
         // A Makefile's objects seldom depend on its variables.
-        let has_new_options = !driver.tracks_headers() && !had.eq(&definitions);
+        let has_new_options = !system.tracks_headers() && !had.eq(&definitions);
         let flags: Vec<_> = plan
             .gencode()
             .into_iter()
@@ -143,7 +143,7 @@ impl Products {
             record,
             outdates_host_objects: is_new_toolkit || has_new_options,
             is_new_setup: !is_same,
-            tracks_headers: driver.tracks_headers(),
+            tracks_headers: system.tracks_headers(),
             sources,
             not_rebuilt: Vec::new(),
             foreign: Vec::new(),

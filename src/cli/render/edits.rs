@@ -206,18 +206,19 @@ pub(crate) fn init(report: &InitReport, mode: EditMode, folder: &Path) -> String
     let mut text = list(report.edits.iter().map(shown))
         .map(|paths| folded(&format!("Wrote {paths} for {gpus}.")))
         .unwrap_or_default();
-    if let Some(kit) = &report.cross {
+    if let Some(wrappers) = &report.cross {
         let here = std::env::current_dir().unwrap_or_default();
         let file = |name: &str| {
             argument(
-                &kit.folder
+                &wrappers
+                    .folder
                     .strip_prefix(&here)
-                    .unwrap_or(&kit.folder)
+                    .unwrap_or(&wrappers.folder)
                     .join(name),
             )
             .unwrap_or_default()
         };
-        let mut rows = Vec::from(cross(kit));
+        let mut rows = Vec::from(cross(wrappers));
         rows.push(row("For make", format!("(. {} && make)", file("env.sh"))));
         rows.push(row(
             "For CMake",

@@ -2,7 +2,9 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use super::{Driver, Status, TEXT_BYTES, capability, compute_mode, cuda_version, number, text};
+use super::{
+    DriverLibrary, Status, TEXT_BYTES, capability, compute_mode, cuda_version, number, text,
+};
 use crate::detect::{Answer, Sighting};
 
 const COMPUTE_MODE: c_int = 20;
@@ -17,7 +19,7 @@ type GetName = unsafe extern "system" fn(*mut c_char, c_int, c_int) -> Status;
 type GetAttribute = unsafe extern "system" fn(*mut c_int, c_int, c_int) -> Status;
 
 pub(in crate::detect) fn ask() -> Result<Answer, String> {
-    let Some(cuda) = Driver::open("libcuda.so.1", "nvcuda.dll") else {
+    let Some(cuda) = DriverLibrary::open("libcuda.so.1", "nvcuda.dll") else {
         return Ok(Answer::default());
     };
     // SAFETY: the types are those of cuda.h. Each pointer is to a live local of the size that the call

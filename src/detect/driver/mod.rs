@@ -21,9 +21,9 @@ type Status = c_int;
 
 /// It is never closed, as the driver keeps threads of its own.
 #[derive(Clone, Copy)]
-struct Driver(&'static Library);
+struct DriverLibrary(&'static Library);
 
-impl Driver {
+impl DriverLibrary {
     fn open(unix: &str, windows: &str) -> Option<Self> {
         let in_folder =
             |variable, rest: &str| Some(crate::host::env::path(variable)?.join(rest).join(windows));

@@ -2,7 +2,9 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use super::{Driver, Status, TEXT_BYTES, capability, compute_mode, cuda_version, number, text};
+use super::{
+    DriverLibrary, Status, TEXT_BYTES, capability, compute_mode, cuda_version, number, text,
+};
 use crate::detect::{Answer, Sighting};
 
 type Device = *mut c_void;
@@ -16,7 +18,7 @@ type GetMode = unsafe extern "C" fn(Device, *mut c_int) -> Status;
 type GetCapability = unsafe extern "C" fn(Device, *mut c_int, *mut c_int) -> Status;
 
 pub(in crate::detect) fn ask() -> Result<Answer, String> {
-    let Some(nvml) = Driver::open("libnvidia-ml.so.1", "nvml.dll") else {
+    let Some(nvml) = DriverLibrary::open("libnvidia-ml.so.1", "nvml.dll") else {
         return Ok(Answer::default());
     };
     // The stub would print a warning on standard output, among the flags.
@@ -41,7 +43,7 @@ pub(in crate::detect) fn ask() -> Result<Answer, String> {
 
 const NOT_FOUND: Status = 13;
 
-fn read(nvml: Driver) -> Result<Answer, String> {
+fn read(nvml: DriverLibrary) -> Result<Answer, String> {
     // SAFETY: the types are those of nvml.h. Each pointer is to a live local of the size that the call
     // is told or expects, and each device is one that NVML gave.
     unsafe {

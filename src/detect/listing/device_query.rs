@@ -1,6 +1,6 @@
 //! The output of CUDA's deviceQuery sample.
 
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, is_number, squeezed, strip};
 use crate::arch::CudaVersion;
 use crate::detect::{Sighting, sighting};
@@ -53,9 +53,9 @@ pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
         value("Driver Version / Runtime Version").and_then(|text| CudaVersion::parse_start(&text));
     fleet.add(
         gpu,
-        Site {
+        Placement {
             cuda,
-            ..Site::at(block[0].number)
+            ..Placement::at(block[0].number)
         },
     );
     Some(block.len())

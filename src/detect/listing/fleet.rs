@@ -18,7 +18,7 @@ const MOST_SPELLINGS: usize = 10_000;
 
 /// Where and under which driver a GPU is.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Site<'a> {
+pub(super) struct Placement<'a> {
     pub line: usize,
     pub host: Option<&'a str>,
     pub driver: Option<&'a str>,
@@ -26,7 +26,7 @@ pub(super) struct Site<'a> {
     pub cpu: Option<&'static str>,
 }
 
-impl Site<'_> {
+impl Placement<'_> {
     pub(super) fn at(line: usize) -> Self {
         Self {
             line,
@@ -131,7 +131,7 @@ impl<'a> Fleet<'a> {
     }
 
     /// Whether `cc` is one that `name` can have. An unknown name can have any but its driver's CUDA.
-    pub(super) fn may_have(&mut self, name: &str, cc: Sm, site: Site<'_>) -> bool {
+    pub(super) fn may_have(&mut self, name: &str, cc: Sm, placement: Placement<'_>) -> bool {
         let catalog = self.catalog;
         let find = || {
             catalog.candidates(name).ok().map(|gpus| {
@@ -142,7 +142,7 @@ impl<'a> Fleet<'a> {
         };
         match self.candidates.entry(name.to_owned()).or_insert_with(find) {
             Some(candidates) => candidates.contains(&cc),
-            None => !self.is_cuda_of(site.driver, &cc.to_string()),
+            None => !self.is_cuda_of(placement.driver, &cc.to_string()),
         }
     }
 
@@ -153,52 +153,51 @@ impl<'a> Fleet<'a> {
         })
     }
 
-    pub(super) fn knows(&mut self, name: &str, site: Site<'_>) -> bool {
-        self.groups_of(Sighting::named(name), site).is_ok()
+    pub(super) fn knows(&mut self, name: &str, placement: Placement<'_>) -> bool {
+        self.groups_of(Sighting::named(name), placement).is_ok()
     }
 
-    pub(super) fn add_name(&mut self, name: &str, site: Site<'_>) {
-        self.add(Sighting::named(name), site);
+    pub(super) fn add_name(&mut self, name: &str, placement: Placement<'_>) {
+        self.add(Sighting::named(name), placement);
     }
 
-    pub(super) fn add(&mut self, gpu: Sighting, site: Site<'_>) {
+    pub(super) fn add(&mut self, gpu: Sighting, placement: Placement<'_>) {
         (self.heard, self.has_begun) = (self.heard + 1, true);
-        let host = site
+        let host = placement
             .host
             .filter(|host| !host.is_empty())
             .map(String::from)
             .or(self.host.clone());
-        if let Some(cc) = gpu
-            .cc
-            .filter(|&cc| !gpu.name.is_empty() && !self.may_have(&gpu.name, cc, Site::default()))
-        {
+        if let Some(cc) = gpu.cc.filter(|&cc| {
+            !gpu.name.is_empty() && !self.may_have(&gpu.name, cc, Placement::default())
+        }) {
             self.contradictions.push(format!(
                 "`{}` as {cc} on line {}",
                 words::excerpt(&gpu.name),
-                site.line
+                placement.line
             ));
         }
-        match self.groups_of(gpu, site) {
+        match self.groups_of(gpu, placement) {
             Ok(groups) => groups
                 .into_iter()
                 .for_each(|group| self.groups[group].1.push(host.clone().unwrap_or_default())),
-            Err(error) if error.kind() == ErrorKind::NotNvidia => {
-                self.foreign.push(format!("line {}: {error}", site.line))
-            }
+            Err(error) if error.kind() == ErrorKind::NotNvidia => self
+                .foreign
+                .push(format!("line {}: {error}", placement.line)),
             Err(error) => self
                 .faults
-                .push((site.line, on_host(error, host.as_deref()))),
+                .push((placement.line, on_host(error, host.as_deref()))),
         }
     }
 
-    fn groups_of(&mut self, gpu: Sighting, site: Site<'_>) -> Result<Vec<usize>> {
+    fn groups_of(&mut self, gpu: Sighting, placement: Placement<'_>) -> Result<Vec<usize>> {
         let spelling = (
             gpu.name.clone(),
             gpu.cc,
             gpu.device,
-            site.driver.and_then(Catalog::driver_numbers),
-            site.cuda,
-            site.cpu,
+            placement.driver.and_then(Catalog::driver_numbers),
+            placement.cuda,
+            placement.cpu,
         );
         let is_full = self.by_spelling.len() >= MOST_SPELLINGS;
         let slot = match self.by_spelling.entry(spelling) {
@@ -215,8 +214,10 @@ impl<'a> Fleet<'a> {
             Entry::Vacant(slot) => slot,
         };
         let group_of = |gpu: Gpu| {
-            let driver = self.catalog.reported_driver(site.driver, site.cuda, gpu.cc);
-            let cpu = site.cpu.or(gpu.cpu);
+            let driver = self
+                .catalog
+                .reported_driver(placement.driver, placement.cuda, gpu.cc);
+            let cpu = placement.cpu.or(gpu.cpu);
             *self
                 .by_gpu
                 .entry((gpu.name.clone(), gpu.cc, driver.clone(), cpu))
@@ -246,15 +247,15 @@ impl<'a> Fleet<'a> {
     }
 
     /// A machine that is listed with no GPU.
-    pub(super) fn add_none(&mut self, site: Site<'_>) {
+    pub(super) fn add_none(&mut self, placement: Placement<'_>) {
         (self.heard, self.has_begun) = (self.heard + 1, true);
-        let host = site
+        let host = placement
             .host
             .filter(|host| !host.is_empty())
             .map(String::from)
             .or(self.host.clone());
         self.without_gpu
-            .push(host.unwrap_or_else(|| format!("line {}", site.line)));
+            .push(host.unwrap_or_else(|| format!("line {}", placement.line)));
     }
 
     /// A machine's complaint is no title, and nor is a lone word with a digit, which may be a new GPU.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Line;
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use crate::arch::{CudaVersion, Sm};
 use crate::catalog::cpu_called;
 use crate::detect::Sighting;
@@ -190,7 +190,7 @@ impl<'a> Reader<'a, '_, '_> {
             }),
             Some(b'"') => {
                 let name: String = serde_json::from_str(json).unwrap_or_default();
-                return self.fleet.add_name(&name, Site::at(self.line));
+                return self.fleet.add_name(&name, Placement::at(self.line));
             }
             _ => serde_json::from_str(json),
         };
@@ -226,7 +226,7 @@ impl<'a> Reader<'a, '_, '_> {
     }
 
     fn machine(&mut self, machine: Document<'_>) {
-        let site = Site {
+        let placement = Placement {
             line: self.line,
             host: machine.host.as_deref(),
             driver: machine.driver.as_deref(),
@@ -236,13 +236,13 @@ impl<'a> Reader<'a, '_, '_> {
         let gpus = machine.gpus.unwrap_or_default();
         match (&gpus[..], machine.warnings.first()) {
             ([], Some(problem)) => self.fleet.fault(
-                site.line,
+                placement.line,
                 format!(
                     "no GPU was detected on {}: {problem}",
-                    site.host.unwrap_or("this machine")
+                    placement.host.unwrap_or("this machine")
                 ),
             ),
-            ([], None) => self.fleet.add_none(site),
+            ([], None) => self.fleet.add_none(placement),
             _ => {}
         }
         for gpu in gpus {
@@ -251,7 +251,7 @@ impl<'a> Reader<'a, '_, '_> {
                     cc: gpu.cc,
                     ..Sighting::named(&gpu.name)
                 },
-                site,
+                placement,
             );
         }
     }
@@ -280,7 +280,7 @@ impl<'a> Reader<'a, '_, '_> {
             "nvidia.com/cuda.driver-version.full",
             "nvidia.com/cuda.driver.major",
         ];
-        let site = Site {
+        let placement = Placement {
             line: self.line,
             host: node.metadata.name.as_deref(),
             driver: drivers.into_iter().find_map(label),
@@ -314,18 +314,18 @@ impl<'a> Reader<'a, '_, '_> {
                     cc,
                     ..Sighting::named(models.first().unwrap_or(&""))
                 },
-                site,
+                placement,
             );
         }
         let mut names = models
             .iter()
             .copied()
             .chain(INSTANCE_LABELS.into_iter().filter_map(label));
-        match names.find(|name| self.fleet.knows(name, site)).or(models.first().copied()) {
-            Some(name) => self.fleet.add_name(name, site),
+        match names.find(|name| self.fleet.knows(name, placement)).or(models.first().copied()) {
+            Some(name) => self.fleet.add_name(name, placement),
             None if has_gpu => self.fleet.fault_with(
-                site.line,
-                format!("the node {} has a GPU, but no label says which", site.host.unwrap_or_default()),
+                placement.line,
+                format!("the node {} has a GPU, but no label says which", placement.host.unwrap_or_default()),
                 "install NVIDIA's GPU feature discovery, or label the node with `nvidia.com/gpu.product`",
             ),
             None => {}

@@ -1,6 +1,6 @@
 //! The output of lspci, also with `-n`, `-nn`, `-mm`, `-k` and `-v`.
 
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, is_indented, strip};
 
 const GPU_CLASSES: [&str; 5] = ["VGA", "3D", "Display", "0300", "0302"];
@@ -25,7 +25,7 @@ pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     let device = device.split(" (prog-if").next().unwrap_or_default();
     fleet.begin();
     if is_gpu && (after(device, "nvidia").is_some() || after(device, "10de:").is_some()) {
-        fleet.add_name(device, Site::at(lines[0].number));
+        fleet.add_name(device, Placement::at(lines[0].number));
     }
     Some(extent(lines, |text| {
         is_indented(text) && description_in(text).is_none()

@@ -1,6 +1,6 @@
 //! Slurm's generic resources, as sinfo, scontrol and slurm.conf show them.
 
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, hosts, is_indented, is_number, strip};
 use crate::catalog::Likeness;
 use crate::words;
@@ -51,10 +51,10 @@ pub(super) fn read_node(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usi
             .flat_map(|line| line.text.split_whitespace())
             .find_map(|word| strip(word, key))
     };
-    let site = Site {
+    let placement = Placement {
         host: value("NodeName="),
         cpu: value("Arch=").and_then(crate::catalog::cpu_called),
-        ..Site::at(block[0].number)
+        ..Placement::at(block[0].number)
     };
     let features = value("AvailableFeatures=")
         .or(value("Features="))
@@ -62,7 +62,7 @@ pub(super) fn read_node(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usi
     add(
         value("Gres=").unwrap_or_default(),
         features.as_slice(),
-        site,
+        placement,
         fleet,
     );
     Some(block.len())
@@ -118,16 +118,16 @@ pub(super) fn read_row(line: Line<'_>, heading: Option<&Heading>, fleet: &mut Fl
     add(
         gres,
         &features,
-        Site {
+        Placement {
             host,
-            ..Site::at(line.number)
+            ..Placement::at(line.number)
         },
         fleet,
     );
     true
 }
 
-fn add(gres: &str, features: &[&str], site: Site<'_>, fleet: &mut Fleet<'_>) {
+fn add(gres: &str, features: &[&str], placement: Placement<'_>, fleet: &mut Fleet<'_>) {
     fleet.begin();
     let last = entries(gres).last().unwrap_or_default();
     let has_count = last
@@ -140,7 +140,7 @@ fn add(gres: &str, features: &[&str], site: Site<'_>, fleet: &mut Fleet<'_>) {
         });
     if gres.len() == USUAL_WIDTH && !has_count && gres.contains(',') {
         return fleet.fault_with(
-            site.line,
+            placement.line,
             format!("the resources `{gres}` were cut off"),
             WIDER,
         );
@@ -158,7 +158,7 @@ fn add(gres: &str, features: &[&str], site: Site<'_>, fleet: &mut Fleet<'_>) {
             } else {
                 ""
             };
-            fleet.add_name(&format!("{model}{cut}"), site);
+            fleet.add_name(&format!("{model}{cut}"), placement);
         }
     }
     if !untyped || has_model {
@@ -174,17 +174,17 @@ fn add(gres: &str, features: &[&str], site: Site<'_>, fleet: &mut Fleet<'_>) {
     {
         if fleet.likeness(feature) == Likeness::Name {
             has_model = true;
-            fleet.add_name(feature, site);
+            fleet.add_name(feature, placement);
         }
     }
     if !has_model {
         let message = format!(
             "`{}` does not say which GPU {} has",
             words::excerpt(gres),
-            words::excerpt(site.host.unwrap_or("the node"))
+            words::excerpt(placement.host.unwrap_or("the node"))
         );
         fleet.fault_with(
-            site.line,
+            placement.line,
             message,
             &format!(
                 "if the nodes' features name it, {WIDER}; or else run `nvidia-smi -L` on them"

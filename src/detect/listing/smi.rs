@@ -1,6 +1,6 @@
 //! nvidia-smi's table, `-L` and `-q`.
 
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, is_indented, is_number, squeezed, strip};
 use crate::arch::CudaVersion;
 
@@ -25,14 +25,14 @@ pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
                 .rfind('(')
                 .unwrap_or(name.len())
         });
-        fleet.add_name(&name[..end], Site::at(number));
+        fleet.add_name(&name[..end], Placement::at(number));
         return Some(1);
     }
 
     let is_slice =
         strip(text, "MIG").is_some() && after(text, "(UUID").is_some() && fleet.has_begun();
     if text.eq_ignore_ascii_case("No devices were found") {
-        fleet.add_none(Site::at(number));
+        fleet.add_none(Placement::at(number));
         return Some(1);
     }
     (is_date(text) || is_slice).then_some(1)
@@ -91,10 +91,10 @@ fn table(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
             (banner, has_rows) = (None, true);
             fleet.add_name(
                 &name,
-                Site {
+                Placement {
                     driver: driver.as_deref(),
                     cuda,
-                    ..Site::at(line.number)
+                    ..Placement::at(line.number)
                 },
             );
         }
@@ -127,7 +127,7 @@ fn query(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> usize {
             || text.contains("\t: ")
             || strip(text, "GPU 0000").is_some()
     };
-    let (lines, mut site) = (&lines[..extent(lines, belongs)], Site::default());
+    let (lines, mut placement) = (&lines[..extent(lines, belongs)], Placement::default());
     // A vGPU guest names its licence as a product too, in a section of its own.
     let mut is_in_licence = false;
     for line in lines {
@@ -144,17 +144,17 @@ fn query(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> usize {
                 if crate::catalog::Catalog::branch_in(version).is_some()
                     && !is_indented(line.text) =>
             {
-                site.driver = Some(version)
+                placement.driver = Some(version)
             }
             ("cuda version" | "cuda umd version", version) => {
-                site.cuda = CudaVersion::parse_start(version).or(site.cuda)
+                placement.cuda = CudaVersion::parse_start(version).or(placement.cuda)
             }
             ("product name", _) if is_in_licence => is_in_licence = false,
             ("product name", name) => fleet.add_name(
                 name,
-                Site {
+                Placement {
                     line: line.number,
-                    ..site
+                    ..placement
                 },
             ),
             _ => {}

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::cells::is_void;
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use super::is_number;
 use crate::arch::Code;
 use crate::catalog::{Catalog, Likeness, cpu_called};
@@ -196,13 +196,13 @@ impl Table {
                 .any(|word| cell.eq_ignore_ascii_case(word))
         });
         let driver = typed_driver.and_then(driver_in);
-        let mut site = Site {
+        let mut placement = Placement {
             host: first(Column::Host)
                 .or(first(Column::Name).filter(|_| has_own_column))
                 .or(unheaded.map(|cell| &**cell)),
             driver: driver.as_deref(),
             cpu: all(Column::Cpu).find_map(cpu_called),
-            ..Site::at(line)
+            ..Placement::at(line)
         };
         // A column called "GPU" or "GPUs" may hold an index or a count.
         let mut names: Vec<_> = all(Column::Gpu)
@@ -228,10 +228,10 @@ impl Table {
                 .find(|name| fleet.likeness(name) == Likeness::Name);
             let is_expected = !has_own_column || first(Column::Gpu).is_some();
             names.extend(known.or(others.first().copied().filter(|_| is_expected)));
-            if names.first().copied() == site.host {
-                site.host = None;
+            if names.first().copied() == placement.host {
+                placement.host = None;
             } else if !has_own_column {
-                site.host = site
+                placement.host = placement
                     .host
                     .or(first(Column::Name).filter(|name| !names.contains(name)));
             }
@@ -257,7 +257,7 @@ impl Table {
             }
         });
         match (typed_driver, cc) {
-            (Some(driver), _) if site.driver.is_none() => {
+            (Some(driver), _) if placement.driver.is_none() => {
                 return fleet.fault(
                     line,
                     format!(
@@ -284,7 +284,7 @@ impl Table {
                     device,
                     ..Sighting::default()
                 },
-                site,
+                placement,
             ),
             // A row that is cut short, or one with a count alone, does not say that there is none.
             [] if first(Column::Gpu).is_some()
@@ -306,21 +306,23 @@ impl Table {
                     ),
                 );
             }
-            [] => fleet.add_none(site),
+            [] => fleet.add_none(placement),
             [name] => fleet.add(
                 Sighting {
                     cc: parsed,
                     device,
                     ..Sighting::named(name)
                 },
-                site,
+                placement,
             ),
-            _ => names.iter().for_each(|name| fleet.add_name(name, site)),
+            _ => names
+                .iter()
+                .for_each(|name| fleet.add_name(name, placement)),
         }
         // Such as the second half of `T4,A100` in a cell that should have been quoted.
         for extra in cells.iter().skip(self.columns.len()) {
             if fleet.likeness(extra) != Likeness::Other {
-                fleet.add_name(extra, site);
+                fleet.add_name(extra, placement);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::cells::is_void;
-use super::fleet::{Fleet, Site};
+use super::fleet::{Fleet, Placement};
 use super::{Line, hosts, is_number};
 use crate::catalog::{Catalog, Likeness};
 use crate::detect::{Sighting, sighting};
@@ -23,9 +23,9 @@ impl Unheaded {
             .iter()
             .map(|cell| cell.trim_start_matches(['*', '•', '-']).trim());
         let mut cells: Vec<_> = cells.filter(|cell| !cell.is_empty()).collect();
-        let mut site = Site {
+        let mut placement = Placement {
             host: self.take_host(&mut cells, fleet),
-            ..Site::at(line.number)
+            ..Placement::at(line.number)
         };
         let (mut gpu, mut numbers, mut names) = (Sighting::default(), Vec::new(), Vec::new());
         for &cell in &cells {
@@ -34,7 +34,7 @@ impl Unheaded {
                 Some((rest, last)) if is_driver(last) => (rest.trim(), Some(last)),
                 _ => (cell, None),
             };
-            site.driver = driver.or(site.driver);
+            placement.driver = driver.or(placement.driver);
             if let Some(device) = sighting::device_id(cell) {
                 gpu.device = Some(device);
             } else if is_number(cell) || sighting::capability(cell).is_some() {
@@ -46,11 +46,11 @@ impl Unheaded {
         let is_named = !names.is_empty() || gpu.device.is_some();
         for number in numbers {
             match sighting::capability(number) {
-                Some(cc) if names.len() == 1 && fleet.may_have(names[0], cc, site) => {
+                Some(cc) if names.len() == 1 && fleet.may_have(names[0], cc, placement) => {
                     gpu.cc = Some(cc)
                 }
-                Some(_) if is_named && fleet.is_cuda_of(site.driver, number) => {}
-                Some(_) if is_named && (site.host.is_some() || site.driver.is_some()) => {
+                Some(_) if is_named && fleet.is_cuda_of(placement.driver, number) => {}
+                Some(_) if is_named && (placement.host.is_some() || placement.driver.is_some()) => {
                     let message = format!(
                         "{number} is not the compute capability of `{}`",
                         names.first().copied().unwrap_or_default()
@@ -64,7 +64,7 @@ impl Unheaded {
                 Some(_) => names.push(number),
                 None if is_named
                     && Catalog::branch_in(number).is_some_and(|branch| {
-                        site.host.is_some()
+                        placement.host.is_some()
                             || fleet
                                 .catalog
                                 .releases
@@ -72,7 +72,7 @@ impl Unheaded {
                                 .any(|release| release.driver == Some(branch))
                     }) =>
                 {
-                    site.driver = Some(number)
+                    placement.driver = Some(number)
                 }
                 None if is_named && number.len() < 3 => {}
                 None if cells.iter().all(|cell| is_number(cell)) && !is_void(number) => {
@@ -85,12 +85,12 @@ impl Unheaded {
             }
         }
         match names[..] {
-            [] if gpu.device.is_some() => fleet.add(gpu, site),
-            [] if site.host.is_some() && cells.iter().all(|cell| is_void(cell)) => {
-                fleet.add_none(site)
+            [] if gpu.device.is_some() => fleet.add(gpu, placement),
+            [] if placement.host.is_some() && cells.iter().all(|cell| is_void(cell)) => {
+                fleet.add_none(placement)
             }
             [] if !fleet.has_begun()
-                && site
+                && placement
                     .host
                     .is_none_or(|host| !host.contains(|c: char| c.is_ascii_digit())) =>
             {
@@ -100,7 +100,7 @@ impl Unheaded {
                 line.number,
                 format!("no GPU is named in `{}`", words::excerpt(line.text)),
             ),
-            [name] if !fleet.has_begun() && is_prose(name) && !fleet.knows(name, site) => {
+            [name] if !fleet.has_begun() && is_prose(name) && !fleet.knows(name, placement) => {
                 fleet.title(line.number, line.text)
             }
             [name] => fleet.add(
@@ -108,9 +108,11 @@ impl Unheaded {
                     name: name.to_owned(),
                     ..gpu
                 },
-                site,
+                placement,
             ),
-            _ => names.iter().for_each(|name| fleet.add_name(name, site)),
+            _ => names
+                .iter()
+                .for_each(|name| fleet.add_name(name, placement)),
         }
     }
 

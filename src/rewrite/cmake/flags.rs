@@ -17,14 +17,14 @@ use crate::words;
 const SEPARATORS: [char; 5] = [' ', '\t', '\r', '\n', ';'];
 
 /// A command that holds flags.
-struct Site<'s> {
+struct FlagCall<'s> {
     call: Call<'s>,
     /// Each with the index of its argument.
     words: Vec<(usize, &'s str)>,
     flags: Vec<Flag>,
 }
 
-impl<'s> Site<'s> {
+impl<'s> FlagCall<'s> {
     fn of(call: Call<'s>) -> Option<Self> {
         let is_talk = matches!(
             call.name(),
@@ -230,10 +230,10 @@ fn with_gap_before(content: &str, range: Range<usize>, earliest: usize) -> Range
 /// Gives each command with flags the plan's. nvcc takes a flag twice, so that is right whether or
 /// not CMake adds the cache's architectures.
 pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewrite: &mut Rewrite) {
-    let mut carriers: Vec<Site<'_>> = Vec::new();
+    let mut carriers: Vec<FlagCall<'_>> = Vec::new();
     // For each script and variable, the lists that its commands add up.
     let mut parts = std::collections::BTreeMap::<_, Vec<_>>::new();
-    for site in scripts.calls().filter_map(Site::of) {
+    for site in scripts.calls().filter_map(FlagCall::of) {
         let call = site.call;
         if site.is_idle(scripts, cache) {
             continue;
@@ -324,7 +324,7 @@ fn is_number(scripts: &Scripts, cache: &Cache, name: &str) -> bool {
 }
 
 /// Sets the list of a `foreach(sm ${SMS})` around flags made from `${sm}`.
-fn set_loop(site: &Site<'_>, scripts: &Scripts, cache: &Cache, rewrite: &mut Rewrite) -> bool {
+fn set_loop(site: &FlagCall<'_>, scripts: &Scripts, cache: &Cache, rewrite: &mut Rewrite) -> bool {
     let uses = |name: &str| {
         site.flag_words()
             .any(|(_, word)| syntax::references(word).any(|used| used == name))
@@ -375,11 +375,9 @@ pub(super) fn complete(scripts: &Scripts, name: &str, rewrite: &mut Rewrite) {
             .values
             .iter()
             .any(|value| syntax::references(call.text(value)).any(|used| used.contains(name)));
-        let Some(last) = set
-            .values
-            .last()
-            .filter(|_| !set.is_append && !set.is_cached && !is_fed && Site::of(call).is_none())
-        else {
+        let Some(last) = set.values.last().filter(|_| {
+            !set.is_append && !set.is_cached && !is_fed && FlagCall::of(call).is_none()
+        }) else {
             continue;
         };
         let flags = rewrite.plan.gencode_words().join(" ");

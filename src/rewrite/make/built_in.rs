@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::flag_line::FlagLine;
 use super::recipes::{self, IsNvcc};
-use super::site::Site;
 use super::unit::Unit;
 use super::{delivery, syntax};
 use crate::nvcc::Output;
@@ -68,7 +68,7 @@ pub(super) fn fill(unit: &Unit, edited: &Unit, settled: &HashSet<&str>, rewrite:
             continue;
         }
         let lines = unit.lines_of(variables[0]);
-        for line in lines.filter(|line| Site::new(unit, line).flags.is_empty()) {
+        for line in lines.filter(|line| FlagLine::new(unit, line).flags.is_empty()) {
             let Some(nvcc) = nvcc_in(unit, line.text()) else {
                 continue;
             };

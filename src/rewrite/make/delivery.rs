@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::site::Site;
+use super::flag_line::FlagLine;
 use super::switches;
 use super::syntax::{self, Operator};
 use super::unit::{Line, Unit};
@@ -28,7 +28,7 @@ pub(super) fn commands_with_flags<'u>(unit: &'u Unit, settled: &HashSet<&'u str>
     let delivery = Delivery::of(unit, settled);
     let recipes = unit.lines.iter().filter(|line| line.rule().is_some());
     recipes
-        .flat_map(|line| Site::new(unit, line).commands())
+        .flat_map(|line| FlagLine::new(unit, line).commands())
         .map(|command| delivery.reaches(&command))
         .collect()
 }
@@ -59,13 +59,13 @@ impl<'u> Delivery<'u> {
                 .name()
                 .filter(|name| !settled.contains(name) && may_be_read(unit, line))
             {
-                delivery.assign(name, &Site::new(unit, line));
+                delivery.assign(name, &FlagLine::new(unit, line));
             }
         }
         delivery
     }
 
-    fn assign(&mut self, name: &'u str, site: &Site<'u>) {
+    fn assign(&mut self, name: &'u str, site: &FlagLine<'u>) {
         let (line, old) = (site.line, self.0.get(name));
         let appends = matches!(line.operator(), Some(Operator::Append | Operator::Define));
         let is_overridden = line.has_modifier("override");
@@ -93,7 +93,7 @@ impl<'u> Delivery<'u> {
     }
 
     /// Whether a line has flags once it is expanded.
-    fn reaches(&self, site: &Site<'u>) -> bool {
+    fn reaches(&self, site: &FlagLine<'u>) -> bool {
         let names = site.words.iter().flat_map(|word| syntax::references(word));
         has_own(site) || self.any_holds(names.collect())
     }
@@ -111,7 +111,7 @@ impl<'u> Delivery<'u> {
     }
 }
 
-fn has_own(site: &Site<'_>) -> bool {
+fn has_own(site: &FlagLine<'_>) -> bool {
     !site.flags.is_empty() || site.words.iter().any(|word| gencode::mentions_flags(word))
 }
 

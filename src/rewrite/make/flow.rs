@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::ARCH;
-use super::site::Site;
+use super::flag_line::FlagLine;
 use super::syntax::{self, Kind, Operator};
 use super::unit::Unit;
 use crate::nvcc::Output;
@@ -24,7 +24,7 @@ const LONGEST_CHAIN: usize = 16;
 pub(super) struct Flow<'u> {
     pub unit: &'u Unit,
     /// One for each line of the unit.
-    pub sites: Vec<Site<'u>>,
+    pub sites: Vec<FlagLine<'u>>,
     /// The Makefiles that may run this one, and hand it variables.
     pub parents: Vec<&'u Unit>,
     /// The variables that hold flags and nothing else.
@@ -41,7 +41,7 @@ impl<'u> Flow<'u> {
         let sites = unit
             .lines
             .iter()
-            .map(|line| Site::new(unit, line))
+            .map(|line| FlagLine::new(unit, line))
             .collect();
         let mut flow = Self {
             unit,
@@ -74,7 +74,7 @@ impl<'u> Flow<'u> {
 
     /// The variables with an assignment, each once, in order.
     pub(super) fn variables(&self) -> Vec<&'u str> {
-        let first = |(index, site): (usize, &Site<'u>)| {
+        let first = |(index, site): (usize, &FlagLine<'u>)| {
             site.line
                 .name()
                 .filter(|name| self.unit.assignments(name)[0] == index)
@@ -85,7 +85,7 @@ impl<'u> Flow<'u> {
     pub(super) fn sites_of(
         &self,
         name: &str,
-    ) -> impl Iterator<Item = &Site<'u>> + Clone + use<'_, 'u> {
+    ) -> impl Iterator<Item = &FlagLine<'u>> + Clone + use<'_, 'u> {
         self.unit
             .assignments(name)
             .iter()
@@ -93,7 +93,7 @@ impl<'u> Flow<'u> {
     }
 
     /// The assignments that can still count once make has read every file.
-    pub(super) fn winning(&self, name: &str) -> Vec<&Site<'u>> {
+    pub(super) fn winning(&self, name: &str) -> Vec<&FlagLine<'u>> {
         let (mut winning, mut is_set) = (Vec::new(), false);
         let mut last = self.unit.assignments(name).first().copied().unwrap_or(0);
         let mut is_overridden = false;
@@ -127,12 +127,12 @@ impl<'u> Flow<'u> {
         if self.sites.iter().all(|site| site.output() == Output::Any) {
             return Output::Any;
         }
-        let of_user = |site: &Site<'_>| {
+        let of_user = |site: &FlagLine<'_>| {
             let used = self.unit.used_by(site.words.iter().copied());
             let through = used
                 .iter()
                 .flat_map(|name| self.sites_of(name))
-                .map(Site::output);
+                .map(FlagLine::output);
             used.contains(name)
                 .then(|| through.chain([site.output()]).max())?
         };
@@ -153,7 +153,7 @@ impl<'u> Flow<'u> {
     }
 
     /// Whether a line gets flags from a variable, or makes them in a function.
-    pub(super) fn is_fed(&self, site: &Site<'u>) -> bool {
+    pub(super) fn is_fed(&self, site: &FlagLine<'u>) -> bool {
         site.others().any(|(_, word)| {
             gencode::mentions_flags(word)
                 || syntax::references(word)

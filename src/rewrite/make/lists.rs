@@ -1,7 +1,7 @@
 //! Writing the plan into the variables and recipes that hold architecture flags.
 
+use super::flag_line::FlagLine;
 use super::flow::Flow;
-use super::site::Site;
 use super::syntax::{self, Operator};
 use super::unit::Line;
 use crate::host::env;
@@ -12,11 +12,11 @@ use crate::rewrite::source::Source;
 use crate::rewrite::spelled::Spelled;
 
 impl Spelled {
-    fn is_on(&self, site: &Site<'_>) -> bool {
+    fn is_on(&self, site: &FlagLine<'_>) -> bool {
         self.plan.is_built_by(&site.flags)
     }
 
-    fn put_on(&self, site: &Site<'_>, name: &str, rewrite: &mut Rewrite) {
+    fn put_on(&self, site: &FlagLine<'_>, name: &str, rewrite: &mut Rewrite) {
         let splices = if self.is_on(site) {
             Vec::new()
         } else {
@@ -27,7 +27,7 @@ impl Spelled {
 }
 
 /// Replaces the flags in a recipe, a `define` or a rule's own variable.
-pub(super) fn set_in_place(site: &Site<'_>, rewrite: &mut Rewrite) {
+pub(super) fn set_in_place(site: &FlagLine<'_>, rewrite: &mut Rewrite) {
     for command in site
         .commands()
         .iter()
@@ -104,24 +104,29 @@ pub(super) fn set_variable(flow: &Flow<'_>, name: &str, home: &Source, rewrite: 
     }
 }
 
-fn is_append(site: &Site<'_>) -> bool {
+fn is_append(site: &FlagLine<'_>) -> bool {
     site.line.operator() == Some(Operator::Append)
 }
 
 /// Where a variable's flags go. Its other assignments lose theirs.
 struct Placement<'s, 'u> {
-    carriers: Vec<&'s Site<'u>>,
+    carriers: Vec<&'s FlagLine<'u>>,
     /// A line of the file to add to, and the start of the new line.
     new_line: Option<(&'u Line, Splice)>,
 }
 
 impl<'s, 'u> Placement<'s, 'u> {
-    fn choose(flow: &Flow<'u>, name: &str, sites: &[&'s Site<'u>], first: &'s Site<'u>) -> Self {
+    fn choose(
+        flow: &Flow<'u>,
+        name: &str,
+        sites: &[&'s FlagLine<'u>],
+        first: &'s FlagLine<'u>,
+    ) -> Self {
         let in_place = |carriers| Self {
             carriers,
             new_line: None,
         };
-        let has_flags = |site: &&Site<'u>| !site.flags.is_empty();
+        let has_flags = |site: &&FlagLine<'u>| !site.flags.is_empty();
         let sets: Vec<_> = sites
             .iter()
             .copied()
@@ -154,7 +159,7 @@ impl<'s, 'u> Placement<'s, 'u> {
         } else {
             ""
         };
-        let block = |site: &Site<'u>| site.line.file.syntax.block_of(site.line);
+        let block = |site: &FlagLine<'u>| site.line.file.syntax.block_of(site.line);
 
         if sets_carry && is_always_set {
             in_place(sets)
@@ -197,7 +202,7 @@ impl<'s, 'u> Placement<'s, 'u> {
 /// Says what beats a variable's assignments. `is_right` judges a value from the environment.
 pub(super) fn note_overrides(
     name: &str,
-    sites: &[&Site<'_>],
+    sites: &[&FlagLine<'_>],
     is_right: impl Fn(&str) -> bool,
     rewrite: &mut Rewrite,
 ) {

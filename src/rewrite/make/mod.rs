@@ -4,11 +4,11 @@ mod architectures;
 mod built_in;
 mod delivery;
 mod expand;
+mod flag_line;
 mod flow;
 mod lists;
 mod numbers;
 mod recipes;
-mod site;
 mod switches;
 mod syntax;
 mod toolkit;
@@ -130,7 +130,7 @@ impl MakeProject {
         let mut compiling = unit
             .lines
             .iter()
-            .filter(|line| recipes::nvcc_in(unit, &site::Site::new(unit, line)).is_some());
+            .filter(|line| recipes::nvcc_in(unit, &flag_line::FlagLine::new(unit, line)).is_some());
         named.or_else(|| compiling.find_map(|line| name(line.rule()?)))
     }
 
@@ -153,7 +153,7 @@ impl MakeProject {
     pub(crate) fn uses_cuda(&self) -> bool {
         self.units.iter().any(|unit| {
             let has_flags = |line| {
-                let site = site::Site::new(unit, line);
+                let site = flag_line::FlagLine::new(unit, line);
                 !site.flags.is_empty()
                     || site.words.iter().any(|word| gencode::mentions_flags(word))
                     || recipes::nvcc_in(unit, &site).is_some()
@@ -175,7 +175,7 @@ impl MakeProject {
                 return false;
             }
             let recipes = unit.lines.iter().filter(|line| line.rule().is_some());
-            let commands = recipes.flat_map(|line| site::Site::new(unit, line).commands());
+            let commands = recipes.flat_map(|line| flag_line::FlagLine::new(unit, line).commands());
             for (command, has_flags) in
                 commands.zip(delivery::commands_with_flags(unit, &HashSet::new()))
             {

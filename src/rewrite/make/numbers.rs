@@ -4,9 +4,9 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::expand::Bindings;
+use super::flag_line::{self, FlagLine};
 use super::flow::{self, Flow};
 use super::lists;
-use super::site::{self, Site};
 use super::syntax::{self, Kind, Operator};
 use super::unit::{Line, Unit};
 use crate::arch::{Arch, Code};
@@ -49,7 +49,7 @@ fn value_for(flow: &Flow<'_>, name: &str, archs: &[Code]) -> Option<String> {
 
 fn assign(flow: &Flow<'_>, name: &str, value: &str, rewrite: &mut Rewrite) {
     let sites = flow.winning(name);
-    for Site { line, .. } in &sites {
+    for FlagLine { line, .. } in &sites {
         let splice = match line.operator() {
             Some(Operator::Append) => Some((line.lines.clone(), String::new())),
             _ if line.text() == value => None,
@@ -112,7 +112,7 @@ fn hand_down(parent: &Unit, name: &str, value: &str, rewrite: &mut Rewrite) {
 
 /// Sets each parameter for which that alone gives the right flags, and marks those flags as right.
 pub(super) fn set_parameters(flow: &mut Flow<'_>, rewrite: &mut Rewrite) {
-    let names: BTreeSet<_> = flow.sites.iter().flat_map(Site::parameters).collect();
+    let names: BTreeSet<_> = flow.sites.iter().flat_map(FlagLine::parameters).collect();
     for name in names {
         let users: Vec<_> = (0..flow.sites.len())
             .filter(|&index| flow.sites[index].parameters().any(|own| own == name))
@@ -123,7 +123,7 @@ pub(super) fn set_parameters(flow: &mut Flow<'_>, rewrite: &mut Rewrite) {
             continue;
         };
         let bindings = Bindings::from([(name.to_owned(), value.clone())]);
-        let built = |site: &Site<'_>| -> Option<Vec<_>> {
+        let built = |site: &FlagLine<'_>| -> Option<Vec<_>> {
             site.flags
                 .iter()
                 .map(|flag| site.built_by(flow.unit, flag, &bindings))
@@ -132,7 +132,7 @@ pub(super) fn set_parameters(flow: &mut Flow<'_>, rewrite: &mut Rewrite) {
         let right = |&index: &usize| {
             built(&flow.sites[index]).filter(|codes| wanted.is_listed_as(&codes.concat()))
         };
-        let is_special = |site: &Site<'_>| {
+        let is_special = |site: &FlagLine<'_>| {
             site.codes()
                 .iter()
                 .any(|code| !wanted.sass.contains(code) && code.arch != code.arch.sm.into())
@@ -164,7 +164,7 @@ fn has_other_uses(flow: &Flow<'_>, name: &str) -> bool {
     let words = || {
         flow.sites
             .iter()
-            .flat_map(Site::others)
+            .flat_map(FlagLine::others)
             .map(|(_, word)| word)
     };
     !words().any(gencode::mentions_flags)
@@ -210,7 +210,7 @@ impl<'u> Loop<'u> {
 
     fn builds(&self, flow: &Flow<'_>, items: &str) -> Option<Vec<Code>> {
         let one = |item: &str| {
-            site::built_by(
+            flag_line::built_by(
                 flow.unit,
                 self.flags,
                 &Bindings::from([(self.variable.to_owned(), item.to_owned())]),
@@ -231,7 +231,7 @@ impl<'u> Loop<'u> {
 pub(super) fn set_loops<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u str> {
     let mut done = HashSet::new();
     // In `-gencode $(PAIR)` the whole flag is replaced.
-    let parameters: HashSet<_> = flow.sites.iter().flat_map(Site::parameters).collect();
+    let parameters: HashSet<_> = flow.sites.iter().flat_map(FlagLine::parameters).collect();
     let is_spent = |name: &str| {
         (parameters.contains(name) || !flow.unit.refers_to(name)) && !flow.is_used(name)
     };
@@ -269,7 +269,7 @@ pub(super) fn set_loops<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&
 
 fn set_loop(
     flow: &Flow<'_>,
-    site: &Site<'_>,
+    site: &FlagLine<'_>,
     word: &str,
     each: &Loop<'_>,
     rewrite: &mut Rewrite,

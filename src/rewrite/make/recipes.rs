@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::delivery;
+use super::flag_line::FlagLine;
 use super::flow::Flow;
-use super::site::Site;
 use super::syntax::{self, Operator};
 use super::unit::Unit;
 use crate::nvcc::{Output, options};
@@ -25,7 +25,7 @@ pub(super) enum IsNvcc {
 }
 
 /// The word of a recipe's command that runs nvcc on some file.
-pub(super) fn nvcc_in<'u>(unit: &Unit, command: &Site<'u>) -> Option<(&'u str, IsNvcc)> {
+pub(super) fn nvcc_in<'u>(unit: &Unit, command: &FlagLine<'u>) -> Option<(&'u str, IsNvcc)> {
     command.line.rule()?;
     let judged = command
         .words
@@ -42,7 +42,7 @@ pub(super) fn nvcc_in<'u>(unit: &Unit, command: &Site<'u>) -> Option<(&'u str, I
 }
 
 /// Whether an nvcc call joins objects, and compiles nothing.
-pub(super) fn is_a_link(unit: &Unit, command: &Site<'_>) -> bool {
+pub(super) fn is_a_link(unit: &Unit, command: &FlagLine<'_>) -> bool {
     let rule = command.line.rule().unwrap_or_default();
     let inputs = syntax::words(rule.split_once(':').map_or("", |(_, inputs)| inputs));
     let words = words_behind(unit, &[&command.words[..], &inputs].concat());
@@ -129,7 +129,7 @@ pub(super) fn fill(flow: &Flow<'_>, edited: &Unit, settled: &HashSet<&str>, rewr
         .sites
         .iter()
         .filter(|site| site.line.rule().is_some())
-        .flat_map(Site::commands);
+        .flat_map(FlagLine::commands);
     let with_state = commands.zip(delivery::commands_with_flags(edited, settled));
     let calls: Vec<_> = with_state
         .filter_map(|(command, has_flags)| Some((nvcc_in(unit, &command)?, command, has_flags)))

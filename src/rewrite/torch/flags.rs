@@ -10,7 +10,7 @@ use crate::rewrite::changes::Rewrite;
 use crate::words;
 
 /// Flags in strings that follow one another in a list, or in `append` statements.
-pub(super) struct Run<'s> {
+pub(super) struct FlagStrings<'s> {
     /// The indices of each string's statement and token.
     strings: Vec<(usize, usize)>,
     flags: Vec<Flag>,
@@ -34,8 +34,8 @@ fn is_part(tokens: &[Token<'_>]) -> bool {
 }
 
 impl<'s> Script<'s> {
-    pub(super) fn runs(&self) -> Vec<Run<'s>> {
-        let mut runs = Vec::<Run<'s>>::new();
+    pub(super) fn runs(&self) -> Vec<FlagStrings<'s>> {
+        let mut runs = Vec::<FlagStrings<'s>>::new();
         for (index, statement) in self.statements.iter().enumerate() {
             for (at, token) in statement
                 .tokens
@@ -43,21 +43,22 @@ impl<'s> Script<'s> {
                 .enumerate()
                 .filter(|(at, _)| is_part(&statement.tokens[*at..]))
             {
-                let continues = |run: &&mut Run<'s>| match run.strings[run.strings.len() - 1] {
-                    (last, before) if last == index => {
-                        before + 2 == at && statement.tokens[at - 1].is(",")
-                    }
-                    (last, _) => {
-                        last + 1 == index
-                            && self.receiver(last).is_some()
-                            && self.receiver(last) == self.receiver(index)
-                            && self.statements[last].indent == statement.indent
-                    }
-                };
+                let continues =
+                    |run: &&mut FlagStrings<'s>| match run.strings[run.strings.len() - 1] {
+                        (last, before) if last == index => {
+                            before + 2 == at && statement.tokens[at - 1].is(",")
+                        }
+                        (last, _) => {
+                            last + 1 == index
+                                && self.receiver(last).is_some()
+                                && self.receiver(last) == self.receiver(index)
+                                && self.statements[last].indent == statement.indent
+                        }
+                    };
                 match runs.last_mut().filter(continues) {
                     Some(run) => run.strings.push((index, at)),
                     None if token.text.starts_with('-') || gencode::mentions_flags(token.text) => {
-                        runs.push(Run {
+                        runs.push(FlagStrings {
                             strings: vec![(index, at)],
                             flags: Vec::new(),
                             words: Vec::new(),
@@ -104,7 +105,7 @@ impl<'s> Script<'s> {
         })
     }
 
-    pub(super) fn set_flags(&self, runs: &[Run<'s>], rewrite: &mut Rewrite) {
+    pub(super) fn set_flags(&self, runs: &[FlagStrings<'s>], rewrite: &mut Rewrite) {
         let (mut carriers, mut dropped) = (Vec::<usize>::new(), Vec::new());
         for run in runs {
             let first = run.strings[0].0;
@@ -198,7 +199,7 @@ impl<'s> Script<'s> {
     }
 
     /// For a string that is no item of a list: one that is split takes all flags, and any other one.
-    fn replace_in_string(&self, run: &Run<'s>, plan: &Plan) -> Option<Vec<Splice>> {
+    fn replace_in_string(&self, run: &FlagStrings<'s>, plan: &Plan) -> Option<Vec<Splice>> {
         let [(statement, at)] = run.strings[..] else {
             return None;
         };
@@ -232,7 +233,7 @@ impl<'s> Script<'s> {
     }
 
     /// Whether each string is a whole item of a list, and holds only flags that are written out.
-    fn is_literal(&self, run: &Run<'s>) -> bool {
+    fn is_literal(&self, run: &FlagStrings<'s>) -> bool {
         let is_item = |&(statement, at): &(usize, usize)| {
             let tokens = &self.statements[statement].tokens;
             let (before, after) = (at.checked_sub(1).map(|at| &tokens[at]), tokens.get(at + 1));
@@ -254,7 +255,7 @@ impl<'s> Script<'s> {
     }
 
     /// Puts `flags` into the run's first statement.
-    fn replace(&self, run: &Run<'s>, flags: &[String]) -> Vec<Splice> {
+    fn replace(&self, run: &FlagStrings<'s>, flags: &[String]) -> Vec<Splice> {
         let index = run.strings[0].0;
         let own: Vec<_> = run
             .strings

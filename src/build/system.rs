@@ -30,7 +30,7 @@ impl Arguments<'_> {
     }
 }
 
-pub(super) trait Driver {
+pub(super) trait BuildSystem {
     fn source_folder(&self) -> PathBuf;
 
     fn build_folder(&self) -> PathBuf {
@@ -67,7 +67,7 @@ pub(super) trait Driver {
     }
 
     /// Tells it of the kit of a cross-build.
-    fn move_into(&mut self, _kit: &Path) -> Result<()> {
+    fn move_into(&mut self, _wrappers: &Path) -> Result<()> {
         Ok(())
     }
 

@@ -7,13 +7,13 @@ use super::kernel::{Kernels, narrow};
 use super::signature::Signature;
 use crate::binary::{Module, symbol};
 
-pub(super) struct Tier<'k, 'a> {
+pub(super) struct Matcher<'k, 'a> {
     kernels: &'k Kernels<'k, 'a>,
     /// For a module: the files that alone define one of its kernels.
     homes: HashMap<*const Module, HashSet<usize>>,
 }
 
-impl<'k, 'a> Tier<'k, 'a> {
+impl<'k, 'a> Matcher<'k, 'a> {
     pub(super) fn new(kernels: &'k Kernels<'k, 'a>) -> Self {
         Self {
             kernels,

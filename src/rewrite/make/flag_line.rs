@@ -11,7 +11,7 @@ use crate::nvcc::Output;
 use crate::nvcc::gencode::{self, Flag};
 use crate::rewrite::source::Place;
 
-pub(super) struct Site<'u> {
+pub(super) struct FlagLine<'u> {
     pub line: &'u Line,
     pub words: Vec<&'u str>,
     /// Written out, or a variable that is a piece of this line's list.
@@ -20,7 +20,7 @@ pub(super) struct Site<'u> {
     is_removable: bool,
 }
 
-impl<'u> Site<'u> {
+impl<'u> FlagLine<'u> {
     pub(super) fn new(unit: &Unit, line: &'u Line) -> Self {
         let mut words = match line.kind {
             Kind::Assignment(..) | Kind::Rule | Kind::Recipe(_) => syntax::words(line.text()),

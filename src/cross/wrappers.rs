@@ -24,12 +24,12 @@ const BINUTILS: [&str; 8] = [
 ];
 
 #[derive(Default)]
-pub(crate) struct KitOptions {
+pub(crate) struct WrapperOptions {
     /// Those through which the project's Makefile finds its toolkit or its platform.
     pub make_variables: Vec<String>,
 }
 
-pub(crate) struct Kit {
+pub(crate) struct Wrappers {
     pub toolkit: Toolkit,
     /// What `env.sh` sets, apart from PATH.
     pub variables: Vec<(&'static str, String)>,
@@ -37,7 +37,7 @@ pub(crate) struct Kit {
     pub instructions: Instructions,
 }
 
-impl Kit {
+impl Wrappers {
     pub(crate) fn folder(&self) -> &Path {
         &self.toolkit.path
     }
@@ -70,8 +70,12 @@ fn links_in(folder: &str, targets: impl IntoIterator<Item = PathBuf>) -> Entries
 
 impl Toolchain {
     /// A kit that differs from the one in `folder` replaces it, with all that was built there.
-    pub(crate) fn write_kit(&self, folder: &Path, options: &KitOptions) -> Result<Kit> {
-        let kit = Kit {
+    pub(crate) fn write_wrappers(
+        &self,
+        folder: &Path,
+        options: &WrapperOptions,
+    ) -> Result<Wrappers> {
+        let wrappers = Wrappers {
             toolkit: Toolkit {
                 path: folder.to_owned(),
                 nvcc: folder.join("bin/nvcc"),
@@ -85,7 +89,7 @@ impl Toolchain {
             },
         };
         let entries: Entries = [
-            self.settings(&kit, options),
+            self.settings(&wrappers, options),
             self.compilers(folder),
             self.cuda(folder),
         ]
@@ -94,10 +98,10 @@ impl Toolchain {
         .collect();
         let (mark, summary) = (
             folder.join(CROSS_MARK),
-            format!("{entries:#?} {:?}", kit.instructions),
+            format!("{entries:#?} {:?}", wrappers.instructions),
         );
         if files::read_if_present(&mark)?.is_some_and(|old| old == summary.as_bytes()) {
-            return Ok(kit);
+            return Ok(wrappers);
         }
         files::remove(folder)?;
         for (name, entry) in &entries {
@@ -110,11 +114,11 @@ impl Toolchain {
             }?;
         }
         StandIn {
-            nvcc: kit.toolkit.nvcc.clone(),
+            nvcc: wrappers.toolkit.nvcc.clone(),
         }
-        .instruct(&kit.instructions)?;
+        .instruct(&wrappers.instructions)?;
         files::write_atomically(&mark, summary.as_bytes())?;
-        Ok(kit)
+        Ok(wrappers)
     }
 
     fn variables(&self, folder: &Path) -> Vec<(&'static str, String)> {
@@ -152,7 +156,7 @@ impl Toolchain {
         variables
     }
 
-    fn settings(&self, kit: &Kit, options: &KitOptions) -> Entries {
+    fn settings(&self, wrappers: &Wrappers, options: &WrapperOptions) -> Entries {
         let triple = self.platform.triple();
         let is_tegra = self.plan.gpus.iter().any(|gpu| gpu.board.is_some());
         let value = |name: &str| {
@@ -174,7 +178,7 @@ impl Toolchain {
             .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
         let for_make =
             names.filter_map(|name| Some(format!("$(call archfit_set,{name},{})", value(name)?)));
-        let for_shell = kit
+        let for_shell = wrappers
             .variables
             .iter()
             .map(|(name, value)| format!("export {name}={}", words::shell_word(value)));
