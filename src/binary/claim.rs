@@ -1,11 +1,11 @@
-//! What a file's name claims. No format is taken from it, but a false claim is a sign of damage.
+//! What a file's name says it should be. The format is never taken from the name, but a mismatch suggests damage.
 
 use super::content::Content;
 use super::fault::{Fault, Read};
 use super::format;
 use crate::binary::member_name::split;
 
-/// Code for systems without CUDA, or for a linker: Mach-O, WebAssembly, AIX, LLVM bitcode,
+/// The magic numbers of code for systems without CUDA, or for a linker: Mach-O, WebAssembly, AIX, LLVM bitcode,
 /// Microsoft's import stubs and LTO objects, and NVIDIA's LTO-IR.
 const OTHER_CODE: [&[u8]; 11] = [
     b"\xcf\xfa\xed\xfe",
@@ -20,14 +20,14 @@ const OTHER_CODE: [&[u8]; 11] = [
     b"\0\0\xff\xff",
     b"\xed\x43\x4e\x7f",
 ];
-/// macOS keeps a file's attributes in a `._` twin.
+/// The magic number of the `._NAME` files in which macOS keeps a file's attributes.
 const APPLE_DOUBLE: &[u8] = b"\0\x05\x16\x07";
-/// What Go keeps in its static libraries.
+/// The start of the object files in Go's static libraries.
 const GO_OBJECT: &[u8] = b"go object";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Claim {
-    /// Loaded at run time.
+    /// Code that is loaded at run time: a shared library, fat binary or cubin.
     Library,
     Object,
     /// A wheel or a conda package.
@@ -68,7 +68,7 @@ impl Claim {
         }
     }
 
-    /// What to make of a file with this claim whose `head` is of no known format.
+    /// Classifies a file whose name makes this claim, but whose first bytes (`head`) match no known format.
     pub(super) fn unmet(self, name: &str, head: &[u8]) -> Read<Content> {
         let is_code = matches!(self, Self::Library | Self::Object);
         let is_other_code = OTHER_CODE
@@ -90,7 +90,7 @@ impl Claim {
             _ if b"\x7fELF".starts_with(head) => Fault::cut_short(),
             // Linker scripts are named as libraries too.
             _ if is_code && (is_other_code || format::is_text(head)) => return Ok(Content::Other),
-            // Projects give these endings to formats of their own. Zeros are a hole in the file.
+            // Projects use these extensions for their own formats. A leading zero, though, suggests damage.
             [1..=255, ..] if [".fatbin", ".cubin"].iter().any(|end| name.ends_with(end)) => {
                 return Ok(Content::Unread(
                     "it is no fat binary or cubin, though named as one",
@@ -107,7 +107,7 @@ impl Claim {
     }
 }
 
-/// Container runtimes leave empty files and dead links where they mount the driver's libraries.
+/// Whether `path` is a driver library. Container runtimes leave empty files and dead links where they mount those.
 pub(super) fn is_of_driver(path: &str) -> bool {
     const STARTS: [&str; 6] = [
         "libcuda.so",

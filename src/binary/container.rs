@@ -1,21 +1,21 @@
-//! What a container image says of itself, beside its files.
+//! A container image's metadata: its processor, its environment and any driver that it brings.
 
 use serde::Deserialize;
 
 use crate::arch::CudaVersion;
 
-/// One image of a tar or layout.
+/// One container image, from a tar or an OCI layout.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Container {
-    /// As in [`BinaryFile::path`](super::BinaryFile::path).
+    /// The image's path, written as in [`BinaryFile::path`](super::BinaryFile::path).
     pub path: String,
-    /// The file or folder on disk that it is in.
+    /// The file or folder on disk that holds the image.
     pub on_disk: String,
-    /// The same for the images of one tag, among which a machine pulls that of its processor.
+    /// A key shared by the images of one tag. A machine pulls the one among them that matches its processor.
     pub family: String,
-    /// As `std::env::consts::ARCH` spells it.
+    /// The image's processor, as `std::env::consts::ARCH` spells it.
     pub cpu: Option<&'static str>,
-    /// Its `NAME=value` variables.
+    /// The image's environment variables, each as `NAME=value`.
     pub environment: Vec<String>,
     pub compat: Vec<CompatDriver>,
 }
@@ -30,14 +30,14 @@ pub(crate) struct CompatDriver {
     pub note: Option<CompatNote>,
 }
 
-/// The ELF note `.note.cuda.fwd_compatibility` of newer such libraries, as in
+/// The ELF note `.note.cuda.fwd_compatibility` of newer forward compatibility drivers, as in
 /// `{"format":1,"CUDA version":"12.9","driver":[535,550]}`. NVIDIA's container toolkit reads it in
 /// cuda-elf-header.go.
 #[derive(Debug, Clone, Deserialize)]
 pub(crate) struct CompatNote {
     #[serde(rename = "CUDA version", alias = "CUDA Version")]
     pub cuda: CudaVersion,
-    /// The host's driver branches that it works on.
+    /// The host driver branches that the library works with.
     #[serde(default, rename = "driver", alias = "Driver")]
     pub branches: Vec<u32>,
 }
@@ -47,7 +47,7 @@ impl CompatNote {
     pub(super) const START: &[u8] = b"NVIDIA Corporation\0\0{";
     pub(super) const MOST_BYTES: usize = 1024;
 
-    /// `bytes` begin with [`Self::START`].
+    /// Parses the note from `bytes`, which must begin with [`Self::START`].
     pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
         let text = bytes.get(Self::START.len() - 1..)?;
         let mut values = serde_json::Deserializer::from_slice(text).into_iter();

@@ -19,11 +19,11 @@ pub(super) enum Content {
     /// Says which layers make up a container image.
     ImageDocument(Box<Document>),
     Folder,
-    /// To a path from the link's own folder, or from the archive's root if it starts with `/`.
+    /// A symbolic link. The target is relative to the link's folder, or to the archive's root if it starts with `/`.
     Symlink(String),
-    /// To a path from the archive's root.
+    /// A hard link. The target is relative to the archive's root.
     HardLink(String),
-    /// May hold device code, which archfit cannot get at for this reason.
+    /// A file that may hold device code but cannot be read, with the reason.
     Unread(&'static str),
     Failed(Box<Fault>),
     Other,
@@ -50,14 +50,14 @@ pub(super) enum ListingKind {
 pub(super) struct Listing {
     pub kind: ListingKind,
     pub members: Vec<Member>,
-    /// The hash of its bytes as they are stored, in hexadecimal, where it may be a layer of an image.
+    /// The hexadecimal hash of the archive's stored bytes. Computed only if it may be a container layer.
     pub digest: Option<String>,
     pub is_compressed: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Member {
-    /// With `/` between its parts, and none of them `.` or `..`.
+    /// The member's normalised path: `/` between its parts, and none of them `.` or `..`.
     pub name: String,
     pub size: u64,
     pub content: Content,
@@ -87,7 +87,7 @@ impl Listing {
     }
 }
 
-/// Where `path` leads from `folder`. Both are inside one archive, and nothing leads out of it.
+/// Resolves `path` against `folder`, both inside one archive. `..` never climbs above the archive's root.
 pub(super) fn join(folder: &str, path: &str) -> String {
     let folder = if path.starts_with('/') { "" } else { folder };
     let mut parts = Vec::new();

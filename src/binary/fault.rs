@@ -12,10 +12,10 @@ pub(super) type Read<T> = Result<T, Fault>;
 pub(super) struct Fault {
     class: Class,
     cause: String,
-    /// The way from the file to the bytes at fault, each step after a `!`.
+    /// The path of the faulty member through any nested archives, with a `!` before each step.
     member: String,
     help: Option<&'static str>,
-    /// It concerns a program or library, and not just an archive.
+    /// Whether the fault is in a program or library, rather than just in an archive.
     is_in_binary: bool,
 }
 
@@ -63,7 +63,7 @@ impl Fault {
         self.class == Class::Damaged
     }
 
-    /// Whether it is an archive that is broken or of an odd kind, with no binary seen to suffer.
+    /// Whether this is a damaged or unsupported archive, with no sign that a binary is affected.
     pub(super) fn is_of_archive(&self) -> bool {
         !self.is_in_binary && matches!(self.class, Class::Damaged | Class::Unsupported)
     }
@@ -82,7 +82,7 @@ impl Fault {
         }
     }
 
-    /// Says where in the file: "in section .nv_fatbin".
+    /// Prefixes the message with a place in the file, such as "in section .nv_fatbin".
     pub(super) fn at(mut self, place: impl std::fmt::Display) -> Self {
         self.cause = format!("{place}, {}", self.cause);
         self

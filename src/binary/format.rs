@@ -66,7 +66,7 @@ impl Format {
                 Self::ZipApplication
             }
             [0x1f, 0x8b, 8, ..] => Self::Compressed(Compression::Gzip),
-            // The second is a skippable frame, with which pzstd starts.
+            // The second pattern is a zstd skippable frame, with which pzstd starts its output.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 Self::Compressed(Compression::Zstd)
             }
@@ -103,12 +103,12 @@ fn is_big_coff(head: &[u8]) -> bool {
     head.get(12..28) == Some(&object::pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID.0)
 }
 
-/// The oldest tars have no magic, only a checksum.
+/// Whether `head` starts a tar. The oldest tars have no magic number, so a valid header checksum counts too.
 fn is_tar(head: &[u8]) -> bool {
     let Some(block) = head.get(..512) else {
         return head.get(257..262) == Some(b"ustar");
     };
-    // The sum of all its bytes, with spaces for the sum itself, in octal.
+    // The checksum, stored in octal, is the sum of the header's bytes with its own field taken as spaces.
     let has_checksum = || {
         let stored = str::from_utf8(&block[148..156])
             .ok()
@@ -123,7 +123,7 @@ fn is_tar(head: &[u8]) -> bool {
                     .sum(),
             )
     };
-    // Text has no NUL.
+    // A tar header ends in NUL padding, which rules out text files.
     block[511] == 0 && (&block[257..262] == b"ustar" || has_checksum())
 }
 

@@ -12,11 +12,11 @@ use crate::host::OnProgress;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct InspectOptions {
-    /// Also each kernel, with its registers and bound. This decodes the SASS.
+    /// Whether to list each kernel too, with its registers and launch bound. This decodes the SASS.
     pub list_kernels: bool,
-    /// Only the images that these GPUs would use. Each is named as for [`Request::gpu`](crate::Request::gpu).
+    /// Lists only the images that these GPUs would use. Each is named as for [`Request::gpu`](crate::Request::gpu).
     pub gpus: Vec<String>,
-    /// Only the kernels whose name holds one of these texts, in any letter case. `*` stands for any text.
+    /// Lists only the kernels whose name contains one of these strings, in any letter case. `*` matches any text.
     pub kernels: Vec<String>,
 }
 

@@ -14,13 +14,13 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Inventory {
-    /// Each binary that was named, and each with device code in an archive or folder.
+    /// Each binary that was given by path, and each binary with device code found in an archive or folder.
     pub files: Vec<BinaryFile>,
     /// Binaries that refer to NVRTC, and so may compile kernels at run time.
     pub nvrtc: Vec<String>,
-    /// What may hold device code, but could not be read and is no error.
+    /// Files that may hold device code but could not be read, for a reason that is not an error.
     pub unread: Vec<Unread>,
-    /// Each binary that shows a use of a GPU, with its package and the use that says most.
+    /// The path and package of each binary that uses a GPU, with the most telling way in which it does.
     #[serde(skip)]
     pub(crate) uses: Vec<(String, Option<Package>, GpuUse)>,
     /// Whether there is any compiled code at all, with device code or without.
@@ -41,7 +41,7 @@ pub struct Inventory {
 #[derive(Debug, Clone)]
 pub(crate) struct Failure {
     pub path: String,
-    /// The package that lists it.
+    /// The name of the package whose file list includes this path.
     pub package: Option<String>,
     pub error: Error,
 }
@@ -50,9 +50,9 @@ pub(crate) struct Failure {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Unread {
-    /// As in [`BinaryFile::path`].
+    /// The file's path, written as in [`BinaryFile::path`].
     pub path: String,
-    /// Why.
+    /// Why the file was not read.
     pub reason: &'static str,
 }
 
@@ -86,48 +86,48 @@ impl Inventory {
 #[derive(Debug, Clone, Default)]
 pub struct BinaryFile {
     pub(crate) path: String,
-    /// The file on disk that it is, or is in.
+    /// The path of this file on disk, or of the outermost archive that contains it.
     pub(crate) on_disk: String,
     /// The host processor, as `std::env::consts::ARCH` spells it.
     pub(crate) cpu: Option<&'static str>,
     pub(crate) is_for_windows: bool,
-    /// An object file, which is linked into something else before it runs.
+    /// Whether this is an object file, which is linked into something else before it runs.
     pub(crate) is_object: bool,
-    /// Not a host binary: a fat binary, cubin or PTX file that some program may load.
+    /// Whether this is a standalone fat binary, cubin or PTX file that a program may load, and not a host binary.
     pub(crate) is_loose: bool,
-    /// Named itself, and not found in an archive or folder.
+    /// Whether the user gave this file's path directly, rather than an archive or folder that contains it.
     pub(crate) is_named: bool,
     pub(crate) package: Option<Package>,
     /// Whether its folder has an `__init__.py`.
     pub(crate) in_python_package: bool,
-    /// What the CUDA runtime registers when the file is loaded.
+    /// The modules that the CUDA runtime registers when the file is loaded.
     pub(crate) modules: Vec<Module>,
     /// The `-rdc` inputs that a linked file keeps, so that the driver can link them again.
     pub(crate) relinkable: Vec<Module>,
-    /// Code among its data, which the program picks and loads by itself.
+    /// Device code embedded in the file's data, which the program picks and loads by itself.
     pub(crate) embedded: Vec<Module>,
     pub(crate) has_resources: bool,
     /// The shared libraries that it links. In a stream, only NVIDIA's runtime and NVRTC are seen.
     pub(crate) libraries: Vec<String>,
-    /// The newest versions of glibc and libstdc++ that an Arm file asks its machine for.
+    /// The newest glibc and libstdc++ symbol versions that the file requires. Read only for Arm files.
     pub(crate) needs: Vec<SymbolVersion>,
     pub(crate) uses: BTreeSet<GpuUse>,
-    /// Only in the driver library of a forward compatibility package.
+    /// The ELF note that only the driver library of a forward compatibility package has.
     pub(crate) compat_note: Option<CompatNote>,
-    /// The container image that it is in, by its index in the inventory.
+    /// The index in `Inventory::containers` of the container image that holds this file.
     pub(crate) container: Option<usize>,
-    /// It lies among tests' data or in a compiler's cache.
+    /// Whether the file is among test data or in a compiler's cache.
     pub(crate) is_by_product: bool,
 }
 
-/// A way to use a GPU that needs no kernel in the file. The ones that say most come first.
+/// A way to use a GPU that needs no kernel in the file. The most telling variants come first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum GpuUse {
     Nvrtc,
-    /// It holds LLVM's back end for PTX.
+    /// The file contains LLVM's PTX back end.
     Llvm,
     OpenCl,
-    /// It calls the CUDA runtime or the driver.
+    /// The file calls the CUDA runtime or the driver.
     CudaApi,
 }
 
@@ -143,7 +143,7 @@ impl GpuUse {
     }
 }
 
-/// The images of one kind in a file.
+/// The number and size of a file's device code images of one kind.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Share {
@@ -152,14 +152,14 @@ pub struct Share {
     /// `module` for code that CUDA loads with the file, `relinkable` for the `-rdc` inputs that it
     /// keeps, `data` for code that the program loads by itself.
     pub place: &'static str,
-    /// How many there are.
+    /// The number of images.
     pub images: usize,
-    /// What they take up in the file.
+    /// The bytes that these images take up in the file.
     pub bytes: u64,
 }
 
 impl BinaryFile {
-    /// Its path. A member's follows its archive's, after `!`.
+    /// The file's path. For an archive member, this is the archive's path, `!`, then the member's name.
     pub fn path(&self) -> &str {
         &self.path
     }
@@ -169,7 +169,7 @@ impl BinaryFile {
         self.package.as_ref()
     }
 
-    /// How many SASS and PTX images its modules hold of each code.
+    /// How many images the file's modules hold for each SASS and PTX target.
     pub fn codes(&self) -> BTreeMap<Code, usize> {
         tally(self.images().filter_map(|image| match image.kind {
             ImageKind::Sass(code) | ImageKind::Ptx(code, _) => Some(code),
@@ -177,7 +177,7 @@ impl BinaryFile {
         }))
     }
 
-    /// All its images, by place and kind.
+    /// The number and size of all the file's images, grouped by place and kind.
     pub fn shares(&self) -> Vec<Share> {
         let relinkable = self.relinkable.iter().flat_map(|module| &module.images);
         let embedded = self.embedded.iter().flat_map(|module| &module.images);
@@ -201,7 +201,7 @@ impl BinaryFile {
         shares
     }
 
-    /// Its kernels, if they were asked for.
+    /// The file's kernels. Empty unless they were asked for when the file was read.
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.images().flat_map(|image| &image.kernels)
     }

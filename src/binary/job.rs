@@ -1,4 +1,4 @@
-//! How deep to read, and what the threads of one reading share.
+//! How much of each binary to decode, and the state that the reading threads share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,21 +7,21 @@ use super::{ImageKind, Module};
 use crate::arch::{Sm, Support};
 use crate::catalog::Catalog;
 
-/// Whether the headers of these modules settle all that is asked of them.
+/// A test of whether these modules' headers already decide the verdict, so that kernel names need not be read.
 pub(crate) type IsSettled<'a> = &'a (dyn Fn(&[&Module]) -> bool + Sync);
 
-/// How deep to read. The default decodes nothing.
+/// How much of each binary to decode. The default decodes nothing.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Wanted<'a> {
-    /// Which modules are empty, and in files that are not settled, the names of their kernels.
+    /// If set, find out which modules are empty, and read kernel names in the files for which this test is false.
     pub names: Option<IsSettled<'a>>,
-    /// The kernels' resources, in the SASS that these GPUs use; with no GPU, in all SASS.
+    /// If set, read kernel resources from the SASS that these GPUs would use, or from all SASS if the list is empty.
     pub resources: Option<&'a [Sm]>,
     /// Search the data of every file for code, even where that cannot change a verdict.
     pub embedded: bool,
-    /// Learn the toolkit of every module, even where the headers settle the rest.
+    /// Find the toolkit version of every module, even where the headers already decide the verdict.
     pub every_toolkit: bool,
-    /// Of several container images in one place, the one with this tag or platform.
+    /// If a tar or layout holds several container images, use only the one with this tag or platform.
     pub image: Option<&'a str>,
 }
 
@@ -49,7 +49,7 @@ impl Wanted<'_> {
     }
 }
 
-/// What the threads of one reading share.
+/// The options and progress counters that all reading threads share.
 pub(super) struct Job<'a> {
     pub wanted: &'a Wanted<'a>,
     pub bytes_done: Arc<AtomicU64>,

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::fault::{Fault, Read};
 
-/// Archives and compressions inside each other. A wheel in a gzipped `docker save` takes five.
+/// How deep archives and compressed streams may nest. A wheel in a gzipped `docker save` takes five levels.
 pub(super) const NESTING: u8 = 8;
 
 /// A file on disk may unpack to this many times its size...
@@ -16,19 +16,19 @@ pub(super) const IMAGE_BYTES: u64 = 1 << 30;
 const IMAGE_EXPANSION: u64 = 1000;
 const FREE_IMAGE_BYTES: u64 = 64 << 20;
 
-/// What a kernel counts as in unpacked bytes, so that short names cannot fill the memory.
+/// The bytes charged to the unpacking limit for each kernel, so that many short names cannot fill the memory.
 pub(super) const KERNEL_BYTES: u64 = 1 << 10;
 
-/// Modules and images in one binary, or kernels in one image. cuBLASLt has about 10,000 images.
+/// The most modules and images in one binary, or kernels in one image. cuBLASLt has about 10,000 images.
 pub(super) const ITEMS_IN_BINARY: usize = 250_000;
-/// Members of one archive, or of all the layers of the images in it.
+/// The most members in one archive, or in all the layers of the container images in it.
 pub(super) const MEMBERS: usize = 2_000_000;
-/// A section table, an archive's name table or a package's list of files.
+/// The largest section table, archive name table or package file list.
 pub(super) const TABLE_BYTES: u64 = 64 << 20;
-/// The window of a zstd stream or the dictionary of an xz stream: 128 MiB.
+/// The base-2 logarithm of the largest zstd window or xz dictionary: 128 MiB.
 pub(super) const WINDOW_BITS: u32 = 27;
 
-/// What one file on disk may still unpack to, over all its archives and images.
+/// The budget of unpacked bytes for one file on disk, shared by all the archives and images in it.
 pub(super) struct Allowance {
     used: AtomicU64,
     most: u64,
@@ -49,7 +49,7 @@ impl Allowance {
         self.expect(0)
     }
 
-    /// Refuses at once what would pass the limit later.
+    /// Fails now if `bytes` more would exceed the limit, without spending them.
     pub(super) fn expect(&self, bytes: u64) -> Read<()> {
         let most = self.most;
         if self.used.load(Relaxed).saturating_add(bytes) > most {

@@ -1,6 +1,6 @@
 //! What the name of a member of an archive says.
 
-/// A member's folder, and its last part.
+/// Splits a member's path into its folder and its file name.
 pub(super) fn split(name: &str) -> (&str, &str) {
     name.rsplit_once('/').unwrap_or(("", name))
 }

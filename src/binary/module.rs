@@ -10,11 +10,11 @@ use crate::arch::{Code, CudaVersion, Suffix};
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Module {
     pub images: Vec<Image>,
-    /// Mangled, from the first image that has any. Read only where a verdict depends on them.
+    /// The mangled kernel names, from the first image that has any. Read only if a verdict depends on them.
     pub kernel_names: Vec<String>,
-    /// Known to hold no kernel. nvcc adds such modules, and no GPU needs them.
+    /// Whether the module is known to hold no kernel. nvcc adds such modules, and no GPU needs them.
     pub is_empty: bool,
-    /// It is PTX text among a file's data, which may be a template that is never compiled as it stands.
+    /// Whether this is PTX text in a file's data, which may be a template that is never compiled as it stands.
     pub is_ptx_text: bool,
     /// The source file, or the object in a static archive.
     pub source: Option<String>,
@@ -27,7 +27,7 @@ impl Module {
         self.images.iter().filter_map(Image::code)
     }
 
-    /// All its images are `a` or `f`.
+    /// Whether every image is architecture-specific (`a` suffix) or family-specific (`f` suffix).
     pub(crate) fn is_specialised(&self) -> bool {
         let has_suffix = |code: Code| code.arch.suffix != Suffix::Plain;
         (self.images.iter()).all(|image| image.code().is_some_and(has_suffix))
@@ -41,17 +41,17 @@ impl Module {
 #[derive(Debug, Clone)]
 pub(crate) struct Image {
     pub kind: ImageKind,
-    /// Old drivers cannot decode zstd.
+    /// Whether the image is compressed with zstd, which old drivers cannot decode.
     pub is_zstd: bool,
-    /// Compressed with others, by `nvcc --concat`.
+    /// Whether the image is compressed together with others, by `nvcc --concat`.
     pub is_grouped: bool,
-    /// Its header names a plain architecture and its own attributes an `a` one, as with a tile cubin.
+    /// Whether the header names a plain architecture while the attributes mark `a` code, as with a tile cubin.
     pub may_be_exact: bool,
-    /// The version in its header, which changes with some toolkits.
+    /// The version field of the entry's header, which changes with some toolkits.
     pub format: u32,
-    /// What it takes up in the file.
+    /// The bytes that the image takes up in the file.
     pub bytes: u64,
-    /// Only for SASS whose resources were asked for.
+    /// The image's kernels. Filled in only for SASS whose resources were asked for.
     pub kernels: Vec<Kernel>,
 }
 
@@ -81,13 +81,13 @@ impl Image {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum ImageKind {
     Sass(Code),
-    /// With the major and minor version of its instruction set.
+    /// PTX, with the major and minor version of its instruction set.
     Ptx(Code, (u32, u32)),
     /// Tile IR, which the driver compiles as it does PTX. With the toolkit that wrote it.
     Tile(Code, CudaVersion),
     /// Input to link-time optimisation. No driver runs it.
     Lto,
-    /// The entry's kind.
+    /// A kind that archfit does not know, with its number from the entry's header.
     Unknown(u16),
 }
 
@@ -106,15 +106,15 @@ impl fmt::Display for ImageKind {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Kernel {
-    /// Its symbol.
+    /// The kernel's mangled symbol.
     pub symbol: String,
-    /// Its demangled name.
+    /// The kernel's demangled name.
     pub name: String,
-    /// The SASS that it is in.
+    /// The SASS architecture that the kernel was compiled for.
     pub arch: Code,
     /// Registers per thread.
     pub registers: u32,
-    /// Its launch bound, if it has one.
+    /// The most threads per block that its `__launch_bounds__` allows, if it has one.
     pub max_threads: Option<u32>,
     /// The most threads per block that its registers and its bound let it launch with.
     pub largest_block: u32,

@@ -13,7 +13,7 @@ use super::package::Manifest;
 use super::source::{Cursor, Span};
 use super::{limits, native};
 
-/// PTX may start with a long licence.
+/// How many bytes to look at to recognise PTX, which may start with a long licence comment.
 const LONG_HEAD_BYTES: usize = 64 << 10;
 /// An empty tar is padded with zeros up to this size.
 const EMPTY_TAR_BYTES: usize = 10240;
@@ -21,7 +21,7 @@ const EMPTY_TAR_BYTES: usize = 10240;
 const WHAT_TO_NAME: &str =
     "name a binary, package, tar, container image or folder; if this is one, it is damaged";
 
-/// The limits that are left at one place inside a file on disk.
+/// What reading a member needs: the job, the nesting depth so far, and the unpacking budget of the file on disk.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub job: &'a Job<'a>,
@@ -39,7 +39,7 @@ impl Context<'_> {
         Ok(Self { depth, ..self })
     }
 
-    /// Refuses at once a stream that says that it will pass the limit.
+    /// Fails early if the rest of a stream, by its declared length, would exceed the unpacking limit.
     pub(super) fn expect_rest(self, cursor: &Cursor<'_>) -> Read<()> {
         let rest = cursor.len().filter(|_| cursor.span().is_none());
         self.allowance
@@ -96,7 +96,7 @@ pub(super) fn member(name: &str, cursor: &mut Cursor<'_>, context: Context<'_>) 
     contents(name, cursor, context)
 }
 
-/// As [`member`], with no digest.
+/// Like [`member`], but never computes the digest of a container layer.
 pub(super) fn contents(name: &str, cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Content> {
     let is_ptx = name.ends_with(".ptx");
     let head = cursor.peek(if is_ptx {
@@ -158,7 +158,7 @@ fn unrecognised(name: &str, cursor: &mut Cursor<'_>) -> Read<Content> {
     } else if oci::may_be_document(name, cursor)? {
         return image::document(name, cursor);
     } else if image::may_be_layer(name) && cursor.peek(1)?.is_empty() {
-        // Container runtimes take no bytes for a layer with no files.
+        // Container runtimes accept an empty file as a layer with no files.
         return Ok(Content::Archive(Listing::new(ListingKind::Tar)));
     }
     if cursor

@@ -16,7 +16,7 @@ use crate::words;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
-/// Reads `paths`, and shows each from `root`. What cannot be read is in [`Inventory::failures`].
+/// Reads `paths`, and reports each relative to `root`. What cannot be read is in [`Inventory::failures`].
 pub(crate) fn read(
     paths: &[&Path],
     root: &Path,
@@ -68,7 +68,7 @@ pub(crate) fn read_fully(paths: &[&Path], root: &Path, wanted: Wanted<'_>) -> Re
     read(paths, root, &wanted, &mut |_| {}).whole()
 }
 
-/// Whether a file starts as a compiler's output does.
+/// Whether a file's first bytes are those of a program, library, object or device code file.
 pub(crate) fn is_native_file(path: &Path) -> bool {
     let mut head = Vec::new();
     let read = |file: std::fs::File| file.take(Format::HEAD_BYTES as u64).read_to_end(&mut head);
@@ -77,7 +77,7 @@ pub(crate) fn is_native_file(path: &Path) -> bool {
         && !head.starts_with(b"!<arch>\ndebian-binary")
 }
 
-/// `None` where it is no binary, or a damaged one.
+/// Reads one binary. Returns `None` if the file is not a binary, or is damaged.
 pub(crate) fn read_one(path: &Path, wanted: Wanted<'_>) -> Option<super::BinaryFile> {
     read_fully(&[path], Path::new(""), wanted).ok()?.files.pop()
 }

@@ -7,11 +7,11 @@ const LONGEST_NAME: usize = 256 << 10;
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
 thread_local! {
-    /// A name grows letter by letter, and is copied out once its length is known.
+    /// A reused buffer for demangling. A name grows in small pieces, and is copied out once its length is known.
     static DRAFT: std::cell::Cell<String> = const { std::cell::Cell::new(String::new()) };
 }
 
-/// `fill(float*, int)`; the symbol itself where it is not a mangled name.
+/// Demangles a symbol, as in `fill(float*, int)`. A symbol that is not mangled is returned unchanged.
 pub(crate) fn demangle(symbol: &str) -> String {
     demangle_with(symbol, &DemangleOptions::new())
 }
@@ -42,7 +42,7 @@ fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
     demangled
 }
 
-/// A symbol refers back to its own parts, so a short one can stand for gigabytes.
+/// Demangler output with a length limit. A symbol can refer to its own parts, so a short one can expand to gigabytes.
 struct Bounded(String);
 
 impl DemangleWrite for Bounded {
@@ -54,7 +54,7 @@ impl DemangleWrite for Bounded {
     }
 }
 
-/// `ns::fill<float>`: short, yet different for each instance of a template.
+/// Demangles without parameters or return type, as in `ns::fill<float>`: short, yet distinct for template instances.
 pub(crate) fn without_signature(symbol: &str) -> String {
     demangle_with(symbol, &DemangleOptions::new().no_params().no_return_type())
         .replace(ANONYMOUS, "")
@@ -80,7 +80,7 @@ pub(crate) fn template_arguments(symbol: &str) -> Vec<String> {
     list.map(items).unwrap_or_default()
 }
 
-/// `None` for a symbol that does not say, as with `extern "C"`.
+/// The number of a kernel's parameters, or `None` if the symbol does not encode them, as with `extern "C"`.
 pub(crate) fn parameter_count(symbol: &str) -> Option<usize> {
     let (name, mut depth) = (demangle(symbol), 0);
     let start = name.strip_suffix(')')?.rfind(|c| {
@@ -102,7 +102,7 @@ fn items(list: &str) -> Vec<String> {
         .collect()
 }
 
-/// For names as users type them: in any letter case, with `*` for any text and `?` for a letter.
+/// A pattern for names as users type them: in any letter case, with `*` for any text and `?` for one character.
 pub(crate) fn pattern(text: &str) -> wildmatch::WildMatch {
     wildmatch::WildMatch::new_case_insensitive(text)
 }

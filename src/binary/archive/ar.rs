@@ -1,4 +1,11 @@
 //! `ar` archives: static libraries, for Linux and Windows, and Debian packages.
+//!
+//! FreeBSD's `ar(5)` describes the format. After the magic, each member has a 60-byte header with its name and size:
+//!
+//! ```text
+//! !<arch>
+//! fill.o/         0           0     0     644     1824      `
+//! ```
 
 use std::io::{BufRead, Read as _};
 
@@ -29,7 +36,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
             "/" | "/SYM64/" => {}
             _ => {
                 let name = name(&field, &long_names, cursor)?;
-                // `.obj` means other things elsewhere, but not here.
+                // In a static library `.obj` is an object file, as `.o` is. Elsewhere the extension has other uses.
                 let claimed = name
                     .strip_suffix(".obj")
                     .map_or(name.clone(), |stem| format!("{stem}.o"));
@@ -51,7 +58,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
             cursor.consume(1);
         }
     }
-    // A cut between two members leaves no other trace.
+    // An archive truncated between two members looks valid, so check that no expected member is missing.
     let lacks_data = |package: &Listing| {
         !package
             .members
@@ -64,7 +71,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
     Ok(package.map_or(Content::Binary(Box::new(library)), Content::Archive))
 }
 
-/// The name field and the size.
+/// Reads a member's header, and returns its raw name field and the member's size.
 fn header(cursor: &mut Cursor<'_>) -> Read<(String, u64)> {
     let header = cursor.peek_exactly(HEADER_BYTES)?;
     let text = |field: &[u8]| String::from_utf8_lossy(field.trim_ascii()).into_owned();
@@ -93,7 +100,7 @@ fn last_in_index(index: &[u8]) -> u64 {
     numbers.take(count as usize).max().unwrap_or(0).into()
 }
 
-/// GNU and Microsoft keep a long name in a table, BSD in front of the member.
+/// Resolves a member's name. GNU and Microsoft keep long names in a table; BSD puts them before the member's data.
 fn name(field: &str, long_names: &[u8], cursor: &mut Cursor<'_>) -> Read<String> {
     let after = |prefix| field.strip_prefix(prefix)?.parse::<u32>().ok();
     let in_front;
@@ -127,7 +134,7 @@ fn member(name: &str, cursor: &mut Cursor<'_>, end: u64, context: Context<'_>) -
     Ok(open::member(name, &mut Cursor::on_disk(part), context).into())
 }
 
-/// A static library counts as the one library that it will become.
+/// Merges an object into `library`: a static library is judged as the one binary that linking it would give.
 fn link(library: &mut BinaryFile, object: BinaryFile, name: &str) {
     library.cpu = library.cpu.or(object.cpu);
     library.is_for_windows |= object.is_for_windows;

@@ -10,7 +10,7 @@ use crate::binary::limits;
 use crate::binary::open::{self, Context};
 use crate::binary::source::Cursor;
 
-/// The decoder needs a little more than its dictionary.
+/// The memory limit of the LZMA and xz decoders, which need a little more than their dictionary.
 const LZMA_KILOBYTES: u32 = (1 << (limits::WINDOW_BITS - 10)) + 1024;
 
 /// Reads a file that is compressed as a whole, such as a `.tar.gz`.
@@ -39,7 +39,7 @@ pub(in crate::binary) fn read(
 pub(super) struct Decoder<'a> {
     stream: Box<dyn io::Read + 'a>,
     context: Context<'a>,
-    /// Some decoders take a second try for the end of the stream.
+    /// The first error, repeated on later reads: after an error, some decoders report a normal end of stream.
     fault: Option<Fault>,
 }
 
@@ -85,8 +85,8 @@ impl io::Read for Decoder<'_> {
     }
 }
 
-/// A zip member has a version, a length and LZMA's properties, where a `.lzma` file has those
-/// properties and its size.
+/// Decodes an LZMA zip member by turning its header (version, length, properties) into the header of a `.lzma` file
+/// (properties, size).
 fn zip_lzma(input: &mut dyn BufRead) -> Read<impl io::Read> {
     let mut header = [0; 9];
     input.read_exact(&mut header)?;
@@ -95,7 +95,7 @@ fn zip_lzma(input: &mut dyn BufRead) -> Read<impl io::Read> {
         .map_err(classify)
 }
 
-/// zstd tells a window past the limit only in words.
+/// Tells a decoder's memory limit from other errors. zstd reports too large a window only in its message text.
 fn classify(error: io::Error) -> Fault {
     if error.kind() == io::ErrorKind::OutOfMemory || error.to_string().contains("too much memory") {
         let most = 1 << limits::WINDOW_BITS;

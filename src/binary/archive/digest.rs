@@ -1,4 +1,4 @@
-//! Reading a layer of an image together with its digest.
+//! Reading a layer of a container image while computing its digest.
 
 use std::io;
 
@@ -9,7 +9,7 @@ use crate::binary::fault::Read;
 use crate::binary::member_name::digest_in;
 use crate::binary::source::Cursor;
 
-/// Runs `unpack` on the bytes at the cursor, and gives the tar that it finds the digest of all those bytes.
+/// Runs `unpack` on the bytes at the cursor and hashes them. The digest is stored in the resulting listing.
 pub(in crate::binary) fn read_layer(
     name: &str,
     cursor: &mut Cursor<'_>,
@@ -40,7 +40,7 @@ pub(in crate::binary) fn read_layer(
     };
     let (mut content, digest) = (content?, digest?);
     if let Content::Archive(listing) = &mut content {
-        // umoci writes no end mark. The digest shows that nothing is missing.
+        // umoci omits tar's end-of-archive marker. A matching digest proves that nothing is missing.
         if listing.kind == ListingKind::OpenEndedTar && named == Some(&digest) {
             listing.kind = ListingKind::Tar;
         }

@@ -41,11 +41,11 @@ pub(in crate::binary) fn read(root: &Path, job: &Job<'_>) -> Listing {
 
 struct Walk {
     root: PathBuf,
-    /// An unpacked root file system, whose links do not mean this machine's files.
+    /// Whether the folder is an unpacked root file system, whose links must not be resolved on this machine.
     is_system: bool,
     followed: HashSet<PathBuf>,
     members: Vec<Member>,
-    /// Those still to read, each with its index in `members`.
+    /// The files still to be read, each with its index in `members`.
     files: Vec<(usize, PathBuf)>,
     linked_folders: Vec<(PathBuf, String)>,
 }
@@ -90,7 +90,7 @@ impl Walk {
         self.add(name, size, Content::Other);
     }
 
-    /// A link to something in the folder would count it twice. One that leads out is followed, once.
+    /// Handles a symbolic link. Only one that leaves the folder is followed (once), or files would be counted twice.
     fn link(&mut self, name: String, path: PathBuf) {
         let written = slashed(&path.read_link().unwrap_or_default());
         let means_inside = written

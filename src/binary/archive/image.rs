@@ -38,14 +38,14 @@ pub(in crate::binary) fn document(name: &str, cursor: &mut Cursor<'_>) -> Read<C
     })
 }
 
-/// The files of one image.
+/// One container image, with its layers merged into one set of files.
 pub(in crate::binary) struct Image {
-    /// Where it lay.
+    /// The folder, among the archive's files, that holds the image's layout.
     pub folder: String,
-    /// Its tag or platform, where the folder holds several.
+    /// The image's tag or platform. Set only if the folder holds several images.
     pub name: Option<String>,
     pub files: Read<Files>,
-    /// As yet without its paths.
+    /// The image's metadata. The caller fills in its paths.
     pub container: Container,
 }
 
@@ -60,7 +60,7 @@ impl Image {
     }
 }
 
-/// Takes the images out of `files`, with the blobs that they were made of. `choice` is a tag, a
+/// Assembles the container images in `files`, and removes their blobs from `files`. `choice` selects images by tag,
 /// platform, or both.
 pub(in crate::binary) fn extract(files: &mut Files, choice: Option<&str>) -> Vec<Image> {
     let marks = files.0.keys().map(|name| split(name));
@@ -119,7 +119,7 @@ pub(in crate::binary) fn extract(files: &mut Files, choice: Option<&str>) -> Vec
     images
 }
 
-/// NVIDIA's container toolkit takes such a folder only if it holds exactly one `libcuda.so.*.*`.
+/// Finds forward compatibility drivers. NVIDIA's container toolkit wants exactly one `libcuda.so.*.*` in their folder.
 fn compat_drivers(files: &Files) -> Vec<CompatDriver> {
     let in_folder = |(folder, is_for_orin)| {
         let start = files.landing(&format!("usr/local/cuda/{folder}/libcuda.so."));
@@ -145,14 +145,14 @@ fn compat_drivers(files: &Files) -> Vec<CompatDriver> {
 #[derive(Clone, Default)]
 struct Recipe<'a> {
     tags: Vec<String>,
-    /// What the index says. The config may say it too.
+    /// The platform that the index gives for the image. The config may give one too.
     listed_platform: Option<&'a Platform>,
-    /// Its name where it has no tag and no platform.
+    /// The name to show if the image has no tag and no platform.
     id: String,
     config: Option<&'a Config>,
-    /// The name of a config that is missing or cut short. It may hold a demand on the driver.
+    /// The config's file name, if it is missing or truncated. That matters, as it may hold a driver requirement.
     broken_config: Option<String>,
-    /// From the lowest up.
+    /// The layers, base layer first.
     layers: Vec<Layer>,
 }
 
@@ -167,7 +167,7 @@ impl Recipe<'_> {
         self.listed_platform.or(self.config.map(|it| &it.platform))
     }
 
-    /// One for each tag, as in `app:v2 linux/arm64`.
+    /// The image's display names, one for each tag, as in `app:v2 linux/arm64`.
     fn names(&self) -> impl Iterator<Item = String> {
         let platform = self.listed_platform.map(|it| it.names().swap_remove(0));
         let untagged = (self.tags.is_empty()).then(|| platform.clone().unwrap_or(self.id.clone()));
@@ -175,7 +175,7 @@ impl Recipe<'_> {
         self.tags.iter().map(tagged).chain(untagged)
     }
 
-    /// `app:v2 linux/arm64` is called by either word, and by `v2` and `arm64`.
+    /// Whether `wanted` selects this image. `app:v2 linux/arm64` matches either word, and also `v2` and `arm64`.
     fn is_called(&self, wanted: &str) -> bool {
         let ends_so = |word: &str| {
             word.strip_suffix(wanted)
@@ -203,7 +203,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// skopeo's `dir:` format keeps blobs beside the manifest.
+    /// The path of a descriptor's blob: under `blobs/`, or beside the manifest in skopeo's `dir:` format.
     fn blob(&self, descriptor: &Descriptor) -> String {
         let (algorithm, hash) = descriptor.digest.split_once(':').unwrap_or_default();
         let beside = [hash.to_owned(), format!("{hash}{PLATFORM_MANIFEST}")];
@@ -225,7 +225,7 @@ impl<'a> Layout<'a> {
             || matches!(self.document(name), Some(Document::Broken))
     }
 
-    /// None, where the folder is no image.
+    /// A recipe for each image in the folder. The list is empty if the folder is not an image layout.
     fn recipes(&self) -> Read<Vec<Recipe<'a>>> {
         let invalid = |name| Fault::damaged("it does not describe an image").in_member(name);
         match self.document(MANIFEST) {
@@ -262,7 +262,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// Of an image for several platforms, Docker's own list has only the one that saved it.
+    /// Uses the OCI index if it has more images: Docker's `manifest.json` lists only the saving machine's platform.
     fn of_all_platforms(&self, listed: Vec<Recipe<'a>>) -> Vec<Recipe<'a>> {
         let indexed = self.document(INDEX).map(|index| self.gather(index));
         let mut all = indexed.and_then(Result::ok).unwrap_or_default();
@@ -285,7 +285,7 @@ impl<'a> Layout<'a> {
         Ok(walk.recipes)
     }
 
-    /// `known` is what the indexes above have said of the images below `document`.
+    /// Collects the images below `document`. `known` holds the tags and platform that parent indexes gave them.
     fn descend(
         &self,
         document: &'a Document,
@@ -370,7 +370,7 @@ impl<'a> Layout<'a> {
         Ok(files)
     }
 
-    /// A layer is known by the digest in its name, and in Docker's old format by that in the image's config.
+    /// A layer's tar, checked against the digest in its name or, in Docker's old format, the config's `diff_id`.
     fn tar_of(&self, layer: &Layer, diff_id: Option<&str>) -> Read<&'a Listing> {
         let member = self
             .get(&layer.name)

@@ -14,7 +14,7 @@ thread_local! {
 
 pub(super) struct Inflate<R> {
     input: R,
-    /// `None` past the end of the stream.
+    /// The decoder, or `None` once the stream has ended.
     decoder: Option<Decompress>,
 }
 

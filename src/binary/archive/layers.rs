@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::binary::content::{Content, Member, join};
 use crate::binary::member_name::split;
 
-/// In a layer of an image, `.wh.NAME` deletes NAME, and this empties its folder.
+/// In a container layer, a `.wh.NAME` file deletes NAME, and an `OPAQUE` file empties its folder.
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
 const MOST_LINKS: usize = 40;
@@ -14,7 +14,7 @@ const MOST_LINKS: usize = 40;
 pub(in crate::binary) struct Files(pub BTreeMap<String, Member>);
 
 impl Files {
-    /// A layer's deletions concern the layers below it alone.
+    /// Unpacks a layer over the files so far. Deletions go first, as they apply only to lower layers.
     pub(super) fn apply_layer(&mut self, members: Vec<Member>) {
         let is_deletion = |member: &Member| split(&member.name).1.starts_with(WHITEOUT);
         let (deletions, members): (Vec<_>, _) = members.into_iter().partition(is_deletion);
@@ -33,7 +33,7 @@ impl Files {
         }
     }
 
-    /// Where a member ends up whose folder is, or lies behind, a symbolic link.
+    /// The path that `name` is unpacked to, once the symbolic links among its parent folders are resolved.
     pub(super) fn landing(&self, name: &str) -> String {
         let (folder, last) = split(name);
         let way = std::iter::successors(Some(folder.to_owned()), |folder| {
@@ -44,7 +44,7 @@ impl Files {
 
     pub(in crate::binary) fn unpack(&mut self, members: Vec<Member>) {
         for mut member in members {
-            // A copy, as a later layer may delete the original.
+            // A hard link becomes a copy, as a later layer may delete the original.
             if let Content::HardLink(target) = &member.content
                 && let Some(original) = self.0.get(&self.landing(target))
             {
@@ -63,13 +63,13 @@ impl Files {
         if folder.is_empty() {
             return self.0.clear();
         }
-        // `0` follows `/`.
+        // `0` is the character after `/` in ASCII, so this range is every path below the folder.
         let inside = format!("{folder}/")..format!("{folder}0");
         let names: Vec<_> = self.0.range(inside).map(|(name, _)| name.clone()).collect();
         names.iter().for_each(|name| _ = self.0.remove(name));
     }
 
-    /// The member that `name` is, or that its symbolic links lead to.
+    /// Looks up the member called `name`, following symbolic links.
     pub(in crate::binary) fn follow(&self, name: &str) -> Option<&Member> {
         let mut name = name.to_owned();
         for _ in 0..MOST_LINKS {

@@ -1,4 +1,4 @@
-//! Things that hold files. Each is read in place: nothing is unpacked to disk.
+//! Readers for archives, folders and container images. Each is read in place: nothing is unpacked to disk.
 
 pub(super) mod ar;
 #[cfg(feature = "archives")]
@@ -27,9 +27,9 @@ use super::fault::{Fault, Read};
 use super::open::{self, Context};
 use super::source::Cursor;
 
-/// Reads the member that `stream` holds, and passes over what is left of it.
+/// Reads one archive member of `size` bytes from `stream`, and skips whatever its reader left unread.
 ///
-/// A fault in the member is its content. One in the archive around it ends the archive.
+/// An error in the member is returned as `Content::Failed`. An error in the enclosing archive is an `Err`.
 fn streamed(
     name: &str,
     stream: &mut dyn io::Read,

@@ -1,4 +1,9 @@
-//! The JSON documents of a container image: github.com/opencontainers/image-spec, and `docker save`'s own list.
+//! The JSON documents of a container image, defined at <https://github.com/opencontainers/image-spec>, and the
+//! `manifest.json` that `docker save` writes:
+//!
+//! ```text
+//! [{"Config":"blobs/sha256/…","RepoTags":["app:v2"],"Layers":["blobs/sha256/…"]}]
+//! ```
 
 use std::collections::BTreeMap;
 
@@ -8,13 +13,13 @@ use crate::binary::fault::Read;
 use crate::binary::member_name::{digest_in, split};
 use crate::binary::source::Cursor;
 
-/// What registries accept.
+/// The size of the largest manifest that registries accept.
 pub(super) const MOST_DOCUMENT_BYTES: u64 = 4 << 20;
 pub(super) const MANIFEST: &str = "manifest.json";
-/// After a digest, skopeo's name for the manifest of one platform among several.
+/// The suffix in `DIGEST.manifest.json`, skopeo's name for one platform's manifest in a multi-platform image.
 pub(super) const PLATFORM_MANIFEST: &str = ".manifest.json";
 pub(super) const INDEX: &str = "index.json";
-/// The whole name, and the tag alone.
+/// The annotations that name an image: the first holds the whole name, the second the tag alone.
 const NAMES: [&str; 2] = [
     "io.containerd.image.name",
     "org.opencontainers.image.ref.name",
@@ -34,7 +39,7 @@ pub(in crate::binary) enum Document {
     },
     Manifest(Manifest),
     Config(Config),
-    /// A blob that starts as JSON does, and is none.
+    /// A blob that starts like JSON but does not parse.
     #[serde(skip)]
     Broken,
 }
@@ -100,7 +105,7 @@ impl Manifest {
         self.layers.as_deref().unwrap_or_default()
     }
 
-    /// Signatures, attestations and SBOMs are stored as images are, but with another type of config or of layer.
+    /// False for signatures, attestations and SBOMs, which are stored like images but with other media types.
     pub(super) fn is_image(&self) -> bool {
         let is_config = |it: &Descriptor| IMAGE_CONFIGS.contains(&it.media_type.as_str());
         let is_files = |it: &Descriptor| it.media_type.is_empty() || it.media_type.contains(".tar");
@@ -111,7 +116,7 @@ impl Manifest {
 }
 
 impl Descriptor {
-    /// The specification has a reader pass over an entry of a type that it does not know.
+    /// Whether this entry may be an image or an index. The specification tells readers to skip unknown types.
     pub(super) fn may_lead_to_an_image(&self) -> bool {
         let kinds = ["image.manifest", "image.index", "distribution.manifest"];
         let is_known = kinds.iter().any(|kind| self.media_type.contains(kind));
@@ -128,7 +133,7 @@ impl Descriptor {
 }
 
 impl Platform {
-    /// `linux/arm64`, and then `linux/arm64/v8`. An arm64 image that names no variant is `v8`.
+    /// The platform's names, as in `linux/arm64` and `linux/arm64/v8`. An arm64 image with no variant is `v8`.
     pub(super) fn names(&self) -> Vec<String> {
         let short = format!("{}/{}", self.os, self.architecture);
         let implied = (self.architecture == "arm64").then_some("v8");

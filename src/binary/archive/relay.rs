@@ -9,14 +9,14 @@ use std::sync::mpsc::{self, Receiver, Sender};
 const PIECE_BYTES: usize = 256 << 10;
 const PIECES: usize = 8;
 
-/// The end that the reader holds.
+/// The end of the relay that the reading thread takes decompressed bytes from.
 pub(super) struct Outlet {
     filled: Receiver<io::Result<Vec<u8>>>,
     spent: Sender<Vec<u8>>,
     piece: io::Cursor<Vec<u8>>,
 }
 
-/// The end that the decompressor holds.
+/// The end of the relay that the decompressing thread writes to.
 pub(super) struct Inlet {
     filled: Sender<io::Result<Vec<u8>>>,
     spent: Receiver<Vec<u8>>,
@@ -28,7 +28,7 @@ pub(super) fn relay<T>(
     consume: impl FnOnce(&mut Outlet) -> T,
 ) -> T {
     let ((filled, from_producer), (to_producer, spent)) = (mpsc::channel(), mpsc::channel());
-    // These few pieces go round, which bounds how far the producer gets ahead.
+    // The two threads reuse this fixed set of buffers, which bounds how far the producer gets ahead.
     (0..PIECES).for_each(|_| _ = to_producer.send(Vec::new()));
     std::thread::scope(|scope| {
         scope.spawn(|| produce(Inlet { filled, spent }));
@@ -41,7 +41,7 @@ pub(super) fn relay<T>(
 }
 
 impl Inlet {
-    /// Passes on all of `stream`, or stops once the reader has had enough.
+    /// Sends all of `stream` to the reader, stopping early if the reader has been dropped.
     pub(super) fn pour(self, stream: io::Result<impl io::Read>) {
         let poured = stream.and_then(|mut stream| {
             for mut piece in &self.spent {

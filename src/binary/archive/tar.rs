@@ -1,4 +1,4 @@
-//! Tars. On disk their members are read in parallel, and only where they matter.
+//! Tar archives. In a tar on disk, members are read in parallel, and bytes that are not needed are skipped.
 
 use std::cell::Cell;
 use std::io::{self, Seek, SeekFrom};
@@ -12,7 +12,7 @@ use crate::binary::open::{self, Context};
 use crate::binary::source::Cursor;
 
 const BLOCK: u64 = 512;
-/// The `tar` crate holds a member's long name and attributes in memory.
+/// Limits a member's long name and attributes, which the `tar` crate holds in memory.
 const MOST_HEADER_BYTES: u64 = 1 << 20;
 
 pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Listing> {
@@ -51,7 +51,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
                     .map_err(|fault| fault.in_member(&name))?;
                 super::streamed(&name, &mut entry, size, context)?
             }
-            // Its holes come from no decompressor, so they are counted here.
+            // A sparse file's holes pass through no decompressor, so they are charged to the size limit here.
             (EntryType::GNUSparse, _) => {
                 let mut cursor = Cursor::stream(&mut entry, Some(size));
                 let content = open::member(&name, &mut cursor, context);
@@ -100,8 +100,8 @@ fn is_sparse_in_pax(entry: &mut tar::Entry<'_, impl io::Read>) -> io::Result<boo
         .any(|it| it.key_bytes().starts_with(b"GNU.sparse.")))
 }
 
-/// The `tar` crate does not put such a file together. Logs and disk images are stored so, and a binary
-/// must not pass for one. The map of its holes may come first, in decimal lines.
+/// Classifies a POSIX sparse file, which the `tar` crate cannot reassemble. Logs and disk images are ignored, but a
+/// known format is an error, so that no binary is missed. A map of the holes, in decimal lines, may come first.
 fn sparse_content(entry: &mut dyn io::Read) -> Read<Content> {
     let mut cursor = Cursor::stream(entry, None);
     let is_map =
@@ -134,7 +134,7 @@ fn after_last(listing: &Listing, fault: Fault) -> Fault {
     }
 }
 
-/// The bytes of a tar, with a limit on its headers and a watch on where it ends.
+/// A reader for the `tar` crate that limits the size of headers, and notes if the input ends with no end marker.
 struct Blocks<'c, 'a> {
     cursor: &'c mut Cursor<'a>,
     header_room: &'c Cell<u64>,

@@ -32,7 +32,7 @@ const IS_ENCRYPTED: u64 = 1;
 /// From this size on, a member can be worth a second thread.
 const RELAYED_BYTES: u64 = 4 << 20;
 const LONGEST_LINK: u64 = 4096;
-/// A larger member of no known format is taken at its name.
+/// A member of unknown format and above this size has its checksum verified only if its name suggests a binary.
 const ALWAYS_CHECKED_BYTES: u64 = 1 << 20;
 
 pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing> {
@@ -44,7 +44,7 @@ pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing
     let archive = zip::ZipArchive::new(BufReader::new(span.clone())).map_err(broken)?;
     let entries = (0..archive.len()).map(|index| archive.by_index_data(index));
     let entries: Vec<_> = entries.collect::<Result<_, _>>().map_err(broken)?;
-    // The end record of a zip that is stored in this one would pass for that of a cut download.
+    // In a truncated zip, the end record of a zip stored inside it could be mistaken for the outer zip's own.
     let last = entries
         .iter()
         .map(ZipFileEntry::central_header_start)
@@ -57,7 +57,7 @@ pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing
         ));
     }
     let name = |entry: &ZipFileEntry<'_>| member_name(entry.name_raw());
-    // Where one member outweighs the rest, the other cores run out of work.
+    // A member larger than all the rest together would leave other cores idle, so it gets a second thread.
     let half = entries
         .iter()
         .map(ZipFileEntry::size)
@@ -80,7 +80,7 @@ pub(in crate::binary) fn read(span: &Span, context: Context<'_>) -> Read<Listing
     Ok(listing)
 }
 
-/// Some Windows tools write backslashes.
+/// Decodes a member's name, replacing the backslashes that some Windows tools write.
 pub(super) fn member_name(raw: &[u8]) -> String {
     String::from_utf8_lossy(raw).replace('\\', "/")
 }
@@ -141,7 +141,7 @@ fn entry_content(
     Ok(content)
 }
 
-/// `None` for a member that is stored as it is.
+/// The compression that a zip method number stands for, or `None` if the member is stored uncompressed.
 pub(super) fn compression(flags: u64, method: u64) -> Read<Option<Compression>> {
     Ok(Some(match method {
         _ if flags & IS_ENCRYPTED != 0 => return Err(Fault::unsupported("it is encrypted")),
@@ -162,13 +162,13 @@ pub(super) fn compression(flags: u64, method: u64) -> Read<Option<Compression>> 
 pub(super) struct Packed<'a> {
     pub name: &'a str,
     pub method: Option<Compression>,
-    /// Its size and checksum, unless they come after its data.
+    /// The member's uncompressed size and CRC-32, or `None` if they are stored after its data.
     pub recorded: Option<(u64, u32)>,
     pub is_link: bool,
 }
 
 impl Packed<'_> {
-    /// Its content, and its checksum if it was read to its end.
+    /// Reads the member. Returns its content and, if it was read to the end, its computed checksum.
     pub(super) fn read(
         &self,
         data: &mut dyn BufRead,
@@ -200,7 +200,7 @@ impl Packed<'_> {
                 None,
             ));
         }
-        // Damage near its start can make a library look like nothing, and only the checksum tells.
+        // Damage near a library's start can make its format unrecognisable, and only the checksum reveals that.
         let last = split(self.name).1;
         let may_be_program = !last.contains('.') && last.contains(char::is_alphabetic);
         let is_small = self
@@ -220,7 +220,7 @@ impl Packed<'_> {
     }
 }
 
-/// Fails at its end unless it had the recorded size and checksum.
+/// A reader that fails at the end of the stream unless the size and checksum match the recorded ones.
 struct Checked<'a> {
     stream: &'a mut dyn io::Read,
     recorded: Option<(u64, u32)>,

@@ -11,9 +11,9 @@ use crate::binary::source::{Cursor, number};
 const SIZES_FOLLOW_DATA: u64 = 8;
 const ZIP64_FIELD: u64 = 1;
 const DESCRIPTOR: &[u8] = b"PK\x07\x08";
-/// Its signature, a checksum and two sizes of four or eight bytes.
+/// The possible sizes of a data descriptor: a signature, a checksum and two sizes of four or eight bytes.
 const DESCRIPTOR_SIZES: [usize; 2] = [16, 24];
-/// A descriptor and the signature of the next record.
+/// Enough bytes for a data descriptor and the signature of the next record.
 const LOOK_AHEAD: usize = 28;
 
 pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<Listing> {
@@ -79,7 +79,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
     Ok(listing)
 }
 
-/// Passes over the list of members and the end records, and counts the former.
+/// Skips the central directory and the end records, and returns how many members the directory lists.
 pub(super) fn skip_directory(cursor: &mut Cursor<'_>) -> Read<usize> {
     let mut members = 0;
     loop {
@@ -117,7 +117,7 @@ fn wide_sizes(mut extra: &[u8]) -> Option<(u64, u64)> {
     Some((number::<8>(extra, 4)?, number::<8>(extra, 12)?))
 }
 
-/// A member's data up to the descriptor that records just as many bytes.
+/// Reads a member of unknown length, up to the data descriptor whose size field matches the bytes read so far.
 struct UntilDescriptor<'c, 'a> {
     cursor: &'c mut Cursor<'a>,
     start: u64,

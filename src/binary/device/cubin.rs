@@ -18,17 +18,17 @@ const EM_CUDA: [u8; 2] = 190_u16.to_le_bytes();
 const CLASS_OFFSET: usize = 4;
 const ABI_OFFSET: usize = 8;
 const MACHINE_OFFSET: usize = 18;
-/// `e_version`, where ABI 7 keeps the toolkit: 126 for 12.6.
+/// The offset of `e_version`, where ABI 7 keeps the toolkit version: 126 for 12.6.
 const TOOLKIT_OFFSET: usize = 20;
 pub(super) const HEADER_BYTES: usize = 64;
 /// How the table of section names starts, and the table of symbol names that follows it.
 const TABLE_START: &[u8] = b"\0.shstrtab\0";
-/// A section per kernel holds its parameters. Other functions have none.
+/// The name prefix of the section that holds a kernel's parameters. Other functions have no such section.
 const PARAMETERS: &[u8] = b"\0.nv.constant0.";
-/// ABI 8 came with CUDA 12.8, and its toolkit note has had this name since 13.0.
+/// The name of the toolkit note since CUDA 13.0. It tells those cubins from 12.8 and 12.9, which also use ABI 8.
 const NOTE_OF_13: &[u8] = b"\0.note.nv.cuinfo\0";
 const FIRST_READ: usize = 2 << 10;
-/// In `st_other`: a function that the host can launch.
+/// The bit of a symbol's `st_other` that marks a kernel: a function that the host can launch.
 const IS_KERNEL: u8 = 0x10;
 
 /// Attribute ids in `.nv.info`, `.nv.info.<kernel>` and `.nv.compat`.
@@ -61,7 +61,7 @@ pub(in crate::binary) fn kind(bytes: &[u8]) -> Read<ImageKind> {
 
 fn arch_in_flags(abi: u8, flags: u32) -> Arch {
     let (number, is_exact) = if abi < 8 {
-        // Old cubins use this bit for something else.
+        // Bit 0x800 marks `a` code only on sm_90. Older cubins use it for something else.
         (flags & 0xff, flags & 0x8ff == 0x800 + 90)
     } else {
         (flags >> 8 & 0xff, flags & 0x8 != 0)
@@ -76,7 +76,7 @@ fn arch_in_flags(abi: u8, flags: u32) -> Arch {
     }
 }
 
-/// A cubin among other data, as far as its header tells.
+/// Describes a cubin embedded in other data, from its ELF header alone. `None` if `head` starts no cubin.
 pub(super) fn embedded(head: &[u8]) -> Option<Image> {
     let (header, _) = object::from_bytes::<FileHeader64<Le>>(head).ok()?;
     let end =
@@ -100,16 +100,16 @@ pub(super) fn embedded(head: &[u8]) -> Option<Image> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::binary) enum HowMany {
-    /// Enough to know that there is a kernel.
+    /// Stop at the first name, which is enough to know that there is a kernel.
     One,
     All,
 }
 
-/// What a verdict needs of a cubin.
+/// The facts about a cubin that a verdict needs: its kernels' names and its toolkit.
 #[derive(Default)]
 pub(super) struct Names {
     pub kernels: Vec<String>,
-    /// The oldest toolkit that can have written it.
+    /// The oldest toolkit that can have written the cubin.
     pub toolkit: Option<CudaVersion>,
 }
 
@@ -124,8 +124,9 @@ pub(super) fn names(bytes: &[u8]) -> Read<Names> {
     })
 }
 
-/// The symbol table is found through the section table, at the very end. But ptxas and nvlink put
-/// the section names first, and those tell the kernels too. Any other layout is decoded whole.
+/// Reads kernel names while decompressing only the cubin's start. The symbol table is found through the section table
+/// at the very end, but ptxas and nvlink put the section names first, and those name the kernels too. A cubin with any
+/// other layout is decoded whole.
 pub(super) fn names_from_front(front: &mut Front<'_>, how_many: HowMany) -> Read<Names> {
     let mut bytes = front.at_least(FIRST_READ)?;
     let is_usual = is_cubin(bytes)
@@ -181,7 +182,7 @@ fn toolkit(head: &[u8], is_of_13: bool) -> Option<CudaVersion> {
     })
 }
 
-/// Their names are yet to be demangled.
+/// Reads each kernel's registers, launch bound and memory use. `name` is left empty, to be demangled later.
 pub(super) fn kernels(bytes: &[u8], arch: Code) -> Read<Vec<Kernel>> {
     let block_registers = Catalog::current()
         .architectures
@@ -198,7 +199,7 @@ pub(super) fn kernels(bytes: &[u8], arch: Code) -> Read<Vec<Kernel>> {
     }
     let kernel = |(index, name): &(u32, String)| {
         let section = |prefix: &str| cubin.sections.get([prefix, ".", name].concat().as_bytes());
-        // CUDA 9 has the count only in the code section's header.
+        // CUDA 9 records the register count only in the code section's header.
         let registers = per_symbol
             .get(&(id::REGISTERS, *index))
             .copied()
@@ -215,7 +216,7 @@ pub(super) fn kernels(bytes: &[u8], arch: Code) -> Read<Vec<Kernel>> {
             registers,
             max_threads,
             largest_block: launch::largest_block(registers, max_threads, block_registers),
-            // All ones stands for a size that recursion leaves open.
+            // `u32::MAX` means that recursion makes the stack size unknown.
             stack: per_symbol
                 .get(&(id::STACK, *index))
                 .copied()
@@ -228,7 +229,7 @@ pub(super) fn kernels(bytes: &[u8], arch: Code) -> Read<Vec<Kernel>> {
     cubin.kernels.iter().map(kernel).collect()
 }
 
-/// The strict check is many times faster than the lossy one, and names are long.
+/// Decodes a name as UTF-8. The strict check goes first: it is many times faster than the lossy one on long names.
 fn text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), Into::into)
 }
@@ -238,7 +239,7 @@ fn words(data: &[u8]) -> impl Iterator<Item = u32> {
 }
 
 struct Section<'a> {
-    /// `None` where the header points past the file, as that of shared memory may.
+    /// The section's bytes, or `None` if its header points past the file, as a shared memory section's may.
     data: Option<&'a [u8]>,
     size: u64,
     info: u32,
@@ -248,7 +249,7 @@ struct Cubin<'a> {
     abi: u8,
     flags: u32,
     sections: HashMap<&'a [u8], Section<'a>>,
-    /// Symbol index and name.
+    /// Each kernel's index in the symbol table, and its mangled name.
     kernels: Vec<(u32, String)>,
 }
 

@@ -2,6 +2,11 @@
 //!
 //! NVIDIA does not document it. The layout here was read from the output of CUDA 9 to 13.5, and the
 //! tests hold it against cuobjdump. Integers are little-endian.
+//!
+//! ```text
+//! container: 50 ed 55 ba | version (2 bytes) | header size (2) | size of all entries (8) | entry | entry | …
+//! entry:     kind (2) | … | header size (4) | padded payload size (8) | rest of the header | payload
+//! ```
 
 use std::io::BufRead;
 use std::ops::Range;
@@ -22,14 +27,14 @@ mod container {
     pub(super) const HEADER_SIZE: usize = 16;
 }
 
-/// Offsets in an entry's header. Those that it holds count from its start.
+/// Offsets of the fields in an entry's header. Offsets stored in those fields count from the header's start.
 mod entry {
     pub(super) const KIND: usize = 0;
-    /// In a group's member: where it starts in the decoded group.
+    /// In a member of a group, this field instead holds the member's offset in the decoded group.
     pub(super) const HEADER_SIZE: usize = 4;
     pub(super) const PADDED_SIZE: usize = 8;
     pub(super) const COMPRESSED_SIZE: usize = 16;
-    /// Of the offset and length of the options. In a group: of the table of its members.
+    /// Points to the offset and length of the options. In a group, it points to the table of members.
     pub(super) const OPTIONS: usize = 20;
     pub(super) const MINOR_VERSION: usize = 24;
     pub(super) const MAJOR_VERSION: usize = 26;
@@ -64,13 +69,13 @@ pub(super) struct Entry {
     pub stored: Stored,
     /// Where the next entry starts.
     pub end: u64,
-    /// Each with its place in the decoded payload.
+    /// The entry's images, each with its byte range in the decoded payload.
     pub images: Vec<(Image, Range<usize>)>,
     /// The source file, which `-lineinfo` records.
     pub identifier: Option<String>,
 }
 
-/// Steps into the container at the cursor, and says where it ends. That must be before `limit`.
+/// Skips the header of the container at the cursor, and returns the container's end, which must not pass `limit`.
 pub(super) fn enter_container(cursor: &mut Cursor<'_>, limit: u64) -> Read<u64> {
     let start = cursor.position();
     let header = cursor.peek(container::HEADER_SIZE)?;
@@ -133,7 +138,7 @@ pub(super) fn next_entry(cursor: &mut Cursor<'_>, container_end: u64) -> Read<En
     Ok(entry)
 }
 
-/// At least [`entry::LEAST_SIZE`] bytes.
+/// The bytes of an entry's header, at least [`entry::LEAST_SIZE`] of them.
 #[derive(Clone, Copy)]
 struct Header<'a>(&'a [u8]);
 
@@ -200,12 +205,12 @@ impl<'a> Header<'a> {
         }
     }
 
-    /// The text that an offset and a length at `field` point to.
+    /// The byte range of a string, given by the offset and length stored at `field`.
     fn text(self, field: usize) -> Range<usize> {
         self.size(field)..self.size(field).saturating_add(self.size(field + 4))
     }
 
-    /// From sm_100 on, a cubin's options are a copy of its `.nv.compat`, in which attribute 9 marks `a` code.
+    /// Whether a cubin's options mark `a` code. From sm_100 on they copy `.nv.compat`, whose attribute 9 says so.
     fn says_exact(self) -> bool {
         const ATTRIBUTE: &[u8] = &[2, 9, 1, 0];
         let descriptor = self.size(entry::OPTIONS);
@@ -222,7 +227,7 @@ impl<'a> Header<'a> {
         Some(name.trim_end_matches('\0').trim().to_owned()).filter(|name| !name.is_empty())
     }
 
-    /// A group's table: a count, its own size, then a header per image.
+    /// Parses a group's table (a count, its size, then a header per image) into headers and decoded byte ranges.
     fn members(self, decoded_len: u64) -> Option<Vec<(Header<'a>, Range<usize>)>> {
         let table = self.0.get(self.size(entry::OPTIONS)..)?;
         let mut rest = table.get(8..number::<4>(table, 4)? as usize)?;
@@ -238,7 +243,7 @@ impl<'a> Header<'a> {
         (rest.is_empty() && !members.is_empty()).then_some(members)
     }
 
-    /// A member's header does not store its length: it ends with its last part.
+    /// The length of a group member's header. It is not stored, so it is taken from where the last part ends.
     fn member_len(self) -> Option<usize> {
         let string_end = |field| match self.text(field) {
             text if text.start == 0 => Some(0),
@@ -259,7 +264,7 @@ impl<'a> Header<'a> {
 pub(in crate::binary) mod tests {
     use super::*;
 
-    /// A container of one sm_80 entry, for what no installable nvcc writes.
+    /// Builds a container with one sm_80 entry, to test input that no installable nvcc writes.
     pub(in crate::binary) fn container(kind: u16, flags: u64, stored: &[u8], size: u64) -> Vec<u8> {
         let mut header = [0; 64];
         let padded = stored.len().next_multiple_of(8) as u64;

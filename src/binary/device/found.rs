@@ -13,20 +13,20 @@ use crate::binary::{Image, ImageKind, Module};
 
 const NAMES_READ_AHEAD: usize = 8 << 10;
 
-/// A module, and where it lies.
+/// A module, and its byte range in the file.
 pub(in crate::binary) struct Found {
     pub place: Range<u64>,
     pub module: Module,
-    /// It is a cubin or PTX text outside any container, which the CUDA runtime never registers.
+    /// Whether this is a cubin or PTX text outside any fat binary, which the CUDA runtime never registers.
     pub is_bare: bool,
-    /// An image that does not decode. That is an error only if the module turns out to count.
+    /// Why one of the images did not decode. This is an error only if the module turns out to count.
     pub fault: Option<Fault>,
-    /// Images that may give the kernels' names, in case they are needed.
+    /// Payloads that are kept undecoded, in case the kernels' names are needed later.
     pub(super) unnamed: Vec<Waiting>,
     pub(super) has_opaque_code: bool,
 }
 
-/// An entry's payload, with the images of interest in it: their index in the module, and their place.
+/// A payload that awaits decoding, and its wanted images: each one's index in the module and its decoded byte range.
 #[derive(Clone)]
 pub(super) struct Waiting {
     pub stored: Stored,
@@ -52,7 +52,7 @@ impl Found {
             return;
         }
         let mut candidates = std::mem::take(&mut self.unnamed);
-        // PTX must be decoded whole, and a cubin only at its front.
+        // Try cubins first: only their start has to be decoded, while PTX must be decoded whole.
         candidates.sort_by_key(|waiting| !self.is_lone_sass(&waiting.images));
         for waiting in candidates {
             if !self.module.kernel_names.is_empty() {

@@ -1,5 +1,5 @@
-//! The front of an LZ4 block. `lz4_flex` decodes only whole ones, and the kernels' names stand in
-//! the first twentieth of a cubin.
+//! Decodes just the start of an LZ4 block. `lz4_flex` decodes only whole blocks, and the kernels' names are in the
+//! first twentieth of a cubin. See <https://github.com/lz4/lz4/blob/dev/doc/lz4_Block_format.md>.
 
 use std::io::{BufRead, Read as _};
 
@@ -20,7 +20,7 @@ pub(super) struct Decoder<'a> {
 /// Bytes to append, then a copy of earlier output. The last sequence has no copy.
 struct Sequence<'a> {
     literals: &'a [u8],
-    /// How far back it starts, and its length.
+    /// How far back in the output the copy starts, and its length.
     copy: Option<(usize, usize)>,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// Appends sequences until `output` has `wanted` bytes or the block ends. It never passes `most`.
+    /// Appends sequences until `output` has `wanted` bytes or the block ends. Output beyond `most` bytes is an error.
     pub(super) fn extend(&mut self, output: &mut Vec<u8>, wanted: usize, most: usize) -> Read<()> {
         loop {
             let mut rest = &self.pending[..];

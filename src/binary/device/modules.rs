@@ -1,4 +1,4 @@
-//! From containers to [`Module`]s, decoding no more of them than the job asks for.
+//! Turns fat binary containers into [`Module`]s, decoding no more than the job asks for.
 
 use std::io::Read as _;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::binary::{Image, ImageKind, Kernel, Module, Wanted, symbol};
 
 /// Payloads from a stream wait in memory until there are enough to keep all cores busy.
 const BATCH_BYTES: u64 = 32 << 20;
-/// A larger cubin among data is known by its header alone, which keeps memory small.
+/// For an embedded cubin above this size only the header is read, which keeps memory use small.
 const LARGEST_BARE_CUBIN: u64 = 32 << 20;
 /// Enough for the `.version` and `.target` lines, with comments between them.
 const PTX_HEADER_BYTES: usize = 512;
@@ -49,7 +49,7 @@ impl<'a> Modules<'a> {
         }
     }
 
-    /// Counts something that takes memory.
+    /// Adds `items` to the count of things found in this binary, and fails past the limit, to bound memory use.
     pub(in crate::binary) fn count(&mut self, items: usize) -> Read<()> {
         self.items += items;
         if self.items > limits::ITEMS_IN_BINARY {
@@ -128,7 +128,7 @@ impl<'a> Modules<'a> {
             let bytes = &ready[..ready.len().min(image.bytes as usize)];
             match (cubin::kind(bytes), cubin::names(bytes)) {
                 (Ok(kind), Ok(found)) => (image.kind, names) = (kind, found),
-                // Code that writes cubins holds their header too.
+                // Not a real cubin: a program that writes cubins contains their header bytes too.
                 _ => return self.allowance.spend(image.bytes),
             }
             count_kernels(names.kernels.len(), self.allowance)?;
@@ -160,7 +160,7 @@ impl<'a> Modules<'a> {
         Ok(())
     }
 
-    /// Gives the kernel whose `.entry` is at the cursor to the PTX text that was found last.
+    /// Adds the kernel whose `.entry` is at the cursor to the most recently found module, if that is PTX text.
     pub(in crate::binary) fn add_ptx_kernel(&mut self, cursor: &mut Cursor<'_>) -> Read<()> {
         let position = cursor.position();
         let Some(text) = self
@@ -237,7 +237,7 @@ impl<'a> Modules<'a> {
             found.read_names(HowMany::All, self.allowance);
         }
         for mut waiting in to_decode {
-            // A later image may suit the GPU better.
+            // Check the choice again, as an image read later may suit the GPU better.
             let is_chosen = |index| self.wanted.has_resources_of(&found.module, index);
             waiting.images.retain(|(index, _)| is_chosen(*index));
             if !waiting.images.is_empty() {
@@ -305,7 +305,7 @@ impl<'a> Modules<'a> {
     }
 }
 
-/// Each symbol once, as the images of a module have much the same kernels.
+/// Fills in the kernels' demangled names. Each symbol is demangled once, as a module's images share most kernels.
 fn demangle(module: &mut Module) {
     let mut known = foldhash::HashMap::<&str, &str>::default();
     for Kernel { symbol, name, .. } in module

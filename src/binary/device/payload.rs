@@ -30,7 +30,7 @@ pub(super) enum Payload {
     InMemory(Vec<u8>),
 }
 
-/// Kept from one image to the next, as fresh pages cost more than decoding does.
+/// Scratch buffers, reused from one image to the next, as fresh memory pages cost more than decoding does.
 #[derive(Default)]
 pub(super) struct Buffers {
     stored: Vec<u8>,
@@ -38,7 +38,8 @@ pub(super) struct Buffers {
 }
 
 impl Packing {
-    /// A build script has no C library for zstd, and is spared zlib, which no nvcc has written for years.
+    /// A streaming decoder for this compression. Without the `archives` feature, as in a build script, zstd is decoded
+    /// in pure Rust, and zlib, which no nvcc has written for years, is left out.
     fn decoder<'a>(self, input: &'a mut dyn BufRead) -> io::Result<Box<dyn io::Read + 'a>> {
         Ok(match self {
             #[cfg(feature = "archives")]
@@ -65,7 +66,7 @@ impl Stored {
         Ok(self.decoded_len as usize)
     }
 
-    /// Whether a cubin starts as it must. This costs no read of its own, and catches a hole in the file.
+    /// Checks the magic number at the start of a stored cubin. This needs no extra read, and catches a zeroed region.
     pub(super) fn check_start(self, cursor: &mut Cursor<'_>) -> Read<()> {
         let start = cursor.peek(16)?;
         let is_sound = match self.packing {
@@ -170,7 +171,7 @@ enum Decoder<'a> {
 }
 
 impl Front<'_> {
-    /// At least `count` bytes, or all there are.
+    /// Decodes until at least `count` bytes are available, or the payload ends, and returns all decoded so far.
     pub(super) fn at_least(&mut self, count: usize) -> Read<&[u8]> {
         let wanted = count.min(self.size);
         self.allowance

@@ -1,4 +1,10 @@
-//! PTX text: its target and its kernels.
+//! Reads the target and kernel names of PTX text, defined at <https://docs.nvidia.com/cuda/parallel-thread-execution/>.
+//!
+//! ```text
+//! .version 8.0
+//! .target sm_80
+//! .visible .entry fill(
+//! ```
 
 use crate::arch::Code;
 use crate::binary::fault::{Fault, Read};
@@ -8,7 +14,7 @@ use crate::binary::{ImageKind, limits};
 pub(in crate::binary) const ENTRY: &[u8] = b".entry ";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// What text is that starts as PTX does: comments, `.version`, `.target`.
+/// The PTX version and target, if `bytes` start as PTX does: comments, `.version`, then `.target`.
 pub(in crate::binary) fn start(bytes: &[u8]) -> Option<ImageKind> {
     let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     let (version, rest) = argument(text, ".version")?;
@@ -18,7 +24,7 @@ pub(in crate::binary) fn start(bytes: &[u8]) -> Option<ImageKind> {
     Some(ImageKind::Ptx(Code::ptx(arch), version))
 }
 
-/// As [`start`], for a whole file. A bracket that is left open shows that it was cut.
+/// Like [`start`], but for a whole file. An unclosed bracket means that the file is truncated.
 pub(in crate::binary) fn kind(bytes: &[u8]) -> Read<ImageKind> {
     let (mut rest, mut depth) = (bytes, 0_i64);
     while let Some(found) = rest.iter().position(|byte| b"{}()/\"".contains(byte)) {
@@ -43,7 +49,7 @@ fn after_comment(text: &[u8]) -> Option<&[u8]> {
     after(&text[2..], if text[1] == b'/' { b"\n" } else { b"*/" })
 }
 
-/// The word after `directive`, which must come next, and all that follows it.
+/// Expects `directive` next, after any comments. Returns the word that follows it, and the remaining text.
 fn argument<'a>(mut text: &'a [u8], directive: &str) -> Option<(&'a str, &'a [u8])> {
     while let comment @ [b'/', b'/' | b'*', ..] = text.trim_ascii_start() {
         text = after_comment(comment)?;

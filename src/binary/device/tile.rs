@@ -1,4 +1,8 @@
-//! Tile IR bytecode: the names of its kernels.
+//! Reads the kernel names in Tile IR bytecode, which is laid out as:
+//!
+//! ```text
+//! "\x7fTileIR\0" | version (4 bytes) | sections, each: id, length, optional alignment, body | 0
+//! ```
 
 use crate::binary::source::number;
 
@@ -12,7 +16,7 @@ mod section {
     pub(super) const FUNCTIONS: u8 = 2;
 }
 
-/// The first function and every mangled name; `None` for a layout that archfit does not know.
+/// The first function's name and every mangled name, or `None` for a layout that archfit does not know.
 pub(super) fn kernel_names(bytes: &[u8]) -> Option<Vec<String>> {
     bytes.starts_with(MAGIC).then_some(())?;
     let mut offset = MAGIC.len() + VERSION_BYTES;
@@ -47,7 +51,7 @@ pub(super) fn kernel_names(bytes: &[u8]) -> Option<Vec<String>> {
     (!names.is_empty()).then_some(names)
 }
 
-/// A count, an offset per string, then the text.
+/// Parses the string section: a count, an offset per string, then the text.
 fn string_table(table: &[u8]) -> Option<Vec<&[u8]>> {
     let mut offset = 0;
     let count = varint(table, &mut offset)?;

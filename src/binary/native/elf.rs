@@ -12,7 +12,7 @@ use crate::binary::limits;
 
 const WORTH_SKIPPING_BYTES: u64 = 256 << 10;
 
-/// The section table and the list of linked libraries.
+/// The byte ranges of the section table, the program headers and the dynamic segment, which lists linked libraries.
 pub(super) fn tables<Elf: FileHeader<Endian = Endianness>>(head: &[u8]) -> Option<Vec<Range<u64>>> {
     let header = Elf::parse(head).ok()?;
     let endian = header.endian().ok()?;
@@ -20,7 +20,7 @@ pub(super) fn tables<Elf: FileHeader<Endian = Endianness>>(head: &[u8]) -> Optio
     let table_size = |count: u16, each: u16| u64::from(count) * u64::from(each);
     let sections = match (header.e_shoff(endian).into(), header.e_shnum(endian)) {
         (0, _) => 0..0,
-        // A count past 65,279 stands in the table itself.
+        // With more than 65,279 sections the count is stored in the table itself, so the size is unknown here.
         (start, 0) => range(start, u64::MAX),
         (start, count) => range(start, table_size(count, header.e_shentsize(endian))),
     };
@@ -115,7 +115,7 @@ where
                 let Ok(table) = strings(section.sh_link(endian)) else {
                     continue;
                 };
-                // The tables know the systems of Arm machines alone.
+                // archfit's tables give glibc and libstdc++ versions only for Arm machines.
                 let size = (table.end - table.start).min(limits::TABLE_BYTES / 4);
                 if matches!(layout.cpu, Some("aarch64" | "arm")) {
                     layout.needs = SymbolVersion::newest_in(

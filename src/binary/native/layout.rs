@@ -1,15 +1,15 @@
-//! What a host binary's own tables say.
+//! What a host binary's headers and section table say about it.
 
 use std::ops::Range;
 
 use crate::arch::SymbolVersion;
 use crate::binary::fault::{Fault, Read};
 
-/// PE cuts section names to eight bytes.
+/// The names of the section that holds registered fat binaries. The second is for PE, which cuts names to eight bytes.
 pub(super) const MODULE_SECTIONS: [&str; 2] = [".nv_fatbin", ".nv_fatb"];
 pub(super) const RELOCATABLE_SECTIONS: [&str; 2] = ["__nv_relfatbin", "__nv_rel"];
 
-/// Holds a pointer to each module that is registered.
+/// The section that holds a pointer to each registered module.
 pub(super) const POINTER_SECTION: &str = ".nvFatBinSegment";
 
 #[derive(Default)]
@@ -19,9 +19,9 @@ pub(super) struct Layout {
     pub is_object: bool,
     pub libraries: Vec<String>,
     pub needs: Vec<SymbolVersion>,
-    /// Those that hold fat binaries, in order. `None` where the section table is no help.
+    /// The sections that hold fat binaries, in file order. `None` if the section table cannot locate them.
     pub sections: Option<Vec<Section>>,
-    /// Where the sections' names lie.
+    /// The byte range of the table of section names.
     pub names: Range<u64>,
     pub has_pointers: bool,
     /// Large parts that hold host code or tables, and need no search.
@@ -31,7 +31,7 @@ pub(super) struct Layout {
 pub(super) struct Section {
     name: &'static str,
     pub place: Range<u64>,
-    /// It holds the `-rdc` inputs of a linked file.
+    /// Whether the section holds the `-rdc` inputs of a linked file.
     pub is_for_relinking: bool,
 }
 
@@ -55,7 +55,7 @@ impl Layout {
         }
     }
 
-    /// The parts of a file of `len` bytes in which it may keep code as data.
+    /// The byte ranges to search for embedded device code, in a file of `len` bytes.
     pub(super) fn data(&self, len: u64) -> Vec<Range<u64>> {
         let fat = self.sections.iter().flatten().map(|section| &section.place);
         let mut skipped: Vec<_> = fat.chain(&self.not_data).collect();
@@ -75,7 +75,7 @@ pub(super) fn bad_table(cause: impl std::fmt::Display) -> Fault {
     ))
 }
 
-/// `size` bytes from `start`, which a file of `len` bytes must hold.
+/// The range of `size` bytes from `start`, or an error if it does not fit in a file of `len` bytes.
 pub(super) fn within(start: u64, size: u64, len: u64) -> Read<Range<u64>> {
     match start.checked_add(size) {
         Some(end) if end <= len || size == 0 => Ok(start..end),

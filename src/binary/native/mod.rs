@@ -1,7 +1,7 @@
-//! Compilers' outputs: which of the device code in a file counts, and how it is found.
+//! Finds the device code in programs, libraries, objects, and standalone fat binary, cubin and PTX files.
 //!
 //! On disk, the section table leads straight to the fat binaries and only their headers are read. In a
-//! stream the table comes last, so all is searched first and given to its section afterwards.
+//! stream the table comes last, so everything is searched first, and each find is assigned to its section afterwards.
 
 mod elf;
 mod layout;
@@ -112,7 +112,7 @@ fn on_disk(
         allowance,
     )?;
     let has_kernels = file.modules.iter().any(|module| module.may_hold_kernels());
-    // The data of such a library cannot change its verdict, and may be large.
+    // A library known to choose its code at run time gets the same verdict whatever its data holds, which may be large.
     let picks_its_code =
         has_kernels && Library::of_file(name, None).is_some_and(|row| row.chooses.is_some());
     if wanted.embedded || (wanted.names.is_some() && !picks_its_code) {
@@ -168,7 +168,7 @@ fn in_stream(
     complete(file, counted, relinkable, wanted, allowance)
 }
 
-/// With no section table to tell, every container is taken to be registered.
+/// Completes a file that has no usable section table, by assuming that every fat binary in it is registered.
 fn without_sections(
     mut file: BinaryFile,
     found: Vec<Found>,
@@ -180,8 +180,8 @@ fn without_sections(
     complete(file, containers, Vec::new(), wanted, allowance)
 }
 
-/// The modules among a file's data. Their kernels' names tell which are alternatives. An image that does not
-/// decode is no damage here, as some libraries scramble theirs.
+/// Finishes the modules embedded in a file's data, reading the kernel names that show which are alternatives. An image
+/// that does not decode is not an error here, as some libraries scramble theirs.
 fn named(mut found: Vec<Found>, wanted: &Wanted<'_>, allowance: &Allowance) -> Vec<Module> {
     if wanted.names.is_some() {
         found
@@ -215,7 +215,8 @@ fn complete(
             .chain(&relinkable)
             .map(|found| &found.module)
             .collect();
-        // An object may be one of many in a static library, and a loose file one of several alternatives.
+        // Headers cannot decide for an object, which may be one of many in a static library, or for a loose file, which
+        // may be one of several alternatives.
         if !file.is_object && !file.is_loose && is_settled(&all) {
             sample(&mut counted, wanted.every_toolkit, allowance);
             let all = counted.iter_mut().chain(&mut relinkable);
@@ -242,7 +243,7 @@ fn complete(
     Ok(file)
 }
 
-/// Among modules whose headers are alike, one that holds a kernel stands for the rest.
+/// Finds out which modules are empty. Once one is seen to hold a kernel, others with the same headers are not read.
 fn sample(modules: &mut [Found], every_module: bool, allowance: &Allowance) {
     let mut proven = HashSet::new();
     for found in modules {

@@ -13,7 +13,7 @@ const SIGNATURE_BYTES: u64 = 4;
 /// The table of long names starts with its own length.
 const LENGTH_BYTES: u64 = 4;
 
-/// An object's section table, and the start of its table of long names.
+/// The byte ranges of an object's section table and of the start of its table of long names.
 pub(super) fn tables<Coff: CoffHeader>(head: &[u8]) -> Option<Vec<Range<u64>>> {
     let mut start = 0;
     let header = Coff::parse(head, &mut start).ok()?;
@@ -66,7 +66,7 @@ where
         let (start, mut size) = section.coff_file_range().unwrap_or_default();
         within(start.into(), size.into(), len)?;
         if !is_object {
-            // The rest is padding.
+            // Anything past the section's virtual size is padding.
             size = size.min(section.virtual_size.get(Le));
         }
         let name = match section.name_offset() {

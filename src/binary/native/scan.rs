@@ -22,7 +22,7 @@ enum Sign {
     CompatNote,
     /// A name that the tables at the end of the file may point at.
     Name,
-    /// Such a name, which also shows how the file uses a GPU.
+    /// A name that is kept as `Name` is, and that also shows how the file uses a GPU.
     Use(GpuUse),
 }
 
@@ -48,7 +48,7 @@ const SIGNS: [(&[u8], Sign); 20] = [
     (b"nvptx64-nvidia-cuda", Sign::Use(GpuUse::Llvm)),
     (b"clCreateProgramWith", Sign::Use(GpuUse::OpenCl)),
 ];
-/// No sign is longer, so one that a read cuts in two is seen whole the next time.
+/// The bytes shared by successive search windows. No pattern is longer, so one cut by a window's end is still found.
 const OVERLAP: usize = 32;
 
 static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -62,11 +62,11 @@ static SEARCHER: LazyLock<AhoCorasick> = LazyLock::new(|| {
 pub(super) struct Scan {
     pub uses: BTreeSet<GpuUse>,
     pub compat_note: Option<CompatNote>,
-    /// Each container that was found, and the same with the zeros on both sides of it.
+    /// The byte range of each container found, without and with the zero padding around it.
     containers: Vec<(Range<u64>, Range<u64>)>,
-    /// What was read of each container that was no good, and why.
+    /// The bytes read of each invalid container, and why it was rejected.
     rejected: Vec<(Range<u64>, Fault)>,
-    /// Where the zeros began that the cursor is in or just after.
+    /// The offset of the run of zeros that the cursor is in or just after.
     zeros_since: u64,
 }
 
@@ -158,7 +158,7 @@ impl Scan {
         Ok(())
     }
 
-    /// With no section to go by, a container is real if its own header was sound.
+    /// Fails if a rejected container had a valid header. With no section table, that is the sign of a real one.
     pub(super) fn check_none_broken(&self) -> Read<()> {
         let broken = self.rejected.iter().find(|(place, _)| !place.is_empty());
         broken.map_or(Ok(()), |(place, fault)| {
@@ -166,7 +166,7 @@ impl Scan {
         })
     }
 
-    /// Checks that no container with a false size led the search past `names`.
+    /// Checks that no container with a false size made the search skip `names`, the table of section names.
     pub(super) fn check_seen(&self, names: &Range<u64>) -> Read<()> {
         let mut passed = self
             .containers

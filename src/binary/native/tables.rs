@@ -18,7 +18,7 @@ impl Layout {
     /// Enough to hold an ELF file's program headers.
     pub(super) const HEAD_BYTES: usize = 4096;
 
-    /// The parts of a file that [`Self::read`] needs, besides names.
+    /// The byte ranges that [`Self::read`] needs, apart from name strings, so that they can be kept from a stream.
     pub(super) fn tables(host: Host, head: &[u8]) -> Vec<Range<u64>> {
         let others = match host {
             Host::Elf32 => elf::tables::<FileHeader32<Endianness>>(head),
@@ -53,7 +53,7 @@ impl Layout {
             Host::Coff => pe::object_layout::<ImageFileHeader, _>(data),
             Host::BigCoff => pe::object_layout::<AnonObjectHeaderBigobj, _>(data),
         }?;
-        // Modules are registered, so their section is there under some other name.
+        // Pointers to modules but no fat binary section: it has another name, so the whole file must be searched.
         layout
             .sections
             .take_if(|sections| sections.is_empty() && layout.has_pointers);
@@ -66,7 +66,7 @@ impl Layout {
         Ok(layout)
     }
 
-    /// The file, as yet without modules.
+    /// A `BinaryFile` with the facts from this layout and `scan`. The caller adds the modules.
     pub(super) fn file(&self, scan: Scan) -> BinaryFile {
         let linked = self
             .libraries

@@ -1,4 +1,9 @@
-//! The lists that installers keep of each package's files.
+//! The lists that pip, conda and dpkg keep of each package's files. pip's `RECORD` is defined at
+//! <https://packaging.python.org/en/latest/specifications/recording-installed-packages/>, and has lines such as:
+//!
+//! ```text
+//! torch/lib/libtorch_cuda.so,sha256=…,902652937
+//! ```
 
 use std::io::{BufRead, Read as _};
 
@@ -12,7 +17,7 @@ use crate::binary::member_name::split;
 use crate::binary::source::Cursor;
 
 const DPKG_FOLDER: &str = "var/lib/dpkg/info";
-/// Most of what packages list, and never a binary.
+/// Extensions that are dropped from file lists: they are most of the entries, and never binaries.
 const SOURCES: [&str; 6] = [".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh"];
 
 #[derive(Clone)]
@@ -20,12 +25,12 @@ pub(in crate::binary) struct Manifest {
     pub installer: Installer,
     pub name: String,
     pub version: Option<String>,
-    /// The way from the manifest's own folder to the one that the package is installed in.
+    /// The relative path from the manifest's folder to the folder that the package is installed in.
     pub base: &'static str,
     pub scope: Scope,
 }
 
-/// What belongs to a package, from the folder that it is installed in.
+/// The files or folders that belong to a package, relative to the folder that it is installed in.
 #[derive(Clone)]
 pub(in crate::binary) enum Scope {
     Files(Vec<String>),
@@ -43,7 +48,7 @@ struct CondaRecord {
 }
 
 impl Manifest {
-    /// `None` if it is no manifest. The cursor has moved only if `name` is that of one.
+    /// Parses a package manifest, or returns `None`. The cursor moves only if `name` is a manifest's name.
     pub(in crate::binary) fn read(name: &str, cursor: &mut Cursor<'_>) -> Read<Option<Self>> {
         let (folder, last) = split(name);
         let (installer, label, base) = match (split(folder).1, last) {
@@ -111,7 +116,7 @@ impl Manifest {
     }
 }
 
-/// Of `torch-2.7.1` or `torch-2.7.1-cp311-….whl`.
+/// Splits `torch-2.7.1` or `torch-2.7.1-cp311-….whl` into the package's name and version.
 pub(super) fn name_and_version(stem: &str) -> (String, Option<String>) {
     let is_version =
         |(dash, _): &(usize, &str)| stem[dash + 1..].starts_with(|c: char| c.is_ascii_digit());

@@ -15,17 +15,17 @@ pub(super) use self::tree::add_named;
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub struct Package {
-    /// Its name.
+    /// The package's name.
     pub name: String,
-    /// Its version, where that is recorded.
+    /// The package's version, if one is recorded.
     pub version: Option<String>,
-    /// Its file, or the folder that it is installed in.
+    /// The path of the package's file, or of the folder that it is installed in.
     pub path: String,
     #[serde(skip)]
     pub(crate) installer: Installer,
     #[serde(skip)]
     pub(crate) state: State,
-    /// Its binaries, by their index in the inventory. Filled in its list of packages alone.
+    /// The indexes of the package's binaries in `Inventory::files`. Filled in only in `Inventory::packages`.
     #[serde(skip)]
     pub(crate) files: Vec<usize>,
 }
@@ -40,9 +40,9 @@ pub(crate) enum Installer {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum State {
     Installed,
-    /// Ready to be installed.
+    /// A package file, such as a wheel, that has not been installed.
     Packed,
-    /// Packed, in a system that has installed packages: in a cache, as a rule.
+    /// A package file inside a system that has installed packages, usually left in a download cache.
     LeftOver,
 }
 
@@ -69,7 +69,7 @@ impl Package {
 }
 
 impl fmt::Display for Package {
-    /// "torch 2.7.1".
+    /// Writes the name and version, as in "torch 2.7.1".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
         self.version

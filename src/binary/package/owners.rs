@@ -18,18 +18,18 @@ const SITE_FOLDERS: [&str; 2] = ["site-packages", "dist-packages"];
 #[derive(Default)]
 pub(super) struct Owners {
     pub packages: Vec<Package>,
-    /// What a package has that is not there to be read.
+    /// Parts of packages that lie outside the files being read, such as the code of an editable install.
     pub unread: Vec<Unread>,
     /// The libraries that a package lists, and that are gone.
     pub lost: Vec<Failure>,
-    /// For a member, the packages that list it: its owner first.
+    /// For each member's name, the indexes of the packages that list it, with its owner first.
     claims: HashMap<String, Vec<usize>>,
     /// Folders that belong to one package as a whole.
     folders: HashMap<String, usize>,
 }
 
 impl Owners {
-    /// `place` gives the path that users know a folder of `files` by.
+    /// Works out the owners from the manifests in `files`. `place` turns a member's name into the path shown to users.
     pub(super) fn of(files: &Files, kind: ListingKind, place: &dyn Fn(&str) -> String) -> Self {
         let mut owners = Self::default();
         let mut claims = Vec::new();
@@ -44,7 +44,7 @@ impl Owners {
                 Scope::Files(listed) => {
                     for file in listed {
                         let climbs = file.split('/').take_while(|part| *part == "..").count();
-                        // `pip install --target` moves such a file into the folder, and leaves its record.
+                        // `pip install --target` moves a `../` file into the folder, but does not update RECORD.
                         let moved = join(&base, file.trim_start_matches("../"));
                         let is_moved = climbs > 0 && files.0.contains_key(&moved);
                         if !is_moved && climbs > base.split_terminator('/').count() {
@@ -65,7 +65,8 @@ impl Owners {
                             })
                         };
                         match files.follow(&listed) {
-                            // conda's record of a package also covers the record that pip left in it.
+                            // Claims sort so that conda beats pip: a conda package also contains the RECORD that pip
+                            // left.
                             Some(found) if matches!(found.content, Content::Binary(_)) => {
                                 claims.push(((found.name != listed, is_pip), &found.name, index))
                             }
@@ -113,7 +114,7 @@ impl Owners {
         owners
     }
 
-    /// A wheel owns all that is in it, even without metadata, and so does a Python package's own folder.
+    /// Gives unlisted files to the wheel that they are in, even without metadata, or to the Python package at the root.
     fn own_rest(&mut self, files: &Files, kind: ListingKind, path: &str) {
         let last = path
             .trim_end_matches(['/', '\\'])
@@ -158,7 +159,7 @@ impl Owners {
         Some(self.packages[*self.claims.get(name)?.first()?].without_files())
     }
 
-    /// Enters a binary with the packages that list it, and returns its owner.
+    /// Adds a binary's index to every package that lists it, and returns the package that owns it.
     pub(super) fn enter(
         &mut self,
         name: &str,
@@ -175,7 +176,7 @@ impl Owners {
         Some(self.packages[claimants[0]].without_files())
     }
 
-    /// What no record lists belongs to the folder that it has in site-packages.
+    /// Finds the package of a file that no manifest lists, from the folders above it, such as one in site-packages.
     fn by_folder(&mut self, name: &str, place: &dyn Fn(&str) -> String) -> Option<usize> {
         let mut folder = name;
         while !folder.is_empty() {

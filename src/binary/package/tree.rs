@@ -13,7 +13,7 @@ use crate::binary::inventory::Failure;
 use crate::binary::member_name::split;
 use crate::binary::{Container, Inventory, Unread};
 
-/// Python itself ships broken archives in such folders, on purpose.
+/// The names of folders that hold test data. Python itself ships broken archives in such folders, on purpose.
 const TEST_FOLDERS: [&str; 6] = [
     "test",
     "tests",
@@ -54,14 +54,14 @@ pub(in crate::binary) fn add_named(
 #[derive(Clone, Copy)]
 struct Place<'a> {
     path: &'a str,
-    /// The archive on disk that it is or is in.
+    /// The path of the outermost archive on disk, if this place is an archive or is inside one.
     on_disk: Option<&'a str>,
     image: Option<&'a str>,
-    /// A broken archive here is data that nothing unpacks: a test's, or a member of a wheel.
+    /// Whether a broken archive here is only data that nothing unpacks: a test's, or a member of a wheel.
     is_test_data: bool,
-    /// It is in a container image, or something around it has installed packages.
+    /// Whether this place is in a container image, or in a folder or archive that has installed packages.
     is_in_system: bool,
-    /// The image that it is in, by its index in the inventory.
+    /// The index in `Inventory::containers` of the container image that holds this place.
     container: Option<usize>,
 }
 
@@ -113,7 +113,7 @@ fn add(inventory: &mut Inventory, place: Place<'_>, content: Content) {
     }
 }
 
-/// A `.conda` file is a zip of two tars, which install as one folder.
+/// The files that unpacking an archive gives. A `.conda` file is a zip of two tars, which install as one folder.
 fn unpacked(listing: Listing) -> Files {
     let is_part = |member: &Member| {
         listing.kind == ListingKind::Zip
@@ -194,7 +194,7 @@ fn add_files(inventory: &mut Inventory, place: Place<'_>, kind: ListingKind, mut
         .keys()
         .filter_map(|name| Some(name.strip_suffix("/__init__.py")?.to_owned()))
         .collect();
-    // An image or a conda environment brings these libraries itself.
+    // A container image or a conda environment may bring its own glibc and libstdc++, in place of the host's.
     let brings = |library: &str| files.0.keys().any(|name| split(name).1 == library);
     let (has_glibc, has_libstdcxx) = (brings("libc.so.6"), brings("libstdc++.so.6"));
     let is_dead_library = |member: &&Member| {
@@ -254,7 +254,7 @@ fn add_files(inventory: &mut Inventory, place: Place<'_>, kind: ListingKind, mut
     }
     inventory.packages.extend(owners.packages);
     inventory.unread.extend(owners.unread);
-    // This runs for each archive, and the list is that of the whole run.
+    // Skip the scan if nothing is lost: this runs for each archive, and `unread` covers the whole run.
     if !owners.lost.is_empty() {
         let lost: HashSet<_> = owners.lost.iter().map(|lost| &lost.path).collect();
         inventory.unread.retain(|it| !lost.contains(&it.path));
@@ -266,8 +266,8 @@ fn is_test_folder(folder: &str) -> bool {
     folder.split('/').any(|part| TEST_FOLDERS.contains(&part))
 }
 
-/// Tests keep device code for any GPU. Compilers leave what they made for the GPU at hand, and make it
-/// again for another.
+/// Whether `folder` holds test data or a compiler's cache. Tests keep device code for any GPU, and a cache holds code
+/// for the GPU last used, which is compiled again for another.
 fn is_by_product(folder: &str) -> bool {
     let is_scratch = |part: &str| {
         [

@@ -46,7 +46,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// All of it, where it lies on disk.
+    /// The cursor's whole input as a part of a file on disk, or `None` for a stream.
     pub(in crate::binary) fn span(&self) -> Option<Span> {
         match &self.source {
             Source::Disk(span) => span.part(0, span.len()).ok(),
@@ -54,7 +54,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// The size of the whole, which a bare compressed stream does not tell.
+    /// The input's total size, or `None` if it is unknown, as for a bare compressed stream.
     pub(in crate::binary) fn len(&self) -> Option<u64> {
         self.len
     }
@@ -63,7 +63,7 @@ impl<'a> Cursor<'a> {
         self.position
     }
 
-    /// At least `count` bytes, or all that are left.
+    /// Returns at least `count` bytes, or all that are left, without consuming them.
     pub(in crate::binary) fn peek(&mut self, count: usize) -> io::Result<&[u8]> {
         if self.unread.len() < count {
             self.refill(count)?;
@@ -108,7 +108,7 @@ impl<'a> Cursor<'a> {
         Ok(count)
     }
 
-    /// Moves on to `offset`, which must not lie behind.
+    /// Advances to `offset`, which must not be before the current position.
     pub(in crate::binary) fn skip_to(&mut self, offset: u64) -> Read<()> {
         if let Source::Disk(span) = &mut self.source
             && offset > self.position + self.unread.len() as u64
@@ -174,7 +174,7 @@ impl<'a> Cursor<'a> {
 
 impl io::Read for Cursor<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // A large read gains nothing from a stop in between.
+        // A large read bypasses the buffer, as the extra copy would gain nothing.
         if self.unread.is_empty() && buffer.len() >= self.next_read.min(LARGEST_READ / 4) {
             let count = Self::pull(&mut self.source, &mut self.excerpts, buffer)?;
             self.position += count as u64;

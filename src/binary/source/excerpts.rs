@@ -8,9 +8,9 @@ use std::ops::Range;
 
 #[derive(Default)]
 pub(in crate::binary) struct Excerpts {
-    /// Each with its offset. Long ones are few.
+    /// The few long excerpts, one for each range in `awaited`, each with its offset.
     long: Vec<(u64, Vec<u8>)>,
-    /// In order of offset.
+    /// The short excerpts, which hold names, in order of offset.
     short: Vec<(u64, [u8; Self::SHORT])>,
     awaited: Vec<Range<u64>>,
     len: u64,
@@ -18,7 +18,7 @@ pub(in crate::binary) struct Excerpts {
 }
 
 impl Excerpts {
-    /// Holds any name that is looked for.
+    /// The length of a short excerpt, which is enough for any name that is searched for.
     pub(in crate::binary) const SHORT: usize = 64;
 
     pub(in crate::binary) fn awaiting(ranges: Vec<Range<u64>>) -> Self {
@@ -29,7 +29,7 @@ impl Excerpts {
         }
     }
 
-    /// Takes note of the next bytes of the stream.
+    /// Takes the next bytes of the stream, and keeps those that fall in an awaited range.
     pub(super) fn witness(&mut self, bytes: &[u8]) {
         let passing = self.len..self.len + bytes.len() as u64;
         for (awaited, (_, kept)) in self.awaited.iter().zip(&mut self.long) {

@@ -8,14 +8,14 @@ pub(super) use cursor::Cursor;
 pub(super) use excerpts::Excerpts;
 pub(super) use span::Span;
 
-/// The one bounds-checked way to a little-endian number of `N` bytes.
+/// Reads a little-endian number of `N` bytes at `offset`, or returns `None` if that is out of bounds.
 pub(super) fn number<const N: usize>(bytes: &[u8], offset: usize) -> Option<u64> {
     let mut wide = [0; 8];
     wide[..N].copy_from_slice(bytes.get(offset..)?.first_chunk::<N>()?);
     Some(u64::from_le_bytes(wide))
 }
 
-/// Where `to` leads in something of `len` bytes.
+/// The position after seeking to `to` from `position`, in an input of `len` bytes.
 fn seek(position: u64, len: u64, to: std::io::SeekFrom) -> std::io::Result<u64> {
     use std::io::SeekFrom;
     match to {

@@ -15,7 +15,7 @@ pub(in crate::binary) struct Span {
     position: u64,
 }
 
-/// Adds to `progress` as it is read, and its whole size by the time it is closed.
+/// A file that adds the bytes read from it to `progress`, and the rest of its size when it is closed.
 struct Metered {
     file: File,
     uncounted: AtomicU64,
