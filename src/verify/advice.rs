@@ -12,8 +12,8 @@ use crate::catalog::{Catalog, Gpu};
 use crate::diagnostic::FindingKind;
 use crate::words;
 
-/// Each GPU of a run, with the oldest driver that cures all that its driver stops. All advice is drawn from
-/// this, so that no two pieces contradict each other.
+/// Each GPU being checked, with the oldest driver branch that would fix all of its driver problems. All advice is drawn
+/// from this one list, so that no two pieces contradict each other.
 pub(super) struct OldestDrivers<'a>(pub Vec<(&'a Gpu, Option<u32>)>);
 
 impl OldestDrivers<'_> {
@@ -21,7 +21,7 @@ impl OldestDrivers<'_> {
         self.0.iter().map(|(gpu, _)| *gpu).collect()
     }
 
-    /// "install driver 580 or newer", unless no driver both does and supports these GPUs.
+    /// Advice such as "install driver 580 or newer", or `None` if no driver is new enough and still supports `gpus`.
     fn install_driver(&self, gpus: &[&Gpu]) -> Option<String> {
         let own = self.0.iter().filter(|(gpu, _)| gpus.contains(gpu));
         let branch = own
@@ -109,7 +109,7 @@ pub(super) fn for_driver(gpu: &Gpu, mismatch: &Mismatch, run: &OldestDrivers<'_>
     }
 }
 
-/// A new build must serve all the GPUs of the run, and not only those that fail.
+/// The `--gpu` list for a rebuild, which must serve all the GPUs being checked and not only those that fail.
 fn architectures(run: &OldestDrivers<'_>) -> String {
     let archs: BTreeSet<_> = run
         .gpus()
@@ -139,7 +139,7 @@ fn rebuild(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
 fn newer_driver(case: &Case<'_>, run: &OldestDrivers<'_>) -> Option<String> {
     let cuda = case.files().filter_map(|it| it.demand.as_ref()).max()?.cuda;
     let Some(board) = case.gpus.iter().find_map(|gpu| gpu.board.as_ref()) else {
-        // Another GPU of the run needs a build from an older toolkit in any case.
+        // Do not suggest a driver if another GPU being checked needs a build from an older toolkit anyway.
         let last = Toolkits::for_gpus(&run.gpus()).1;
         let is_replaced = last.is_some_and(|last| last < cuda) && has_older_build(case, run);
         return run.install_driver(&case.gpus).filter(|_| !is_replaced);
@@ -155,7 +155,7 @@ fn newer_driver(case: &Case<'_>, run: &OldestDrivers<'_>) -> Option<String> {
     }
 }
 
-/// Whether the drivers that there are support their GPUs, so that a build from an older toolkit would do.
+/// Whether a build from an older toolkit would work: one builds for these GPUs, and their drivers support them.
 fn has_older_build(case: &Case<'_>, run: &OldestDrivers<'_>) -> bool {
     let first = Toolkits::for_gpus(&run.gpus()).0;
     let is_older = |demand: &super::target::Demand| first < Some(demand.cuda);
@@ -224,7 +224,8 @@ impl Toolkits {
     }
 }
 
-/// Which way to look for another build of the packages. A toolkit is named only if theirs will not do.
+/// Advice on getting another build of the packages. It names a toolkit only if the one they were built with will not
+/// do.
 fn replace(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
     let packages = case.packages();
     let mut names: Vec<_> = packages
@@ -236,7 +237,7 @@ fn replace(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
     let is_dependency = is_installed && case.is_nvidias();
     let subject = match words::list_some(&names, NAMES_IN_A_SUMMARY) {
         _ if names.is_empty() => "the library".to_owned(),
-        // Frameworks pin these, so a change of one alone breaks them.
+        // Frameworks pin NVIDIA's packages, so replacing one alone breaks the framework.
         names if is_dependency => format!("the package that brought {names}"),
         names => names,
     };
@@ -269,7 +270,7 @@ fn replace(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
         Toolkits(Some(first), Some(last)) if built_with < Some(first) => {
             format!("{build}, made with CUDA {first} to {last}")
         }
-        // The newest release is likely made with a toolkit that has dropped another GPU of the run.
+        // Suggest no upgrade: the newest release likely uses a toolkit that has dropped one of these GPUs.
         Toolkits(_, Some(_)) => build,
         Toolkits(Some(first), None) if built_with < Some(first) => {
             format!(
@@ -300,7 +301,7 @@ fn plain_name(package: &Package) -> &str {
     }
 }
 
-/// A name from a file goes into a command only if a shell and an installer take it for a name.
+/// Whether a name read from a file is safe in a suggested command: no shell syntax, and not an option.
 pub(super) fn is_plain(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name

@@ -12,7 +12,7 @@ use crate::words;
 /// The findings that have one cause and one cure.
 pub(super) struct Case<'a> {
     pub cause: FindingKind,
-    /// False for optional parts.
+    /// Whether the findings count towards the verdict. False for optional parts.
     pub counts: bool,
     pub is_error: bool,
     pub gpus: Vec<&'a Gpu>,
@@ -24,7 +24,7 @@ impl<'a> Case<'a> {
         self.findings.iter().map(|(_, finding)| *finding)
     }
 
-    /// The files that the user chose. NVIDIA's libraries come with those, and are named only if they are alone.
+    /// The files to name in the summary: the user's own, or NVIDIA's libraries if there are no others.
     pub(super) fn leading(&self) -> Vec<&'a JudgedFile<'a>> {
         let has_own = self.files().any(|it| !it.is_nvidias());
         let leading = self.files().filter(|it| !has_own || !it.is_nvidias());
@@ -51,7 +51,7 @@ impl<'a> Case<'a> {
             .is_some_and(|it| it.state == State::Installed)
     }
 
-    /// The leading packages or files, by name.
+    /// The names of the packages that own the `leading` files, or the path of a file that has no package.
     pub(super) fn owners(&self) -> Vec<String> {
         let mut owners = self.leading().into_iter().map(owner).collect();
         words::keep_first_of_each(&mut owners);
@@ -84,13 +84,13 @@ pub(super) fn gather<'a>(
                 continue;
             };
             let is_error = report.counts && !policy.passes(report.verdict);
-            // A new driver cures all that the old one stops, and other causes are cured in each installer's way.
+            // Group by cure: one new driver fixes all driver problems, while other cures depend on the installer.
             let cure = match &finding.file.package {
                 _ if cause.is_of_driver() => (FindingKind::RuntimeTooNew, None),
                 Some(package) => (cause, Some((package.installer as u8, package.state as u8))),
                 None => (cause, None),
             };
-            // What a GPU goes without is told package by package.
+            // Optional parts that do not run are reported separately for each package.
             let optional = (!report.counts).then(|| owner(finding));
             let case = own.entry((cure, optional, is_error)).or_insert(Case {
                 cause,
@@ -103,7 +103,7 @@ pub(super) fn gather<'a>(
             case.findings.push((gpu, finding));
         }
         for (key, case) in own {
-            // A summary must hold for each of its GPUs and each of its packages.
+            // Merge GPUs' cases only if one summary would be true of every GPU and every package in it.
             let owners = (!case.cause.is_of_driver()).then(|| case.owners());
             let on_board = case.cause.is_of_driver() && gpu.board.is_some();
             let place = cases.len();
@@ -117,7 +117,7 @@ pub(super) fn gather<'a>(
     let mut cases: Vec<_> = cases.into_values().collect();
     cases.sort_by_key(|(place, _)| *place);
     let mut cases: Vec<_> = cases.into_iter().map(|(_, case)| case).collect();
-    // An optional part is no news on a GPU that fails anyway.
+    // Do not report an optional part if all of its GPUs fail anyway.
     let errors = cases.iter().filter(|case| case.is_error);
     let failing: Vec<_> = errors.flat_map(|case| case.gpus.clone()).collect();
     cases.retain(|case| case.counts || !case.gpus.iter().all(|gpu| failing.contains(gpu)));

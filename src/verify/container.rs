@@ -8,10 +8,10 @@ use super::Verdict;
 use crate::binary::Container;
 use crate::catalog::{Catalog, Driver, Gpu};
 
-/// Forward compatibility is for these GPUs alone.
+/// The GPU brands on which forward compatibility packages work, apart from Jetsons.
 const DATA_CENTRE_BRANDS: [&str; 2] = ["tesla", "nvidia"];
 
-/// Of the images of one tag, a machine pulls that of its processor.
+/// Whether the GPU's machine would pull `image`. Among the images of one tag, it pulls the one for its processor.
 pub(super) fn is_pulled(image: &Container, all: &[Container], gpu: &Gpu) -> bool {
     let fits = |image: &Container| image.cpu.is_some() && image.cpu == gpu.host_cpu();
     let is_better = |other: &Container| other.family == image.family && fits(other);
@@ -40,16 +40,16 @@ pub(super) fn compat_driver(image: &Container, gpu: &Gpu, host: &Driver) -> Opti
                 .cuda
         }
     };
-    // No package reaches further back than the drivers of the major release before its own.
+    // A compatibility package works on host drivers of its own CUDA major release or the one before, not older.
     (cuda > host.cuda && cuda.major <= host.cuda.major + 1)
         .then(|| catalog.driver_with_compat(host, cuda))
 }
 
 /// Why the container runtime does not start an image.
 pub(super) struct Refusal {
-    /// `Unknown` where it depends on which product a bare architecture stands for.
+    /// `Fails`, or `Unknown` if only an architecture was given and the answer depends on the product's brand.
     pub verdict: Verdict,
-    /// As the runtime's message names it: `cuda>=12.9`.
+    /// The unmet condition as the runtime's error message names it, such as `cuda>=12.9`.
     pub condition: String,
 }
 
@@ -79,7 +79,7 @@ pub(super) fn refusal(image: &Container, gpu: &Gpu, driver: &Driver) -> Option<R
     })
 }
 
-/// The driver branch from which on the image always starts.
+/// The oldest driver branch such that the image starts under it and under every later one.
 pub(super) fn first_driver(image: &Container, gpu: &Gpu) -> Option<u32> {
     let catalog = Catalog::current();
     if requirements(image).is_empty() || gpu.board.is_some() {
@@ -90,7 +90,7 @@ pub(super) fn first_driver(image: &Container, gpu: &Gpu) -> Option<u32> {
     newest_first.take_while(starts).last()
 }
 
-/// The values of its `NVIDIA_REQUIRE_*` variables, all of which must hold.
+/// The values of the image's `NVIDIA_REQUIRE_*` variables, all of which must hold.
 fn requirements(image: &Container) -> Vec<String> {
     let variables = || image.environment.iter().filter_map(|it| it.split_once('='));
     let value = |name| {
@@ -127,7 +127,8 @@ struct Host<'a> {
 }
 
 impl Host<'_> {
-    /// In `cuda>=12.9 brand=tesla,driver>=535,driver<536`, a space is "or" and a comma is "and".
+    /// Whether the host meets a requirement such as `cuda>=12.9 brand=tesla,driver>=535,driver<536`, in which a space
+    /// is "or" and a comma is "and".
     fn meets(&self, requirement: &str) -> bool {
         requirement.split_whitespace().any(|alternative| {
             let mut terms = alternative.split(',').filter(|term| !term.is_empty());
@@ -143,7 +144,7 @@ impl Host<'_> {
             "cuda" if self.is_past_tables => compare(&self.cuda, value)?.max(Ordering::Equal),
             "cuda" => compare(&self.cuda, value)?,
             "arch" => compare(&self.arch, value)?,
-            // Only the branch is known, so the driver is taken for its last release.
+            // Only the driver's branch is known, so assume the last release of that branch.
             "driver" => compare(&format!("{}.{}", self.branch?, u32::MAX), value)?,
             "brand" => self.brand.cmp(&value.to_lowercase()),
             _ => return None,
@@ -160,7 +161,7 @@ impl Host<'_> {
     }
 }
 
-/// Compares versions by their numbers, where a missing one is 0.
+/// Compares dotted versions number by number. A missing number counts as 0.
 fn compare(own: &str, other: &str) -> Option<Ordering> {
     let numbers = |text: &str| {
         let mut numbers =

@@ -1,4 +1,4 @@
-//! The modules of a file that count, and what the rules ask about each on every GPU.
+//! Selects the modules of a file that count towards its verdict, and caches the facts that the rules need about each.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -8,19 +8,19 @@ use crate::arch::{Code, Sm, Suffix};
 use crate::binary::{BinaryFile, GpuUse, Module, symbol};
 use crate::catalog::{Choice, Library};
 
-/// What nvcc has built for when it was given no architecture, from CUDA 6 to 13.
+/// The architectures that nvcc has built for by default, from CUDA 6 to 13.
 const NVCC_DEFAULTS: [u32; 4] = [20, 30, 52, 75];
 
 /// A module that holds kernels.
 pub(super) struct Counted<'a> {
-    /// The modules among a file's data are numbered after those that it registers.
+    /// The module's index in its file. Embedded modules are numbered after the registered ones.
     pub index: usize,
     pub module: &'a Module,
-    /// The program picks and loads it by itself.
+    /// Whether the module is embedded in the file's data, so that the program picks and loads it by itself.
     pub is_in_data: bool,
-    /// The row that says that no GPU needs its kernels.
+    /// The row of `targets/libraries.toml` that says that no GPU needs this module's kernels, if there is one.
     pub spare: Option<&'static Library>,
-    /// The library of NVIDIA's that it was linked from.
+    /// The NVIDIA library that this module was statically linked from, if any.
     pub linked_from: Option<&'static Library>,
     naming: OnceCell<Option<Naming>>,
     kernels: OnceCell<Vec<String>>,
@@ -52,7 +52,7 @@ impl<'a> Counted<'a> {
             Some(Choice::Modules) => registers,
             None => false,
         };
-        // Input for a linker that the program runs by itself serves any GPU that the linker knows.
+        // Drop LTO-only modules: the program links them at run time, for any GPU that its linker knows.
         let is_picked_up = |it: &Self| it.is_in_data || file.is_loose && !file.is_named;
         all.retain(|it| !is_picked_up(it) || it.module.codes().next().is_some());
         all.retain(|it| !(is_picked_up(it) && has_spare_data));
@@ -87,14 +87,14 @@ impl<'a> Counted<'a> {
         self.module.codes().filter(is_plain).any(test)
     }
 
-    /// It has SASS and PTX for one of nvcc's defaults and nothing else, so nobody may have chosen that.
+    /// Whether the module has only SASS and PTX for one of nvcc's defaults, so perhaps nobody chose its architecture.
     pub(super) fn is_built_by_default(&self) -> bool {
         let codes: BTreeSet<_> = self.module.codes().collect();
         let mut defaults = NVCC_DEFAULTS.into_iter().map(Sm::from_number);
         defaults.any(|sm| codes == [Code::sass(sm), Code::ptx(sm)].into())
     }
 
-    /// Whether its architectures show which GPUs the file's maker means to serve.
+    /// Whether the module's architectures show which GPUs the file's maker means to serve.
     pub(super) fn shows_intent(&self) -> bool {
         self.linked_from.is_none() && !self.is_built_by_default()
     }
@@ -105,7 +105,7 @@ impl<'a> Counted<'a> {
             .get_or_init(|| Naming::of_kernels(&self.module.kernel_names))
     }
 
-    /// The names of its kernels, without the architecture.
+    /// The names of the module's kernels with any architecture removed, so that `gemm_sm80` equals `gemm_sm86`.
     pub(super) fn kernels(&self) -> &[String] {
         self.kernels.get_or_init(|| {
             let own = self.architectures().collect();
@@ -116,15 +116,15 @@ impl<'a> Counted<'a> {
     }
 }
 
-/// A linker keeps the objects of a static library together, so all between two marks of one library is that
-/// library's.
+/// Sets `linked_from` by the kernel names that mark known libraries. A linker keeps a static library's objects
+/// together, so every module between two marks of one library belongs to that library too.
 fn mark_linked(modules: &mut [Counted<'_>]) {
     let mut last_marks = HashMap::new();
     for index in 0..modules.len() {
         let Some(row) = Library::marked_by(&modules[index].module.kernel_names) else {
             continue;
         };
-        // A row for several libraries may have others' code between its marks.
+        // A row without `chooses` may cover several libraries, so other code may lie between its marks.
         let last = last_marks
             .insert(&row.name, index)
             .filter(|_| row.chooses.is_some());
@@ -134,8 +134,8 @@ fn mark_linked(modules: &mut [Counted<'_>]) {
     }
 }
 
-/// PTX text counts where it stands in for other code among the data, or is all that the file has. Beside a
-/// compiler it is that compiler's material.
+/// Drops embedded PTX text, unless it shares kernels with other embedded code or is the file's only device code. In a
+/// file that also uses a compiler (NVRTC or LLVM), PTX text alone is only that compiler's input.
 fn drop_stray_text(all: &mut Vec<Counted<'_>>, file: &BinaryFile) {
     let is_text = |it: &Counted<'_>| it.module.is_ptx_text;
     let has_compiler = file.uses.first().is_some_and(|way| *way <= GpuUse::Llvm);

@@ -12,7 +12,7 @@ use crate::binary::symbol;
 /// With more names than this, the exception is for the whole file.
 const MOST_KERNELS: usize = 40;
 
-/// One `[[exception]]` for each file. JSON's texts and lists are TOML's too.
+/// The TOML for one `[[exception]]` per file. Values are written as JSON, whose strings and lists are valid TOML.
 pub(super) fn text(case: &Case<'_>) -> String {
     let mut files = BTreeMap::<_, (&JudgedFile<'_>, BTreeSet<_>, Option<BTreeSet<_>>)>::new();
     for (gpu, finding) in &case.findings {
@@ -48,7 +48,7 @@ pub(super) fn text(case: &Case<'_>) -> String {
     text.trim_end().to_owned()
 }
 
-/// The names in the modules that lack the GPU. There are none for a file that is in doubt as a whole.
+/// The kernel names in the modules with no code for the GPU, or `None` if the exception must cover the whole file.
 fn kernels(finding: &JudgedFile<'_>) -> Option<BTreeSet<String>> {
     let needed = finding.seen.iter().filter(|it| it.is_needed()).count();
     let is_unnamed = finding

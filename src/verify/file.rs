@@ -13,11 +13,11 @@ use crate::binary::{BinaryFile, GpuUse, Module, Package};
 use crate::catalog::Library;
 use crate::diagnostic::FindingKind;
 
-/// Unless all are asked for.
+/// The most modules that a file's report lists, unless `list_modules` asks for all.
 const MODULES_IN_A_REPORT: usize = 10;
 const KERNELS_IN_A_REPORT: usize = 50;
 
-/// A file, prepared once for all GPUs.
+/// A file to be judged, with the facts about it that are worked out once for all GPUs.
 pub(super) struct Subject<'a> {
     pub file: &'a BinaryFile,
     library: Option<&'static Library>,
@@ -32,13 +32,13 @@ pub(super) struct Subject<'a> {
 pub(super) struct JudgedFile<'a> {
     pub file: &'a BinaryFile,
     pub library: Option<&'static Library>,
-    /// The oldest toolkit that can have made it.
+    /// The oldest toolkit that can have built the file.
     pub toolkit: Option<CudaVersion>,
     pub seen: Vec<Seen<'a>>,
     pub report: FileReport,
-    /// The most that it asks of the driver.
+    /// The file's highest requirement on the driver.
     pub demand: Option<Demand>,
-    /// Whether the driver can drive the GPU at all.
+    /// Whether the driver supports the GPU at all.
     pub is_driver_supported: bool,
     pub is_excepted: bool,
 }
@@ -48,19 +48,19 @@ impl<'a> JudgedFile<'a> {
         self.report.cause.is_some_and(FindingKind::is_missing_code)
     }
 
-    /// Some of its code serves the GPU because the package's maker chose so.
+    /// Whether some of the file's code serves the GPU because the package's maker chose to build for it.
     pub(super) fn shows_intent(&self) -> bool {
         !self.is_bundled() && (self.seen.iter()).any(|it| it.serves() && it.counted.shows_intent())
     }
 
-    /// It is another maker's library, which auditwheel or the package's own build has put in.
+    /// Whether the file is a third party's library, which auditwheel or the package's own build has copied in.
     pub(super) fn is_bundled(&self) -> bool {
         let folder = self.file.path.rsplit(['/', '\\', '!']).nth(1);
         folder.is_some_and(|it| it.ends_with(".libs"))
             || self.library.is_some_and(|row| row.by_nvidia)
     }
 
-    /// The modules that the GPU may need and that have no code for it.
+    /// The modules that the GPU may need but that have no code for it.
     pub(super) fn lacking(&self) -> impl Iterator<Item = &'a Counted<'a>> {
         let lacking = self
             .seen
@@ -69,7 +69,7 @@ impl<'a> JudgedFile<'a> {
         lacking.map(|it| it.counted)
     }
 
-    /// Whether it is one of NVIDIA's libraries, which a framework brings along and nobody else can build.
+    /// Whether the file is one of NVIDIA's libraries, which a framework brings along and nobody else can build.
     pub(super) fn is_nvidias(&self) -> bool {
         match &self.file.package {
             Some(package) if package.key().starts_with("nvidia-") => true,
@@ -77,13 +77,13 @@ impl<'a> JudgedFile<'a> {
         }
     }
 
-    /// Another file takes its place, so nothing is missed.
+    /// Leaves the file out of the verdict with no warning, because another file takes its place.
     pub(super) fn set_aside(&mut self, why: &str) {
         self.make_optional(why);
         self.report.cause = None;
     }
 
-    /// It does not count, and the report says that the GPU goes without it.
+    /// Leaves the file out of the verdict. If it cannot run, the report still warns that the GPU goes without it.
     pub(super) fn make_optional(&mut self, why: &str) {
         self.report.counts = false;
         self.report.reason += &format!("; not counted, as {why}");
@@ -98,7 +98,7 @@ impl<'a> Subject<'a> {
         let package = file.package.as_ref().map(Package::key);
         let library = Library::of_file(&file.path, package.as_deref());
         let counted = Counted::all_of(file, library, strict);
-        // PTX text is compiled by the driver alone, and tells of no runtime.
+        // PTX text is compiled by the driver alone, so it says nothing about the CUDA runtime's version.
         let compiled = counted.iter().filter(|it| !it.module.is_ptx_text);
         let toolkit = target::toolkit_of(file, compiled.map(|it| it.module));
         let inputs: HashSet<_> = file
@@ -142,7 +142,7 @@ impl<'a> Subject<'a> {
             own.cause = Some(FindingKind::MissingArch);
         }
         let outcome = match obstacle {
-            // A new driver would only bring the next error.
+            // Report the missing code first: a newer driver would fix the runtime, only to fail on that.
             Some(runtime)
                 if runtime.cause == Some(FindingKind::RuntimeTooNew)
                     && own.lacks_code()
@@ -174,7 +174,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// What stops the file before any kernel is looked for.
+    /// A failure that stops the file before any kernel loads: wrong processor, too old a system, or too new a runtime.
     fn obstacle(&self, target: &Target<'_>) -> Option<Outcome> {
         let file = self.file;
         if self.counted.is_empty() && !file.is_named {
@@ -238,14 +238,14 @@ impl<'a> Subject<'a> {
                 .map(with_inputs)
                 .collect()
         };
-        // The rule comes first: an old driver must not turn a module into one for other GPUs.
+        // Decide relevance without the driver, or a module that an old driver rejects might be excused as optional.
         let at_best = fits(&|module| target.fit(module));
         let (gpu, strict) = (target.gpu.cc, policy.options.strict);
         let relevances = rule::relevances(&self.counted, &at_best, self.library, gpu, strict);
         let verdicts = fits(&|module| target.fit_under_driver(module));
         let seen = |(index, counted): (usize, _)| {
             let relevance = match relevances[index] {
-                // A build was asked for this GPU, so it must show more than a list that starts later.
+                // A build that was asked to target this GPU gets no excuse for modules that only serve newer ones.
                 Relevance::Optional | Relevance::InDoubt if policy.is_of_a_build => {
                     Relevance::Needed
                 }
@@ -271,7 +271,7 @@ impl<'a> Subject<'a> {
             .filter(|input| !input.images.is_empty())
     }
 
-    /// The most that the images in use ask of the driver.
+    /// The highest driver requirement among the images that the GPU would use.
     fn demand(&self, seen: &[Seen<'_>], target: &Target<'_>) -> Option<Demand> {
         let used = seen.iter().filter(|it| it.serves());
         let used = used.map(|it| it.counted.module);
@@ -298,8 +298,8 @@ pub(super) fn how_it_works(way: GpuUse) -> &'static str {
     }
 }
 
-/// Applies the exceptions for single modules. True if they cover all that the file needs, which then keeps its
-/// verdict and does not count.
+/// Applies exceptions to single modules. Returns true if they cover every needed module: the file then keeps its
+/// verdict but does not count.
 fn except(
     seen: &mut [Seen<'_>],
     file: &BinaryFile,

@@ -15,7 +15,7 @@ use crate::words;
 
 const FILES_IN_A_WARNING: usize = 3;
 
-/// A loose file among tests' data or in a compiler's cache counts only when it is named.
+/// False for a loose device code file found among test data or in a compiler's cache, unless the user named it.
 fn is_judged(file: &BinaryFile) -> bool {
     !(file.is_loose && file.is_by_product)
 }
@@ -72,7 +72,7 @@ pub(super) fn findings<'a>(
     findings
 }
 
-/// Names the kernels that a GPU goes without, in files that pass.
+/// A warning that names the kernels that are unavailable on a GPU, in files that pass nonetheless.
 pub(super) fn what_it_goes_without(gpu: &Gpu, findings: &[JudgedFile<'_>]) -> Option<String> {
     let passing = findings
         .iter()
@@ -127,7 +127,7 @@ pub(super) fn conclude(
             .iter()
             .filter(|it| it.report.verdict != Verdict::NoDeviceCode)
     };
-    // What counts goes before what is excepted, and then the worst comes first.
+    // The lowest rank decides: files that count come before excepted ones, then the worst verdict comes first.
     let rank = |it: &JudgedFile<'_>| (!it.report.counts, it.report.verdict);
     let (mut packages, mut ranks) = (Vec::new(), HashMap::new());
     for finding in with_code() {
@@ -161,7 +161,7 @@ pub(super) fn conclude(
     }
 }
 
-/// The verdict on what a build made, which another nvcc than the plan's may have compiled.
+/// Judges a build's output on one GPU. A different nvcc than the plan's may have compiled it.
 pub(crate) fn judge(
     table: &Architectures,
     inventory: &Inventory,
@@ -179,7 +179,7 @@ impl<'a> BuildPolicy<'a> {
         Policy::with_config(&VerifyOptions::default(), config).map(Self)
     }
 
-    /// As [`judge`].
+    /// Like [`judge`], but applies these exceptions.
     pub(crate) fn judge(
         &mut self,
         table: &Architectures,

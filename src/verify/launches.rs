@@ -18,10 +18,10 @@ use crate::words;
 #[derive(Default)]
 pub(super) struct Launches {
     block: Option<u32>,
-    /// Each with the text that was given.
+    /// The `--kernel` patterns, each with the text that the user typed.
     patterns: Vec<(String, WildMatch)>,
     sources: Option<Sources>,
-    /// By name, SASS, registers and largest block.
+    /// Why the sources' launches fail, keyed by demangled kernel name, architecture, registers and largest block.
     failures: HashMap<(String, Code, u32, u32), String>,
 }
 
@@ -93,7 +93,7 @@ impl Launches {
                 .any(|(_, pattern)| matches(pattern, kernel))
     }
 
-    /// Holds the kernels against the sources. A check that would look at nothing is an error.
+    /// Checks the kernels against their launches in the sources. It is an error if a pattern or the sources match none.
     pub(super) fn prepare(
         &mut self,
         subjects: &[Subject<'_>],
@@ -188,7 +188,7 @@ impl Launches {
         }
     }
 
-    /// Lowers a verdict that would pass.
+    /// Lowers a passing verdict to `fails` if a kernel cannot launch, or to `unknown` if PTX prevents the check.
     pub(super) fn apply(
         &self,
         finding: &mut JudgedFile<'_>,

@@ -41,27 +41,27 @@ use crate::host::{OnProgress, Progress, files};
 use crate::resolve::{Request, assumed_jetpacks};
 use crate::words;
 
-/// What passes. `archfit.toml` can ask for more, and can make exceptions.
+/// Options that decide what passes verification. `archfit.toml` can add requirements and exceptions.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct VerifyOptions {
-    /// Fail `jit`.
+    /// Treat the verdict `jit` as a failure, so that each GPU needs SASS.
     pub require_sass: bool,
-    /// Packages that must be there and hold kernels.
+    /// Packages that must be present and hold kernels.
     pub require_packages: Vec<String>,
-    /// Of several container images in one file or folder, the one with this tag or platform.
+    /// If a file or folder holds several container images, check only the one with this tag or platform.
     pub image: Option<String>,
-    /// Excuse no module or library for being meant for other GPUs, and let nothing go unread.
+    /// Excuse no module or library as being meant for other GPUs, and treat any unread file as an error.
     pub strict: bool,
-    /// Pass `no-device-code`.
+    /// Let the verdict `no-device-code` pass.
     pub allow_empty: bool,
     /// List every module that has no SASS for a GPU, with its kernels.
     pub list_modules: bool,
-    /// Fail a kernel that cannot launch a block of so many threads.
+    /// Fail any kernel that cannot launch a block of this many threads.
     pub block: Option<u32>,
-    /// Fail a kernel that cannot launch a block that the sources in this folder give it.
+    /// Fail any kernel that cannot launch the block size that the sources in this folder launch it with.
     pub source: Option<PathBuf>,
-    /// Check the launches of only the kernels whose name holds one of these texts. `*` stands for any text.
+    /// Check launches only for kernels whose name contains one of these strings. `*` matches any text.
     pub kernels: Vec<String>,
 }
 
@@ -175,7 +175,7 @@ pub(crate) fn with_config<P: AsRef<Path>>(
                 .unused(gpus)
                 .map(|it| problem::unused_exception(it, &file)),
         );
-        // The driver that cures a runtime that is too new supports the GPU too.
+        // Skip "wrong driver" for a GPU that already has a driver error, as the same upgrade fixes both.
         let is_told = |gpu| {
             let mut errors = cases.iter().filter(|case| case.is_error);
             errors.any(|case| case.cause.is_of_driver() && case.gpus.contains(&gpu))

@@ -8,14 +8,14 @@ use crate::catalog::{Catalog, cpu_called};
 
 /// The words that stand before an architecture's number, as in `gemm_sm80` and `cutlass_80_simt`.
 const BEFORE_A_NUMBER: [&str; 3] = ["sm", "cutlass", "compute"];
-/// Demangling is slow, and the kernels of one module are named alike.
+/// How many kernel names to sample per module. Demangling is slow, and a module's kernels are named alike.
 const KERNELS_TO_READ: usize = 32;
 
-/// What most kernels of a module are named for.
+/// The architecture that most of a module's kernels have in their names.
 #[derive(Clone, Copy)]
 pub(super) struct Naming {
     pub sm: Sm,
-    /// It stands in template arguments alone, where it often means "or later", as CUTLASS's `Sm80` does.
+    /// Whether only template arguments name it. There it often means "or later", as CUTLASS's `Sm80` does.
     pub is_in_arguments: bool,
 }
 
@@ -43,8 +43,8 @@ impl Naming {
     }
 }
 
-/// In lower case, and split where the case changes or a number starts, so that `GemmSm70` has `sm` and `70`
-/// and `update_voltage` has no `volta`.
+/// Splits `text` into lower-case words, also where the case changes or a number starts, so that `GemmSm70` has `sm` and
+/// `70` and `update_voltage` has no `volta`.
 fn words(text: &str) -> Vec<String> {
     let mut spaced = String::new();
     for c in text.chars() {
@@ -80,8 +80,8 @@ fn named_sm(text: &str) -> Option<Sm> {
     by_number.chain(by_name).max()
 }
 
-/// What is left of a name without the architecture, for code that is built for `own`. `gemm_sm80` and
-/// `gemm_86` give the same, and `gemm_64` and `gemm_128` do not.
+/// Removes the architecture from the name of code built for the architectures `own`. `gemm_sm80` and `gemm_86` give the
+/// same result, while `gemm_64` and `gemm_128` stay different.
 pub(super) fn without_architecture(name: &str, own: &BTreeSet<Sm>) -> String {
     let words = words(name);
     // CUB and Thrust write 800 for sm_80 into their namespaces.
@@ -106,7 +106,7 @@ pub(super) fn without_architecture(name: &str, own: &BTreeSet<Sm>) -> String {
     kept.join(" ")
 }
 
-/// The same for the builds of one library for other architectures, CUDA versions or processors.
+/// Removes the architecture, CUDA version and processor from a path, so that builds of one library get the same key.
 pub(super) fn without_variant(path: &str, own: &BTreeSet<Sm>, cpu: Option<&str>) -> String {
     let path = path.replace("x86_64", "x64").replace("x86-64", "x64");
     let parts = path.split(|c: char| !c.is_alphanumeric());

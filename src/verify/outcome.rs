@@ -17,7 +17,7 @@ const GROUPS_IN_DOUBT: &str =
 
 pub(super) struct Outcome {
     pub verdict: Verdict,
-    /// What keeps it from `runs`.
+    /// Why the verdict is worse than `runs`, if it is.
     pub cause: Option<FindingKind>,
     pub reason: String,
 }
@@ -40,12 +40,12 @@ impl Outcome {
     }
 }
 
-/// A module, as one GPU sees it.
+/// How one module fares on one GPU.
 pub(super) struct Seen<'s> {
     pub counted: &'s Counted<'s>,
-    /// Under a driver that is new enough.
+    /// The module's verdict if the driver were new enough.
     pub fit: Verdict,
-    /// Under the driver that there is.
+    /// The module's verdict under the actual driver.
     pub verdict: Verdict,
     pub relevance: Relevance,
 }
@@ -55,12 +55,12 @@ impl Seen<'_> {
         matches!(self.relevance, Relevance::Needed | Relevance::InDoubt)
     }
 
-    /// The GPU needs it and can run it, under a driver that is new enough.
+    /// Whether the GPU needs the module and can run it, given a driver that is new enough.
     pub(super) fn serves(&self) -> bool {
         self.is_needed() && self.fit >= Verdict::Jit
     }
 
-    /// The GPU lacks its kernels, and no other module or row of the table stands in for them.
+    /// Whether the module is excused although nothing replaces it, so that its kernels are unavailable on the GPU.
     pub(super) fn is_done_without(&self) -> bool {
         matches!(
             self.relevance,
@@ -105,7 +105,7 @@ pub(super) fn excused(seen: &[Seen<'_>]) -> usize {
     seen.iter().filter(is_excused).count()
 }
 
-/// The worst of the modules that are needed.
+/// A file's outcome, decided by the worst of the modules that the GPU needs.
 pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Demand>) -> Outcome {
     let needed: Vec<_> = seen.iter().filter(|it| it.is_needed()).collect();
     let worst = needed
@@ -226,7 +226,7 @@ fn how_it_runs(all: &[Seen<'_>], worst: &[&Seen<'_>], is_all: bool, target: &Tar
     reason
 }
 
-/// " (stale.o, with fill, blur and 3 more)".
+/// Names the modules' sources and kernels for a message, as in " (stale.o, with fill, blur and 3 more)".
 pub(super) fn kernels(modules: &[&Seen<'_>]) -> String {
     let modules = || modules.iter().map(|it| it.counted.module);
     let sources: Vec<_> = modules()
@@ -257,7 +257,7 @@ pub(super) fn kernels(modules: &[&Seen<'_>]) -> String {
     }
 }
 
-/// What uncovered modules hold instead, and why the nearest of it is no use.
+/// Describes the code that these modules do hold, and why even the closest match does not run on the GPU.
 fn holdings(modules: &[&Seen<'_>], target: &Target<'_>) -> String {
     let images = || modules.iter().flat_map(|it| &it.counted.module.images);
     let codes = || images().filter_map(|image| image.code());

@@ -31,7 +31,7 @@ pub(super) fn excuse_optional_files(findings: &mut [JudgedFile<'_>], gpu: Sm, st
     }
 }
 
-/// Loose files outside any package are taken together too, as a program picks among those.
+/// Groups the files by package. Loose files outside any package form a group too, as a program picks among them.
 fn by_package<'f, 'a>(findings: &'f mut [JudgedFile<'a>]) -> Vec<Vec<&'f mut JudgedFile<'a>>> {
     let mut groups: HashMap<_, Vec<_>> = HashMap::new();
     for finding in findings {
@@ -45,8 +45,8 @@ fn by_package<'f, 'a>(findings: &'f mut [JudgedFile<'a>]) -> Vec<Vec<&'f mut Jud
     groups.into_values().collect()
 }
 
-/// A library that the table calls optional in any package does not count on GPUs that it never supports, if
-/// the package has other code for them.
+/// Excuses a library with `optional_in = ["*"]` in `targets/libraries.toml` on GPUs older than it supports, provided
+/// that its package has other code for them.
 fn excuse_below_their_oldest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
     if !members
         .iter()
@@ -65,7 +65,7 @@ fn excuse_below_their_oldest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
     }
 }
 
-/// Of the files whose paths differ only in an architecture, a CUDA version or a processor, the best counts.
+/// Among files whose paths differ only in an architecture, a CUDA version or a processor, only the best counts.
 fn excuse_variants(members: &mut [&mut JudgedFile<'_>], strict: bool) {
     let shared = shared_folder(members);
     let mut variants: HashMap<_, Vec<_>> = HashMap::new();
@@ -97,7 +97,7 @@ fn excuse_variants(members: &mut [&mut JudgedFile<'_>], strict: bool) {
     }
 }
 
-/// Loose files that were found, and not named, are also alternatives if they have the same kernels.
+/// Excuses a loose file found in a folder or archive if another such file has the same kernels and does better.
 fn excuse_loose_alternatives(members: &mut [&mut JudgedFile<'_>]) {
     let is_found = |it: &JudgedFile<'_>| it.file.is_loose && !it.file.is_named;
     let found = || members.iter().filter(|it| is_found(it));
@@ -124,7 +124,7 @@ fn excuse_loose_alternatives(members: &mut [&mut JudgedFile<'_>]) {
     }
 }
 
-/// A library is judged against the rest of its package as a module is against the rest of its file.
+/// Judges each library against the rest of its package, by the rules that judge a module against the rest of its file.
 fn excuse_by_the_rest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
     let passes = |it: &JudgedFile<'_>| it.report.counts && it.report.verdict >= Verdict::Jit;
     let passing = members.iter().filter(|it| passes(it) && it.shows_intent());
@@ -181,7 +181,7 @@ fn excuse_by_the_rest(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
     }
 }
 
-/// A library that the table calls optional in a package does not count where that package serves the GPU.
+/// Excuses a library if `targets/libraries.toml` calls it optional for a package that is present and serves the GPU.
 fn excuse_by_the_table(findings: &mut [JudgedFile<'_>]) {
     let is_optional =
         |it: &JudgedFile<'_>| it.library.is_some_and(|row| !row.optional_in.is_empty());
@@ -216,7 +216,7 @@ fn excuse_by_the_table(findings: &mut [JudgedFile<'_>]) {
     }
 }
 
-/// The length of the folder that all their paths start with.
+/// The length of the folder prefix that all the members' paths share.
 fn shared_folder(members: &[&mut JudgedFile<'_>]) -> usize {
     let is_shared = |folder: &&str| members.iter().all(|it| it.file.path.starts_with(folder));
     let path = &members[0].file.path;
@@ -224,7 +224,7 @@ fn shared_folder(members: &[&mut JudgedFile<'_>]) -> usize {
     with_separator.find(is_shared).map_or(0, str::len)
 }
 
-/// The folders that `path` is in, from its own up.
+/// The folders that contain `path`, innermost first.
 fn folders(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices(['/', '\\', '!'])
         .map(|(end, _)| &path[..end])

@@ -1,4 +1,4 @@
-//! What passes: the options, and the exceptions in `archfit.toml`.
+//! The policy that decides what passes: the options, and the exceptions in `archfit.toml`.
 
 use std::cell::Cell;
 
@@ -14,15 +14,15 @@ use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Policy<'a> {
     pub options: VerifyOptions,
-    /// False for the table of all architectures.
+    /// Whether verdicts can fail the run. False if no GPU is known, and all architectures are only surveyed.
     pub is_gating: bool,
-    /// The code was just built for these GPUs.
+    /// Whether the code was just built for these GPUs, in which case fewer modules are excused.
     pub is_of_a_build: bool,
     pub launches: Launches,
     exceptions: Vec<Tracked<'a>>,
 }
 
-/// A file, as an exception names it.
+/// A file's path and package, which are what an exception is matched against.
 #[derive(Clone, Copy)]
 pub(super) struct Located<'a> {
     pub path: &'a str,
@@ -40,7 +40,7 @@ impl<'a> From<&'a BinaryFile> for Located<'a> {
 
 struct Tracked<'a> {
     exception: &'a Exception,
-    /// Empty for all.
+    /// The architectures that the exception applies to. Empty means all.
     gpus: Vec<Sm>,
     is_used: Cell<bool>,
 }
@@ -56,7 +56,7 @@ impl<'a> Policy<'a> {
         }
     }
 
-    /// The options add to what the file asks for.
+    /// Combines `options` with `archfit.toml`. A requirement from either one applies.
     pub(super) fn with_config(options: &VerifyOptions, config: &'a Config) -> Result<Self> {
         let mut policy = Self {
             launches: Launches::new(options)?,
@@ -123,7 +123,7 @@ impl<'a> Policy<'a> {
         !self.exceptions.is_empty()
     }
 
-    /// With no GPU, those that hold for all.
+    /// The exceptions that match `file` on `gpu`. With no GPU, only those that apply to every GPU.
     fn holding_for(
         &self,
         file: Located<'_>,
@@ -212,7 +212,7 @@ impl<'a> Policy<'a> {
         })
     }
 
-    /// Those that excused nothing, though they hold for one of `gpus`.
+    /// The exceptions that excused nothing, though they apply to one of `gpus`.
     pub(super) fn unused(&self, gpus: &[Gpu]) -> impl Iterator<Item = &'a Exception> {
         let was_tried = |it: &&Tracked<'_>| {
             gpus.iter()
@@ -227,8 +227,8 @@ impl<'a> Policy<'a> {
     }
 }
 
-/// Whether the last parts of `path` match `pattern`, in which `*` stays within a part and `**` stands
-/// for any number of them. An archive is a part like a folder.
+/// Whether the last components of `path` match `pattern`, in which `*` stays within a component and `**` stands for any
+/// number of them. An archive counts as a component, like a folder.
 fn ends_like(path: &str, pattern: &str) -> bool {
     let parts = |text: &'_ str| -> Vec<String> {
         let parts = text
@@ -237,7 +237,7 @@ fn ends_like(path: &str, pattern: &str) -> bool {
         parts.map(Into::into).collect()
     };
     let path = parts(path);
-    // Whether the pattern so far can end before each part.
+    // `reached[i]` is whether the pattern so far can match up to just before component `i`.
     let mut reached = vec![true; path.len() + 1];
     for wanted in parts(pattern) {
         let first = reached.iter().position(|&is_reached| is_reached);

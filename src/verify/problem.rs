@@ -40,7 +40,7 @@ fn new(
 }
 
 pub(super) fn of_case(case: &Case<'_>, run: &OldestDrivers<'_>) -> Diagnostic {
-    // Few lines are shown, so each GPU's first comes first, and the user's own packages before NVIDIA's.
+    // Only the first few lines are shown, so lead with one per GPU, and put the user's packages before NVIDIA's.
     let mut findings = case.findings.clone();
     findings.sort_by_key(|(_, finding)| finding.is_nvidias());
     let mut gpus_seen = HashSet::new();
@@ -70,7 +70,7 @@ fn hosts_of(gpus: &[&Gpu]) -> Vec<String> {
     hosts
 }
 
-/// One problem for each image that some machines do not start.
+/// One problem for each container image that some machines would refuse to start.
 pub(super) fn of_images(
     targets: &[Target<'_>],
     images: &[Container],
@@ -111,7 +111,7 @@ pub(super) fn of_images(
     refused.into_iter().map(problem).collect()
 }
 
-/// For the machines that pull an image with no kernel, where that of another processor has some.
+/// The problem for machines that would pull an image with no kernels, when another processor's image has some.
 pub(super) fn pulled_without_code(
     per_gpu: &[(&Gpu, Vec<JudgedFile<'_>>)],
     paths: &[String],
@@ -141,7 +141,7 @@ pub(super) fn pulled_without_code(
     ))
 }
 
-/// `findings` are those of any one GPU.
+/// The problem for input with no kernel at all. `findings` may be those of any one GPU.
 pub(super) fn no_device_code(
     paths: &[String],
     inventory: &Inventory,
@@ -157,7 +157,7 @@ pub(super) fn no_device_code(
         );
     }
     let kind = FindingKind::NoDeviceCode;
-    // Such a program may well run, so no error of CUDA's is named.
+    // Such a program may well run, so no CUDA error is given as a symptom.
     let may_work = |summary, evidence, check: &str| {
         let then = if is_error {
             ", and pass --allow-empty to accept it"
@@ -197,7 +197,7 @@ pub(super) fn no_device_code(
     may_work(summary, evidence, check)
 }
 
-/// Required packages that are absent or have no kernel, and others that call themselves CPU builds.
+/// Problems for required packages that are absent or have no kernel, and for `+cpu` packages that have none.
 pub(super) fn of_packages(
     paths: &[String],
     inventory: &Inventory,

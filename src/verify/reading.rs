@@ -11,7 +11,7 @@ use crate::words;
 
 const MOST_UNREAD: usize = 3;
 
-/// What cannot be read is an error, unless it lies within a named path and an exception covers it.
+/// Reads the inventory. An unreadable file is an error, unless it lies inside a named path and has an exception.
 pub(super) fn read(
     paths: &[&Path],
     targets: &[Target<'_>],
@@ -20,7 +20,7 @@ pub(super) fn read(
     progress: OnProgress<'_>,
 ) -> Result<Inventory> {
     let needs_names = policy.options.list_modules || policy.launches.are_checked();
-    // Which SASS an Orin takes depends on its driver, so all is read for a Tegra.
+    // Which SASS an Orin uses depends on its driver, so with a Tegra the list is emptied, which reads all SASS.
     let has_tegra = targets
         .iter()
         .any(|target| target.table.is_tegra(target.gpu.cc));

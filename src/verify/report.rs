@@ -17,13 +17,13 @@ pub enum Verdict {
     Fails,
     /// Some code that the GPU needs is missing.
     Partial,
-    /// Something that the input does not tell would decide it.
+    /// The verdict depends on something that the input does not tell.
     Unknown,
-    /// It runs once the driver has compiled its PTX.
+    /// The code runs once the driver has compiled its PTX.
     Jit,
-    /// SASS serves the GPU.
+    /// The code has SASS (machine code) that runs on the GPU.
     Runs,
-    /// There is nothing to judge.
+    /// There is no kernel to judge, as in a CPU-only build.
     NoDeviceCode,
 }
 
@@ -52,9 +52,9 @@ impl Serialize for Verdict {
 pub struct VerifyReport {
     /// Whether every GPU passes, and no other problem is an error.
     pub ok: bool,
-    /// One per GPU, in the order given. Empty where none was named or detected.
+    /// One report per GPU, in the order given. Empty if no GPU was named or detected.
     pub targets: Vec<TargetReport>,
-    /// Where `targets` is empty: a verdict for every known architecture, which gates nothing.
+    /// If `targets` is empty, a verdict for every known architecture. These verdicts do not affect `ok`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub survey: Vec<SurveyRow>,
     /// What is wrong and what to do about it, errors first.
@@ -71,11 +71,11 @@ pub struct TargetReport {
     /// The GPU.
     #[serde(flatten)]
     pub gpu: Gpu,
-    /// The worst of its files that count.
+    /// The worst verdict among the files that count.
     pub verdict: Verdict,
     /// Whether that verdict passes, or exceptions cover every file.
     pub ok: bool,
-    /// The driver that was checked, in words.
+    /// The driver that the code was checked against, as in "driver 550".
     pub driver: Option<String>,
     /// The oldest driver branch under which the code runs as well as it can.
     pub needs_driver: Option<u32>,
@@ -92,9 +92,9 @@ pub struct SurveyRow {
     /// The architecture and its verdict.
     #[serde(flatten)]
     pub target: TargetReport,
-    /// Its generation, such as `Ampere`.
+    /// The architecture's generation, such as `Ampere`.
     pub family: String,
-    /// Well-known products that have it.
+    /// Well-known products with this architecture.
     pub cards: Vec<String>,
 }
 
@@ -105,7 +105,7 @@ pub struct PackageReport {
     /// The package.
     #[serde(flatten)]
     pub package: Package,
-    /// The worst of its files that count.
+    /// The worst verdict among the package's files that count.
     pub verdict: Verdict,
 }
 
@@ -113,23 +113,23 @@ pub struct PackageReport {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct FileReport {
-    /// As in [`BinaryFile::path`](crate::BinaryFile::path).
+    /// The file's path, written as in [`BinaryFile::path`](crate::BinaryFile::path).
     pub path: String,
-    /// The package that it belongs to.
+    /// The package that the file belongs to.
     pub package: Option<Package>,
-    /// The verdict.
+    /// Whether the file's code runs on the GPU.
     pub verdict: Verdict,
-    /// Why.
+    /// The reason for the verdict, in words.
     pub reason: String,
-    /// False for an alternative or optional library of a package, and for one that an exception covers.
+    /// Whether the file counts towards the GPU's verdict. False if it is an alternative, optional or excepted.
     pub counts: bool,
-    /// How many of its modules lack the GPU without harm to the verdict.
+    /// How many of the file's modules have no code for the GPU but are excused.
     pub excused: usize,
-    /// The first modules that make it `partial` or `unknown`; with [`list_modules`](super::VerifyOptions::list_modules),
-    /// all that the GPU has no SASS for.
+    /// The first few modules that make the verdict `partial` or `unknown`. With
+    /// [`list_modules`](super::VerifyOptions::list_modules), every module that has no SASS for the GPU.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub modules: Vec<ModuleReport>,
-    /// What keeps it from running as SASS, where anything does.
+    /// Why the verdict is worse than `runs`, if it is.
     #[serde(skip)]
     pub(crate) cause: Option<FindingKind>,
 }
@@ -138,15 +138,15 @@ pub struct FileReport {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct ModuleReport {
-    /// Its place among the file's modules, from 0. Those among its data come last.
+    /// The module's index in its file, from 0. Modules embedded in the file's data come last.
     pub index: usize,
-    /// Its source file or its object in a static library, where that is recorded.
+    /// The module's source file, or its object in a static library, if that is recorded.
     pub source: Option<String>,
     /// `missing`, `unknown`, `jit`, or why it is excused: `alternative`, `dispatched`, `optional`, `set-aside`,
     /// `named` or `excepted`.
     pub status: &'static str,
-    /// The images that it has.
+    /// The images that the module does have, such as `sm_80` and `compute_80`.
     pub codes: Vec<String>,
-    /// Its kernels, demangled.
+    /// The demangled names of the module's kernels.
     pub kernels: Vec<String>,
 }

@@ -13,28 +13,28 @@ use super::naming::Naming;
 use crate::arch::Sm;
 use crate::catalog::{Choice, Library};
 
-/// What the rules make of a module on one GPU.
+/// Whether a GPU needs a module, or else why the module is excused.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Relevance {
-    /// It decides the verdict.
+    /// The module counts towards the verdict.
     Needed,
-    /// It lacks the GPU, and may be stale or may be meant for others.
+    /// The module has no code for the GPU, and may be either stale or meant for other GPUs.
     InDoubt,
-    /// Another module has its kernels, and suits the GPU better.
+    /// Another module has the same kernels, and suits the GPU better.
     Alternative,
-    /// The table says that the library picks its modules by GPU.
+    /// `targets/libraries.toml` says that the library picks its modules by GPU, or that no GPU needs these kernels.
     Dispatched,
-    /// It is a feature for newer GPUs.
+    /// The module is a feature for newer GPUs.
     Optional,
-    /// Its images are all `a` or `f`, for other GPUs.
+    /// The module has only `a` or `f` code, for other GPUs.
     SetAside,
-    /// Its kernels are named for another architecture.
+    /// The module's kernels are named for another architecture.
     Named,
-    /// The project's policy covers its kernels.
+    /// An exception in `archfit.toml` covers the module.
     Excepted,
 }
 
-/// The standing of each module of a file, given how each fits the GPU.
+/// The relevance of each module of a file, given how each fits the GPU.
 pub(super) fn relevances(
     counted: &[Counted<'_>],
     fits: &[Verdict],
@@ -77,8 +77,8 @@ pub(super) fn relevances(
     all().map(judge).collect()
 }
 
-/// A library that picks its modules serves each GPU that it has SASS for. A later GPU needs PTX for the
-/// modules of the last generation before it, or PTX among the data in their place.
+/// Excuses the modules that a library which picks its modules by GPU would not use. It serves each GPU that it has SASS
+/// for. A later GPU needs PTX for the modules of the last generation before it, or embedded PTX in their place.
 fn dispatch(
     counted: &[Counted<'_>],
     fits: &[Verdict],
@@ -116,7 +116,7 @@ fn dispatch(
     }
 }
 
-/// A copy of such a library that is linked into the file picks its own modules too.
+/// Applies `dispatch` to each run of modules that was statically linked from a library that picks its modules by GPU.
 fn dispatch_linked(
     counted: &[Counted<'_>],
     fits: &[Verdict],
@@ -144,7 +144,7 @@ fn dispatch_linked(
     }
 }
 
-/// Of the modules among a file's data that have the same kernels, the program loads the best.
+/// Among embedded modules with the same kernels the program loads the best, so the others are marked as alternatives.
 fn mark_alternatives(counted: &[Counted<'_>], fits: &[Verdict], relevances: &mut [Relevance]) {
     let in_data = || (0..counted.len()).filter(|&index| counted[index].is_in_data);
     let first = in_data().next().map(|index| fits[index]);
@@ -157,7 +157,7 @@ fn mark_alternatives(counted: &[Counted<'_>], fits: &[Verdict], relevances: &mut
     }
 }
 
-/// How the best version of each kernel fits a GPU.
+/// For each kernel name, the best verdict among the modules that have that kernel.
 pub(super) struct BestFits<'s>(HashMap<&'s str, Verdict>);
 
 impl<'s> BestFits<'s> {
@@ -172,33 +172,33 @@ impl<'s> BestFits<'s> {
         Self(best)
     }
 
-    /// Whether most kernels of `module` have a better version. One alone may be a helper that any module has.
+    /// Whether most kernels of `module` have a better version. One shared kernel is not enough: it may be a helper.
     pub(super) fn beat(&self, module: &Counted<'_>, fit: Verdict) -> bool {
         let is_beaten = |kernel: &&String| self.0.get(kernel.as_str()) > Some(&fit);
         module.kernels().iter().filter(is_beaten).count() * 2 > module.kernels().len()
     }
 }
 
-/// What a module that lacks the GPU is a part of.
+/// What is being excused, when a module has no code for the GPU.
 #[derive(Clone, Copy)]
 pub(super) enum Part {
-    /// A file whose other modules serve the GPU.
+    /// One module, in a file whose other modules serve the GPU.
     Module,
-    /// A library beside others that serve it.
+    /// A whole library, in a package whose other libraries serve the GPU.
     Library,
-    /// The same in a Python sub-package, which can be imported or left alone.
+    /// A library in a Python sub-package, which a program need not import.
     SubPackage,
 }
 
-/// The code of a file or package that serves a GPU, as evidence on the code that does not.
+/// The code of a file or package that does serve a GPU, used as evidence in judging the code that does not.
 pub(super) struct Rest<'s> {
     gpu: Sm,
-    /// What was built with nvcc's default architecture or by NVIDIA is left out, as it shows no intent.
+    /// The modules that serve the GPU, except those built by NVIDIA or with nvcc's default, which show no intent.
     serving: Vec<&'s Counted<'s>>,
     has_sass: bool,
-    /// The generations that it and its alternatives are built for.
+    /// The major versions that the serving modules and their alternatives are built for.
     generations: BTreeSet<u32>,
-    /// How many plain modules start above the GPU.
+    /// How many modules are built only for newer GPUs, not counting those with only `a` or `f` code.
     for_newer: usize,
     newest_name: OnceCell<Option<Sm>>,
 }
@@ -246,8 +246,8 @@ impl<'s> Rest<'s> {
         }
     }
 
-    /// Code that starts above the GPU is optional if its suffix, its names or its place say so, or if the same
-    /// build gave the GPU at least as much other code.
+    /// Judges a module built only for newer GPUs. It is excused if its suffix, its kernel names or its place in a
+    /// sub-package say so, or if the same build gave the GPU at least as much other code.
     fn excuse_newer(&self, module: &Counted<'_>, naming: Option<Naming>, part: Part) -> Relevance {
         if module.is_specialised() {
             return Relevance::SetAside;
@@ -258,7 +258,7 @@ impl<'s> Rest<'s> {
         }
         let generations: BTreeSet<_> = module.architectures().map(Sm::major).collect();
         let is_the_lesser_part = self.for_newer <= self.serving.len();
-        // An object from another build stands alone, is built for one GPU, or has another list altogether.
+        // An object left by another build is the only such module, has one architecture, or has an unrelated list.
         let is_narrow =
             self.for_newer == 1 || module.architectures().min() == module.architectures().max();
         let is_like_a_stray_object =
@@ -273,8 +273,8 @@ impl<'s> Rest<'s> {
         }
     }
 
-    /// Code that ends below the GPU is stale, unless it is named for the generation at which it ends, and the
-    /// rest is built for that too or has kernels that are named for a later one.
+    /// Judges a module whose architectures stop at `end`, short of the GPU. It is stale, unless its kernels are named
+    /// for that generation and the rest is built for it too or has kernels named for a later one.
     fn excuse_older(
         &self,
         module: &Counted<'_>,
@@ -294,7 +294,7 @@ impl<'s> Rest<'s> {
             Some(_) if is_specialised => Relevance::SetAside,
             Some(naming) if !naming.is_in_arguments => Relevance::Named,
             Some(_) => Relevance::InDoubt,
-            // Beside plain code for that architecture, such a library has flags of its own and is not left over.
+            // If other libraries have plain code for that generation, this one has its own flags and is not stale.
             None if is_specialised && !matches!(part, Part::Module) && self.has_plain(end) => {
                 Relevance::SetAside
             }
@@ -303,7 +303,7 @@ impl<'s> Rest<'s> {
         }
     }
 
-    /// Whether some list of the rest is that of `module` with older architectures before it.
+    /// Whether some serving module has exactly the architectures of `module`, apart from older ones before them.
     fn has_a_list_ending_as(&self, module: &Counted<'_>) -> bool {
         let list = |it: &Counted<'_>| it.architectures().collect::<BTreeSet<_>>();
         let own = list(module);

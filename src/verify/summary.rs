@@ -1,4 +1,4 @@
-//! What a problem is, in one line, and what users would meet.
+//! A problem's one-line summary, and the symptom that users would see.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::words;
 pub(super) const NAMES_IN_A_SUMMARY: usize = 3;
 
 pub(super) fn named(gpus: &[&Gpu]) -> String {
-    // A fleet has one model under several drivers.
+    // A fleet may have the same model under several drivers, so drop repeated names.
     let mut gpus: Vec<_> = gpus.iter().map(ToString::to_string).collect();
     words::keep_first_of_each(&mut gpus);
     words::list_some(&gpus, NAMES_IN_A_SUMMARY)
@@ -65,7 +65,7 @@ pub(super) fn of_case(case: &Case<'_>) -> String {
     }
 }
 
-/// The texts of CUDA's errors are those of its runtime.
+/// What a user would see at run time because of `cause`. CUDA's errors are quoted as its runtime words them.
 pub(super) fn symptom(cause: FindingKind) -> Option<&'static str> {
     Some(match cause {
         FindingKind::MissingArch => {

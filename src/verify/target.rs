@@ -17,7 +17,7 @@ const GROUPS_SINCE: CudaVersion = CudaVersion {
     major: 13,
     minor: 4,
 };
-/// Stands for a release that the tables lack.
+/// A placeholder for a CUDA release that is newer than archfit's tables.
 const FUTURE: CudaVersion = CudaVersion {
     major: u32::MAX,
     minor: 0,
@@ -27,21 +27,21 @@ pub(super) struct Target<'a> {
     pub table: &'a Architectures,
     pub gpu: &'a Gpu,
     pub driver: Option<Driver>,
-    /// It is only the newest that the board can have, so it may fail code but not pass any.
+    /// Whether `driver` is only a guess (the newest that the board can have), so it may fail code but not pass any.
     pub is_driver_assumed: bool,
 }
 
-/// The CUDA release that a driver must serve, and what for.
+/// A requirement on the driver: the CUDA release that it must support, and why.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Demand {
     pub cuda: CudaVersion,
     pub cause: FindingKind,
-    /// "its PTX 8.8".
+    /// What has the requirement, in words for a message, such as "its PTX 8.8".
     pub of: String,
 }
 
 impl Demand {
-    /// "driver 580 or newer".
+    /// The driver that meets the requirement, in words such as "driver 580 or newer".
     pub(super) fn driver(&self) -> String {
         match Catalog::current().branch_for(self.cuda) {
             Some(branch) => format!("driver {branch} or newer"),
@@ -83,7 +83,7 @@ impl Demand {
         zstd.max(compiler)
     }
 
-    /// What a CUDA runtime of this release needs.
+    /// The driver requirement of the CUDA runtime from `toolkit`.
     pub(super) fn of_runtime(toolkit: CudaVersion) -> Self {
         let cuda = toolkit.oldest_compatible();
         let release = if cuda.major >= 11 {
@@ -132,14 +132,14 @@ pub(super) fn toolkit_of<'m>(
 
 /// A driver that cannot drive a GPU at all.
 pub(super) struct Mismatch {
-    /// `Unknown` where it supports the architecture, and only does not list the product.
+    /// `Fails`, or `Unknown` if the driver supports the architecture but does not list this product.
     pub verdict: Verdict,
-    /// The last branch for the GPU, where the driver is too new and not too old.
+    /// The last driver branch that supports the GPU. Set only if the driver is too new, rather than too old.
     pub last_branch: Option<u32>,
 }
 
 impl<'a> Target<'a> {
-    /// Without a named driver: the detected one, or the last that the board ever got.
+    /// Uses the `named` driver if there is one, else the detected one, else the JetPack's or the board's last.
     pub(super) fn new(table: &'a Architectures, gpu: &'a Gpu, named: Option<&Driver>) -> Self {
         let catalog = Catalog::current();
 
@@ -167,7 +167,7 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// The images that this machine would pull and not start.
+    /// The container images that this machine would pull but refuse to start, each with the reason.
     pub(super) fn refusals<'c>(
         &self,
         images: &'c [Container],
@@ -210,7 +210,7 @@ impl<'a> Target<'a> {
         Demand::of_image(self.choice(module)?)
     }
 
-    /// `Runs`, `Jit`, `Unknown` or `Fails`, under a driver that is new enough.
+    /// The module's verdict (`Runs`, `Jit`, `Unknown` or `Fails`), assuming a driver that is new enough.
     pub(super) fn fit(&self, module: &Module) -> Verdict {
         let verdicts = module.images.iter().map(|image| self.verdict_of(image));
         verdicts.max().unwrap_or(Verdict::Fails)
@@ -228,7 +228,7 @@ impl<'a> Target<'a> {
         )
     }
 
-    /// As [`Self::fit`], under the driver that there is.
+    /// Like [`Self::fit`], but under the target's actual driver.
     pub(super) fn fit_under_driver(&self, module: &Module) -> Verdict {
         let Some(driver) = &self.driver else {
             return self.fit(module);
@@ -252,7 +252,7 @@ impl<'a> Target<'a> {
             .unwrap_or(Verdict::Fails)
     }
 
-    /// `Runs`, `Unknown` or `Fails`.
+    /// `Runs` if the driver meets `demand` or none is known; else `Fails`, or `Unknown` if it is newer than the tables.
     pub(super) fn meets(&self, demand: &Demand) -> Verdict {
         match &self.driver {
             Some(driver) if driver.cuda >= demand.cuda => Verdict::Runs,
@@ -269,14 +269,14 @@ impl<'a> Target<'a> {
         let Some(first) = fits.next() else {
             return true;
         };
-        // Names tell whether a library of `a` or `f` code is meant for other GPUs than its package's.
+        // Kernel names are needed to tell whether a library of `a` or `f` code is an optional part for other GPUs.
         if first.0 == Verdict::Fails && modules.any(|module| module.is_specialised()) {
             return false;
         }
         (!has_exceptions || first.1 == Verdict::Runs) && fits.all(|fit| fit == first)
     }
 
-    /// A pair that was detected or listed works.
+    /// How the driver fails to support the GPU, if it does. A pair that was detected or listed is taken to work.
     pub(super) fn mismatch(&self) -> Option<Mismatch> {
         let catalog = Catalog::current();
         let driver = self.driver.as_ref()?;

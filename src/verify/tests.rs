@@ -1,4 +1,4 @@
-//! The rules, on modules that are written out.
+//! Tests of the verdict rules, on modules that are described in short strings.
 
 use super::Verdict::*;
 use super::*;
@@ -7,8 +7,8 @@ use crate::binary::{BinaryFile, Image, ImageKind, Installer, Module, Package, St
 
 const BROAD: &str = "k: sm_60 sm_70 sm_80 sm_90";
 
-/// Each module as "kernel: code code". `?` is an image of an unknown kind, a `+` marks zstd, and PTX is
-/// that of CUDA 12.9.
+/// Builds a file from modules written as "kernel: code code". `?` is an image of an unknown kind, a `+` marks zstd, and
+/// PTX has the version of CUDA 12.9.
 fn file(modules: &[&str]) -> BinaryFile {
     let image = |text: &str| Image {
         is_zstd: text.ends_with('+'),
