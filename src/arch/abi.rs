@@ -1,4 +1,4 @@
-//! The versions by which glibc and libstdc++ name their symbols.
+//! The symbol versions of glibc and libstdc++, which tell how new a system a binary needs.
 
 use std::fmt;
 
@@ -6,18 +6,18 @@ use serde::Deserialize;
 
 const FAMILIES: [&str; 3] = ["GLIBC", "GLIBCXX", "CXXABI"];
 
-/// As in `GLIBC_2.34`. Within a family, the newer is the greater.
+/// A symbol version such as `GLIBC_2.34`. Within a family, the newer version compares greater.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct SymbolVersion {
-    /// Its place in `FAMILIES`.
+    /// The index of the version's prefix in `FAMILIES`.
     family: usize,
     numbers: Vec<u32>,
 }
 
 impl SymbolVersion {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        // The mark of packed relocations, which this release was the first to load.
+        // This name marks a file with packed relocations, which glibc 2.36 was the first to load.
         let text = if text == "GLIBC_ABI_DT_RELR" {
             "GLIBC_2.36"
         } else {
@@ -33,7 +33,7 @@ impl SymbolVersion {
         })
     }
 
-    /// The newest of each family in a table of names.
+    /// The newest version of each family in an ELF string table.
     pub(crate) fn newest_in(table: &[u8]) -> Vec<Self> {
         let starts = memchr::memmem::find_iter(table, b"\0GLIBC")
             .chain(memchr::memmem::find_iter(table, b"\0CXXABI_"));
@@ -51,7 +51,7 @@ impl SymbolVersion {
         self.family == 0
     }
 
-    /// The one of `provided` that is too old for this.
+    /// The version in `provided` that is of the same family as this one but older, if there is one.
     pub(crate) fn unmet_by<'p>(&self, provided: &'p [Self]) -> Option<&'p Self> {
         provided
             .iter()
@@ -68,7 +68,7 @@ impl TryFrom<String> for SymbolVersion {
 }
 
 impl fmt::Display for SymbolVersion {
-    /// "glibc 2.34", "libstdc++ with GLIBCXX_3.4.30".
+    /// Writes "glibc 2.34" or "libstdc++ with GLIBCXX_3.4.30".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let numbers = crate::words::join(&self.numbers, ".");
         match self.is_glibc() {

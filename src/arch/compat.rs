@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{Arch, Code, CudaVersion, Sm, Suffix};
 
-/// What all but the small Tegra chips allow, and so the guess for an SM newer than the table.
+/// The registers per block on all but the small Tegra chips, and so the guess for an SM newer than the table.
 const USUAL_BLOCK_REGISTERS: u32 = 65536;
 
 /// A row of `targets/architectures.toml`.
@@ -41,7 +41,7 @@ impl SmFacts {
     }
 }
 
-/// How a GPU takes a piece of code, from worst to best. The driver picks the greatest.
+/// How a GPU can run a piece of code, ordered from worst to best. The driver picks the best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Support {
     Never(Mismatch),
@@ -67,7 +67,7 @@ pub(crate) enum Mismatch {
     OlderGeneration,
     /// `a` code for an older SM of the GPU's generation.
     ExactOnly,
-    /// The numbers would fit, but the code or the GPU is a Tegra's.
+    /// The SM numbers are compatible, but the code or the GPU is a Tegra's, and Tegras do not share SASS.
     Tegra,
 }
 
@@ -76,12 +76,13 @@ pub(crate) enum Mismatch {
 pub(crate) struct Architectures(Vec<SmFacts>);
 
 impl Architectures {
-    /// The one rule, where the driver is not known.
+    /// Whether and how `code` runs on `gpu` when the driver is not known.
     pub(crate) fn support(&self, code: Code, gpu: Sm) -> Support {
         self.support_under(code, gpu, None)
     }
 
-    /// The one rule. Every verdict and every plan rests on it. `driver` is the newest CUDA that it serves.
+    /// Whether and how `code` runs on `gpu`: the one rule that every verdict and plan rests on. `driver` is the newest
+    /// CUDA release that the driver supports.
     pub(crate) fn support_under(
         &self,
         code: Code,
@@ -115,7 +116,7 @@ impl Architectures {
         }
     }
 
-    /// How `gpu` takes the best of `codes`.
+    /// How `gpu` runs whichever of `codes` suits it best, or `None` if there are no codes.
     pub(crate) fn best(&self, codes: impl IntoIterator<Item = Code>, gpu: Sm) -> Option<Support> {
         codes.into_iter().map(|code| self.support(code, gpu)).max()
     }
@@ -136,7 +137,7 @@ impl Architectures {
         self.0.get(index)
     }
 
-    /// Every number by which toolkits know this chip.
+    /// `sm` and any other number that toolkits have given the same chip, such as 101 and 110.
     pub(crate) fn names(&self, sm: Sm) -> impl Iterator<Item = Sm> {
         let others = self
             .0

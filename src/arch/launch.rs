@@ -1,6 +1,6 @@
 //! The launch-fit rule: how many threads a block can have, given a kernel's registers.
 
-/// No GPU launches a larger block.
+/// The most threads per block that any GPU can launch.
 pub(crate) const MOST_THREADS: u32 = 1024;
 
 const MOST_REGISTERS: u32 = 255;
@@ -29,7 +29,7 @@ pub(crate) fn most_registers(threads: u32, block_registers: u32) -> u32 {
     (block_registers / allotted / REGISTER_STEP * REGISTER_STEP).min(MOST_REGISTERS)
 }
 
-/// The largest block that launches whatever the kernel.
+/// The largest block that any kernel without a launch bound can launch, however many registers it uses.
 pub(crate) fn harmless_block(block_registers: u32) -> u32 {
     largest_block(MOST_REGISTERS, None, block_registers)
 }
@@ -75,7 +75,7 @@ mod tests {
             .arg(toolkit.path.join("include"));
         assert!(compile.arg("-o").arg(&program).status().unwrap().success());
         let table = &crate::catalog::Catalog::current().architectures;
-        // The header has never known Fermi.
+        // cuda_occupancy.h does not support Fermi (2.x).
         for sm in table
             .all()
             .iter()

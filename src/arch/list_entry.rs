@@ -8,19 +8,19 @@ use super::{Arch, Code};
 
 pub(crate) struct ListEntry {
     pub arch: Arch,
-    /// Whether it is written as `8.6`, and not as `86`.
+    /// Whether the entry is written as `8.6` rather than `86`.
     pub has_dot: bool,
     pub ending: Ending,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Ending {
-    /// What a bare number asks for depends on the list.
+    /// No ending. What a bare number asks for depends on the kind of list.
     None,
     Real,
     Virtual,
     PlusPtx,
-    /// Caffe's `21(20)` names the architecture that it is compiled from.
+    /// Caffe's `21(20)`, with the virtual architecture to compile from in parentheses.
     Source,
 }
 
@@ -41,7 +41,7 @@ impl ListEntry {
         })
     }
 
-    /// What it asks for, in a list where a bare number means `bare`.
+    /// The code that the entry asks for, in a list where a number with no ending means `bare`.
     pub(crate) fn codes(&self, bare: Ending) -> Vec<Code> {
         let (sass, ptx) = (Code::sass(self.arch), Code::ptx(self.arch));
         match if self.ending == Ending::None {

@@ -1,4 +1,4 @@
-//! The types of `sm.rs` in JSON and TOML. That file is compiled without serde too, for the stand-in for nvcc.
+//! Serde support for the types of `sm.rs`. It is kept apart as the nvcc stand-in compiles that file without serde.
 
 use serde::{Deserialize, Serialize, Serializer};
 

@@ -97,7 +97,7 @@ impl fmt::Display for Arch {
 /// compiles (shown as `compute_86`).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Code {
-    // First, so that SASS sorts before PTX.
+    // This field comes first so that the derived order sorts SASS before PTX.
     ptx: bool,
     pub(crate) arch: Arch,
 }

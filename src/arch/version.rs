@@ -19,7 +19,7 @@ impl CudaVersion {
         Self { minor, ..self }
     }
 
-    /// As `CUDART_VERSION` and the driver write it: 12040.
+    /// Converts the integer form that `CUDART_VERSION` and the driver use, in which 12040 is 12.4.
     pub(crate) fn from_number(number: u32) -> Self {
         Self {
             major: number / 1000,
@@ -35,7 +35,7 @@ impl CudaVersion {
         })
     }
 
-    /// The release of a version that may go on, as `12.4.131` does.
+    /// Parses the first two numbers of a version that may have more, such as `12.4.131`.
     pub(crate) fn parse_start(text: &str) -> Option<Self> {
         Self::parse(&crate::words::join(text.split('.').take(2), "."))
     }
