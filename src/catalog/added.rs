@@ -65,7 +65,7 @@ pub fn add_targets(file: impl AsRef<Path>) -> Result<()> {
     Ok(())
 }
 
-/// The added rows go first, so that they win every search.
+/// Adds rows to `table`, replacing those with the same key. They go first, so that searches find them first.
 pub(super) fn put<T, K: PartialEq>(table: &mut Vec<T>, added: Vec<T>, key: impl Fn(&T) -> K) {
     let keys: Vec<_> = added.iter().map(&key).collect();
     table.retain(|row| !keys.contains(&key(row)));

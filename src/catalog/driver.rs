@@ -6,7 +6,7 @@ use super::{Catalog, Gpu, JetPack};
 use crate::arch::{CudaVersion, Sm};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Driver branches have three digits, and CUDA majors fewer.
+/// The numbers that can be a driver branch. Branches have three digits, which tells them from CUDA majors.
 const BRANCHES: std::ops::Range<u32> = 100..1000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -15,20 +15,20 @@ pub(crate) struct Driver {
     pub cuda: CudaVersion,
     /// The 550 of `550.54.14`, where that number was given.
     pub branch: Option<u32>,
-    /// It may serve releases that the tables lack.
+    /// Whether the driver is newer than archfit's tables, and so may support releases that they lack.
     pub is_past_tables: bool,
     label: String,
 }
 
 impl Driver {
-    /// Whether it runs the runtime and the SASS of `toolkit`, as far as the tables can say.
+    /// Whether the driver runs the runtime and the SASS of `toolkit`, as far as the tables can say.
     pub(crate) fn runs(&self, toolkit: CudaVersion) -> bool {
         self.is_past_tables || toolkit.oldest_compatible() <= self.cuda
     }
 }
 
 impl fmt::Display for Driver {
-    /// "driver 550", "a driver for CUDA 12.4".
+    /// Writes, for example, "driver 550" or "a driver for CUDA 12.4".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.label)
     }
@@ -62,8 +62,8 @@ impl Catalog {
         }
     }
 
-    /// From what a tool reported. The CUDA version counts for more: it knows of compatibility packages,
-    /// and of Jetsons, whose drivers have numbers of their own.
+    /// The driver that a tool's reported versions describe. The CUDA version takes precedence: it reflects
+    /// compatibility packages, and is right on Jetsons, whose drivers have their own numbering.
     pub(crate) fn reported_driver(
         &self,
         version: Option<&str>,
@@ -95,12 +95,12 @@ impl Catalog {
         }
     }
 
-    /// The 550 of `550.54.14`, also where a spreadsheet has made it `550,54`.
+    /// The branch in a driver version: the 550 of `550.54.14`, or of a spreadsheet's `550,54`.
     pub(crate) fn branch_in(version: &str) -> Option<u32> {
         Some(Self::driver_numbers(version)?.0)
     }
 
-    /// A driver's branch and second number, which is 0 where there is none.
+    /// The first two numbers of a driver version. A missing second number is 0.
     pub(crate) fn driver_numbers(version: &str) -> Option<(u32, u32)> {
         let parts = version
             .trim()
@@ -111,8 +111,8 @@ impl Catalog {
         Some((numbers[0], numbers.get(1).copied().unwrap_or(0)))
     }
 
-    /// A Jetson's driver, by the number that nvidia-smi shows. Branch 540 spans several JetPacks, so the
-    /// second number counts, and without it the oldest is taken.
+    /// A Jetson's driver, from the version that nvidia-smi shows. Branch 540 spans several JetPacks, so the second
+    /// number decides. Without one, the oldest JetPack is assumed.
     fn driver_of_tegra(&self, version: &str) -> Option<Driver> {
         let (major, minor) = Self::driver_numbers(version)?;
         let is_of_branch = |row: &&JetPack| row.driver.is_some_and(|it| it.major == major);
@@ -158,7 +158,7 @@ impl Catalog {
         }
     }
 
-    /// A host's driver under the library of a forward compatibility package.
+    /// The effective driver when a forward compatibility package for `cuda` runs on top of the `host` driver.
     pub(crate) fn driver_with_compat(&self, host: &Driver, cuda: CudaVersion) -> Driver {
         Driver {
             label: format!("{host} with the image's compatibility package for CUDA {cuda}"),
@@ -191,7 +191,7 @@ impl Catalog {
         self.release(toolkit.oldest_compatible())?.driver
     }
 
-    /// The first toolkit that writes PTX as new as `version`; `None` past the tables.
+    /// The first toolkit that writes PTX as new as `version`, or `None` if none in the tables does.
     pub(crate) fn toolkit_of_ptx(&self, version: (u32, u32)) -> Option<CudaVersion> {
         let (major, minor) = version;
         let writes_it =

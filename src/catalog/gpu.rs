@@ -15,32 +15,32 @@ use crate::error::Result;
 pub struct Gpu {
     /// The product's name, or an architecture such as `sm_86`.
     pub name: String,
-    /// Its compute capability.
+    /// The GPU's compute capability.
     pub cc: Sm,
     #[serde(skip)]
     pub(crate) suffix: Suffix,
-    /// Only where the GPU was named as, or detected in, a board.
+    /// The Jetson board, if the GPU was named as one or detected in one.
     #[serde(skip)]
     pub(crate) board: Option<Board>,
-    /// Where its name or the request says what its host is.
+    /// The host's processor and system, if the GPU's name or the request tells them.
     #[serde(skip)]
     pub(crate) platform: Option<Platform>,
-    /// Its host's processor, where detection, a listing or a cloud instance tells it.
+    /// The host's processor, if detection, a listing or a cloud instance type tells it.
     #[serde(skip)]
     pub(crate) cpu: Option<&'static str>,
-    /// The cloud instance that it was named by, as that was typed.
+    /// The cloud instance type, as the user typed it, if the GPU was named by one.
     #[serde(skip)]
     pub(crate) instance: Option<String>,
     /// The first driver branch that lists this product, where that is later than its architecture's first.
     #[serde(skip)]
     pub(crate) first_driver: Option<u32>,
-    /// Where the GPU was detected, or listed with one.
+    /// The GPU's driver, if one was detected or given in a listing.
     #[serde(skip)]
     pub(crate) driver: Option<Driver>,
-    /// Who may use it, where it was detected and the source says so.
+    /// Which processes may use the GPU, if detection reported that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compute_mode: Option<ComputeMode>,
-    /// Shared, as a fleet's plan is tried with many toolkits.
+    /// The machines that have this GPU. An `Arc` keeps clones cheap, as a fleet's plan is tried with many toolkits.
     #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "as_list")]
     pub(crate) hosts: Arc<[String]>,
     #[serde(skip)]
@@ -51,7 +51,7 @@ fn as_list<S: Serializer>(hosts: &[String], out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(hosts)
 }
 
-/// The code that a list in a consumer's spelling, such as `75-real;86`, asks for an architecture.
+/// Which kinds of code a build system's list, such as CMake's `75-real;86`, asks for one architecture.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Listed {
     pub sass: bool,
@@ -62,18 +62,18 @@ pub(crate) struct Listed {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ComputeMode {
-    /// Any number.
+    /// Any number of processes may use the GPU at once.
     Default,
-    /// One thread at a time.
+    /// Only one thread may use the GPU at a time.
     ExclusiveThread,
-    /// None.
+    /// No process may use the GPU.
     Prohibited,
-    /// One at a time.
+    /// Only one process may use the GPU at a time.
     ExclusiveProcess,
 }
 
 impl ComputeMode {
-    /// As the driver API and NVML number them.
+    /// All modes, indexed by the numbers that the driver API and NVML give them.
     pub(crate) const ALL: [Self; 4] = [
         Self::Default,
         Self::ExclusiveThread,
@@ -117,7 +117,7 @@ impl Gpu {
         }
     }
 
-    /// The machines that have it, where a listing names them.
+    /// The names of the machines that have this GPU, if a listing gave them.
     pub fn hosts(&self) -> &[String] {
         &self.hosts
     }
@@ -140,13 +140,13 @@ impl Gpu {
         Code::parse(&self.name).is_some()
     }
 
-    /// The processor that its host code must be for, where that is known.
+    /// The processor that host code for this GPU's machine must be built for, if that is known.
     pub(crate) fn host_cpu(&self) -> Option<&'static str> {
         let of_platform = self.platform.as_ref().map(|platform| platform.cpu);
         of_platform.or(self.cpu)
     }
 
-    /// Its platform, where this machine is not of that kind.
+    /// The GPU's platform, if its processor or operating system differs from this machine's.
     pub(crate) fn foreign_platform(&self) -> Option<&Platform> {
         self.platform
             .as_ref()
@@ -155,7 +155,7 @@ impl Gpu {
 }
 
 impl std::fmt::Display for Gpu {
-    /// "Tesla T4 (sm_75)", or "sm_75" for a bare architecture.
+    /// Writes "Tesla T4 (sm_75)", or just "sm_75" for a bare architecture.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if self.is_bare() {
             f.write_str(&self.name)
@@ -171,13 +171,13 @@ impl std::fmt::Display for Gpu {
 pub struct GpuInfo {
     /// The product's name, or an architecture such as `sm_86`.
     pub name: String,
-    /// Its compute capability.
+    /// The GPU's compute capability.
     pub cc: Sm,
-    /// Its generation, such as `Ampere`.
+    /// The GPU's generation, such as `Ampere`.
     pub family: Option<String>,
-    /// The first toolkit that builds for it.
+    /// The first toolkit that builds for the GPU.
     pub first_cuda: Option<CudaVersion>,
-    /// The last toolkit that builds for it and that its board runs; `None` while the newest does.
+    /// The last toolkit that builds for the GPU and that its board can run, or `None` if the newest still does.
     pub last_cuda: Option<CudaVersion>,
     /// The registers that one thread block may use.
     pub registers_per_block: u32,
@@ -206,7 +206,7 @@ pub fn gpus(query: Option<&str>) -> Result<Vec<GpuInfo>> {
 }
 
 impl Catalog {
-    /// A GPU that a tool reported. One with a Tegra's architecture is in that board.
+    /// Makes a `Gpu` from a tool's report. A Tegra architecture implies the Jetson board that has it.
     pub(crate) fn sighted(&self, name: &str, cc: Sm) -> Gpu {
         Gpu {
             board: self.board_with(cc).cloned(),
@@ -214,10 +214,11 @@ impl Catalog {
         }
     }
 
-    /// The brands that NVIDIA's container runtime may see in a GPU: one for a product, and for a bare
-    /// architecture those of all its products. They are told from the name.
+    /// The brands that NVIDIA's container runtime may report for a GPU, inferred from product names: one for a product,
+    /// and for a bare architecture those of all its products.
     pub(crate) fn brands(&self, gpu: &Gpu) -> BTreeSet<&'static str> {
-        // Such as the T400, the T1200 Laptop GPU, the A800 40GB Active and the cards for mining.
+        // Matches cards not made for data centres: the T400, T1200 Laptop GPU, A800 40GB Active, mining cards and so
+        // on.
         let is_for_a_desk = |name: &str| {
             let number = name
                 .strip_prefix('t')

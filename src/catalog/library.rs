@@ -7,7 +7,7 @@ use wildmatch::WildMatch;
 
 use crate::arch::Sm;
 
-/// A row of the table, whose head explains the fields.
+/// A row of `targets/libraries.toml`. The comment at the top of that file explains the fields.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Library {
@@ -29,7 +29,7 @@ pub(crate) struct Library {
 #[serde(from = "String")]
 enum FilePattern {
     Folder(String),
-    /// In lower case.
+    /// A lower-case pattern for the part of a file's name that `stem` returns.
     Stem(WildMatch),
 }
 
@@ -42,7 +42,7 @@ impl From<String> for FilePattern {
     }
 }
 
-/// The code among which a library's host code chooses by GPU.
+/// Which device code a library picks from by GPU at run time: only its embedded data, or all its modules.
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Choice {
@@ -101,7 +101,7 @@ fn stem(name: &str) -> &str {
     stem.split("_static").next().unwrap_or(stem)
 }
 
-/// A module's kernels are of one kind, so a few tell.
+/// Whether one of the first few `symbols` matches one of `parts`. A module's kernels are alike, so a few suffice.
 fn has_any(symbols: &[String], parts: &[String]) -> bool {
     const KERNELS_TO_TRY: usize = 4;
     let is_in = |symbol: &str, part: &str| match part.strip_prefix('=') {

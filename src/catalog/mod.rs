@@ -33,7 +33,7 @@ use crate::arch::{Architectures, CudaVersion};
 pub(crate) struct Release {
     pub version: CudaVersion,
     pub driver: Option<u32>,
-    /// Not a CUDA release, but a version of the same form.
+    /// The PTX version that the toolkit writes. It is not a CUDA release, but has the same `major.minor` form.
     pub ptx: Option<CudaVersion>,
     pub gcc: Option<String>,
     pub image: Option<String>,
@@ -89,7 +89,7 @@ impl Catalog {
     }
 
     fn builtin() -> &'static Self {
-        // One document, so the file with table headers comes last.
+        // The files are parsed as one TOML document, so the one with `[[table]]` headers must come last.
         const FACTS: &str = concat!(
             include_str!("../../targets/architectures.toml"),
             include_str!("../../targets/boards.toml"),
@@ -106,7 +106,7 @@ impl Catalog {
             .find(|release| release.version == version)
     }
 
-    /// Oldest first.
+    /// The known CUDA releases, oldest first.
     pub(crate) fn versions(&self) -> impl DoubleEndedIterator<Item = CudaVersion> {
         self.releases.iter().map(|release| release.version)
     }

@@ -26,7 +26,7 @@ pub(crate) struct Archives {
     pub jetson: Vec<CudaVersion>,
 }
 
-/// The table explains the fields.
+/// A library that can be added to a toolkit. `targets/cuda-libraries.toml` explains the fields.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct CudaLibrary {
@@ -65,7 +65,7 @@ impl Packages {
 }
 
 impl Archives {
-    /// The label of a release's last update, such as `11.8.0`.
+    /// The full version of a release's last update, such as `11.8.0`, by which NVIDIA's archives are labelled.
     pub(crate) fn label(&self, version: CudaVersion) -> Option<&str> {
         let mut labels = self.labels.iter().map(String::as_str);
         labels.find(|label| CudaVersion::parse_start(label) == Some(version))
@@ -77,7 +77,7 @@ impl CudaLibrary {
         any_matches(&self.headers, name)
     }
 
-    /// `name` is what follows `-l`, or what CMake calls it.
+    /// Whether `name`, as it follows `-l` or as CMake calls it, refers to this library.
     pub(crate) fn has_link(&self, name: &str) -> bool {
         any_matches(&self.links, name)
     }

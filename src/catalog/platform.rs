@@ -9,10 +9,10 @@ use crate::arch::{CudaVersion, Sm, SymbolVersion};
 use crate::error::{Error, ErrorKind, Result};
 use crate::words;
 
-/// Releases of Linux for Tegra start here, far above those of JetPack.
+/// The lowest major version of Linux for Tegra (L4T). It is far above JetPack's, which tells the two apart.
 const FIRST_L4T: u32 = 21;
 
-/// A row of `targets/boards.toml`, as are the next three.
+/// A row of `targets/boards.toml`, as are `JetPack`, `Server` and `System`.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Board {
@@ -21,7 +21,7 @@ pub(crate) struct Board {
     also: Vec<String>,
     pub name: String,
     pub cc: Sm,
-    /// As `std::env::consts::ARCH` spells it.
+    /// The board's processor, as `std::env::consts::ARCH` spells it.
     pub cpu: String,
     pub newest_cuda: CudaVersion,
     #[serde(default)]
@@ -33,11 +33,11 @@ pub(crate) struct Board {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JetPack {
-    /// Not a CUDA release, but a version of the same form.
+    /// The Linux for Tegra release. It is not a CUDA release, but has the same `major.minor` form.
     pub l4t: CudaVersion,
     pub version: String,
     pub cuda: CudaVersion,
-    /// A driver's branch and second number, in the same form again.
+    /// The first two numbers of the driver's version, such as 540.4, also stored as `major.minor`.
     pub(super) driver: Option<CudaVersion>,
     pub(super) system: Option<String>,
     #[serde(default)]
@@ -50,7 +50,7 @@ pub(super) struct Server {
     pub gpus: Vec<String>,
     cpu: String,
     system: Option<String>,
-    /// It is sold with Windows too, so its name tells the processor and not the system.
+    /// Whether the machine is sold with Windows too, so that the GPU's name tells the processor but not the system.
     #[serde(default)]
     any_system: bool,
 }
@@ -66,16 +66,16 @@ pub(crate) struct System {
 /// What a GPU's host code must run on.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Platform {
-    /// As `std::env::consts::ARCH` spells it.
+    /// The host's processor, as `std::env::consts::ARCH` spells it.
     pub cpu: &'static str,
     pub is_windows: bool,
     pub jetpack: Option<&'static JetPack>,
-    /// Nothing named or showed that JetPack.
+    /// Whether `jetpack` is a guess, because none was named or detected.
     pub is_assumed: bool,
     pub system: Option<&'static System>,
 }
 
-/// A processor as `std::env::consts::ARCH` spells it, from the word of a triple, of uname or of Docker.
+/// Converts a processor's name in a target triple, uname or Docker to the spelling of `std::env::consts::ARCH`.
 pub(crate) fn cpu_called(word: &str) -> Option<&'static str> {
     match word.trim().to_lowercase().as_str() {
         "aarch64" | "arm64" | "sbsa" => Some("aarch64"),
@@ -87,19 +87,19 @@ pub(crate) fn cpu_called(word: &str) -> Option<&'static str> {
 }
 
 impl Board {
-    /// The newest toolkit whose output can run on the board, where nothing lifts that limit.
+    /// The newest toolkit whose output can run on the board, or `None` if the board's CUDA can be upgraded.
     pub(crate) fn cuda_ceiling(&self) -> Option<CudaVersion> {
         (!self.upgradable).then_some(self.newest_cuda)
     }
 
-    /// Whether the runtime for Arm servers, which is the one that pip has, serves it.
+    /// Whether the board can use this release's runtime for Arm servers, which is the one that pip installs.
     pub(crate) fn takes_server_runtime(&self, cuda: CudaVersion) -> bool {
         self.unified.is_some_and(|first| first <= cuda)
     }
 }
 
 impl JetPack {
-    /// A row may stand for "6.1 or 6.2", or for "1 to 3".
+    /// Whether this row covers the given JetPack version. A row's `version` may be "6.1 or 6.2", or "1 to 3".
     fn is_called(&self, major: u32, minor: Option<u32>) -> bool {
         if let Some((first, last)) = self.version.split_once(" to ") {
             return first.parse().is_ok_and(|first: u32| first <= major)
@@ -149,7 +149,7 @@ impl Platform {
         self.cpu != std::env::consts::ARCH || self.is_windows != cfg!(windows)
     }
 
-    /// As Debian names its compilers and library folders.
+    /// The GNU triple by which Debian names this platform's compilers and library folders.
     pub(crate) fn triple(&self) -> String {
         match self.cpu {
             "arm" => "arm-linux-gnueabihf".to_owned(),
@@ -158,7 +158,7 @@ impl Platform {
         }
     }
 
-    /// "Linux on aarch64".
+    /// The operating system and processor in words, as in "Linux on aarch64".
     pub(crate) fn kind(&self) -> String {
         format!(
             "{} on {}",
@@ -167,7 +167,7 @@ impl Platform {
         )
     }
 
-    /// The first of `needs` that its system lacks, in words.
+    /// Describes the first of `needs` that the platform's system is too old for, if there is one.
     pub(crate) fn shortfall(&self, needs: &[SymbolVersion]) -> Option<String> {
         let system = self.system?;
         let (needed, has) = needs
@@ -181,7 +181,7 @@ impl Platform {
 }
 
 impl fmt::Display for Platform {
-    /// "Linux on aarch64, JetPack 7.2 (CUDA 13.2), Ubuntu 24.04".
+    /// Writes, for example, "Linux on aarch64, JetPack 7.2 (CUDA 13.2), Ubuntu 24.04".
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             Some(self.kind()),
@@ -210,7 +210,7 @@ impl Catalog {
             .rfind(|row| row.l4t.major == l4t.major && row.l4t <= l4t)
     }
 
-    /// Oldest first.
+    /// The JetPack releases that `board` can run, oldest first.
     pub(crate) fn jetpacks_of<'c>(
         &'c self,
         board: &Board,

@@ -14,7 +14,7 @@ use crate::host::{env, files, text::Text};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Knowledge {
-    /// By the name of their module.
+    /// The package that provides a Python module, keyed by the module's name, where the two names differ.
     pub python_packages: BTreeMap<String, String>,
     pub link_options: BTreeMap<String, String>,
     standard_headers: BTreeMap<String, Vec<String>>,
@@ -31,11 +31,11 @@ pub(crate) struct Knowledge {
 pub(crate) struct Removed {
     pub what: String,
     pub last_cuda: Option<CudaVersion>,
-    /// Not a CUDA release, but a version of the same form.
+    /// The last PyTorch release that has the interface. The type is reused for its `major.minor` form.
     pub last_torch: Option<CudaVersion>,
     pub signs: Vec<String>,
     pub errors: Vec<String>,
-    /// The names that a compiler then does not know.
+    /// The names that the compiler reports as undefined when a standard header is not included.
     #[serde(skip)]
     pub undefined: Vec<String>,
     pub instead: String,
@@ -116,7 +116,7 @@ impl Knowledge {
             .find(|project| shows(folder, &project.signs))
     }
 
-    /// By the name of a library, a program or a package.
+    /// Looks up a dependency by the name of a library, a program or a package.
     pub(crate) fn dependency(&self, name: &str) -> Option<&Dependency> {
         self.dependencies.iter().find(|row| row.is_called(name))
     }
@@ -144,7 +144,7 @@ impl Dependency {
 }
 
 impl KnownProject {
-    /// Those of its dependencies that are in none of the usual places.
+    /// The project's dependencies that are not installed in any of the usual places.
     pub(crate) fn lacking(&self) -> Vec<&'static Dependency> {
         let lacking = self.needs.iter().filter_map(|need| {
             let mut either = need
@@ -174,7 +174,7 @@ fn shows(folder: &Path, signs: &[String]) -> bool {
     })
 }
 
-/// Whether this machine has a header, or with a leading `/` a path.
+/// Whether this machine has the header `name`, or the path `name` if it starts with `/`.
 fn system_has(name: &str) -> bool {
     let cpu = std::env::consts::ARCH;
     let mut folders = vec![
@@ -182,7 +182,7 @@ fn system_has(name: &str) -> bool {
         PathBuf::from("/usr/local/include"),
     ];
     folders.extend(env::path("CONDA_PREFIX").map(|prefix| prefix.join("include")));
-    // As `opencv4`, `python3.11` and `x86_64-linux-gnu`.
+    // Search subfolders too, such as `opencv4`, `python3.11` and `x86_64-linux-gnu`.
     folders.extend(
         folders
             .clone()

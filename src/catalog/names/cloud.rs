@@ -1,4 +1,4 @@
-//! The names of cloud instances.
+//! Recognises AWS, Google Cloud and Azure instance types, such as `g2.2xlarge`, `g2-standard-4` and `NCasT4_v3`.
 
 use serde::Deserialize;
 
@@ -27,18 +27,18 @@ enum Provider {
     Azure,
 }
 
-/// What a name that may be an instance's says.
+/// The provider and instance family parsed from a name that may be a cloud instance type.
 pub(super) struct Query {
     provider: Provider,
     family: String,
-    /// No GPU has a name of this shape, so `m6.large` is not a Tesla M6.
+    /// Whether the name can only be an instance type, so that `m6.large` is never taken for a Tesla M6.
     pub is_certain: bool,
-    /// `aws p4`, for p4d and p4de.
+    /// Whether `family` may be just a prefix, as `aws p4` is for p4d and p4de.
     is_start: bool,
 }
 
 impl Query {
-    /// `typed` is in lower case.
+    /// Parses a name, which must be in lower case, as an instance type.
     pub(super) fn parse(typed: &str) -> Option<Self> {
         let mut provider = None;
         let mut parts: Vec<_> = typed
@@ -75,7 +75,7 @@ impl Query {
                     .any(|series| first.starts_with(series))
                     && !first.starts_with("nvi") =>
                 {
-                    // The count of cores follows the first two or three letters.
+                    // Drop the number of cores, which follows the first two or three letters.
                     let count = first
                         .find(|c: char| c.is_ascii_digit())
                         .filter(|&start| start <= 3);
@@ -92,7 +92,7 @@ impl Query {
                 (_, [kind, ..]) if has_digit && first.len() <= 3 && GCP_KINDS.contains(kind) => {
                     query(Provider::Gcp, &parts[..2], true)
                 }
-                // No instance with a GPU is so small, but other clouds have a `g3.medium`.
+                // No AWS GPU instance is this small. Keep the size, so that another cloud's `g3.medium` matches no row.
                 (Some(size @ 1..), _) if has_digit && !parts[size].contains(['x', 'g', 't']) => {
                     query(Provider::Aws, &parts, true)
                 }
@@ -106,7 +106,7 @@ impl Query {
         )
     }
 
-    /// Whether its provider keeps this letter for instances that have no GPU.
+    /// Whether the family's first letter is one that the provider uses only for instances without a GPU.
     pub(super) fn is_plain(&self) -> bool {
         match self.provider {
             Provider::Aws => !self.family.starts_with(['g', 'p']),
@@ -117,7 +117,7 @@ impl Query {
     }
 
     pub(super) fn matching<'a>(&self, instances: &'a [Instance]) -> Vec<&'a Instance> {
-        // Azure marks a size that has InfiniBand with an `r`.
+        // Ignore the `r` with which Azure marks a size that has InfiniBand.
         let key = |family: &str| {
             family.to_lowercase().replace(
                 |c: char| !c.is_alphanumeric() || c == 'r' && self.provider == Provider::Azure,

@@ -1,4 +1,4 @@
-//! The order in which the kinds of name are tried.
+//! Resolves a name to GPUs by trying each kind of name in turn: architecture, family, product, PCI id and so on.
 
 use std::collections::BTreeMap;
 
@@ -16,14 +16,14 @@ const OTHERWISE: &str =
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Likeness {
     Name,
-    /// A wrong name, or a name among other words, as in `a100-node`.
+    /// Text that seems meant as a GPU but does not resolve, or a name among other words, as in `a100-node`.
     NearName,
     Other,
 }
 
 enum Meaning {
     AllOf(Vec<Gpu>),
-    /// Best match first.
+    /// The name stands for one of these GPUs, which are listed best match first.
     OneOf(Vec<Gpu>),
 }
 
@@ -63,7 +63,7 @@ impl Catalog {
         }
     }
 
-    /// The error is `None` for a name that is simply unknown: suggestions take long to find.
+    /// Resolves a name. The error is `None` if it is simply unknown, as suggestions are slow and not always needed.
     fn meaning(&self, query: &str, allows_stray_words: bool) -> Result<Meaning, Option<Error>> {
         if query.len() > LONGEST_NAME {
             let message = format!(
@@ -80,7 +80,7 @@ impl Catalog {
         if let Some(arch) = self.architecture(&typed)? {
             return Ok(Meaning::AllOf(vec![Gpu::bare(arch)]));
         }
-        // A family means its cards: Tegra parts have their own toolkits and processors.
+        // A family such as `ampere` leaves out Tegra chips, which have their own toolkits and processors.
         let spelled = words::split(&typed);
         let is_member =
             |family: &str| matches!(&spelled[..], [only] if only.eq_ignore_ascii_case(family));
@@ -113,7 +113,7 @@ impl Catalog {
                 products.starting_with(start),
                 start.rsplit_once([' ', '-', '_']),
             ) {
-                // The cut may have hit a profile or a memory size.
+                // The name may have been cut in a vGPU profile or a memory size, so retry without the last word.
                 (found, Some((whole_words, _))) if found.is_empty() => self.products_called(
                     query,
                     whole_words.trim_end_matches(['.', '…']),
@@ -237,7 +237,7 @@ impl Catalog {
         Ok(gpus)
     }
 
-    /// What a row of the tables names: an architecture, or a product by its own name.
+    /// Resolves a GPU name used inside the tables, which must be an architecture or a product's own name.
     pub(super) fn meant(&self, name: &str) -> Result<Vec<Gpu>> {
         let (products, typed) = (self.names.products(), name.to_lowercase());
         if let Some(arch) = self.architecture(&typed)? {
@@ -253,7 +253,7 @@ impl Catalog {
 
     fn other_maker(&self, typed: &str) -> Option<&Maker> {
         let name = words::split(typed);
-        // "GT" and "Nano" are AMD's too. A processor's name may stand before a GPU's.
+        // Rule out NVIDIA's brands (but AMD uses "GT" and "Nano" too), and CPU names, which may precede a GPU's.
         if ["nvidia", "epyc", "xeon", "threadripper"]
             .iter()
             .any(|word| typed.contains(word))
@@ -336,7 +336,7 @@ impl Catalog {
         ))
     }
 
-    /// A toolkit newer than the tables may know an SM above theirs.
+    /// Whether `sm` is in the tables or above all of them, where a newer toolkit may know it.
     pub(super) fn may_exist(&self, sm: Sm) -> bool {
         self.architectures.get(sm).is_some()
             || self.architectures.all().iter().all(|facts| facts.cc < sm)
@@ -388,7 +388,7 @@ fn spelled_with(typed: &str, test: impl Fn(&str) -> bool) -> bool {
     typed.split(|c: char| !c.is_alphanumeric()).any(test)
 }
 
-/// The name in `GPU 0: Tesla T4 (UUID: GPU-…)` in `Device 0: "Tesla T4"` and in `t4:2`.
+/// Extracts the GPU's name from `GPU 0: Tesla T4 (UUID: GPU-…)`, `Device 0: "Tesla T4"` or `t4:2`.
 fn without_label(line: &str) -> &str {
     let line = line.split(" (UUID").next().unwrap_or(line);
     let line = line
@@ -407,8 +407,8 @@ fn without_label(line: &str) -> &str {
         .map_or(line, |(_, name)| name.trim().trim_matches('"'))
 }
 
-/// A vGPU profile is a board, perhaps with letters for its variant, then sizes and a class: `GRID
-/// V100DX-16Q`, `H100-1-10C`.
+/// Reduces a vGPU profile to its board's name. A profile is the board, perhaps with letters for its variant, then sizes
+/// and a class, as in `GRID V100DX-16Q` and `H100-1-10C`.
 fn without_profile(typed: &str, is_known: impl Fn(&str) -> bool) -> String {
     let is_size = |part: &str| {
         let class = part.trim_start_matches(|c: char| c.is_ascii_digit());

@@ -31,7 +31,7 @@ pub(super) struct Alias {
     means: Vec<String>,
 }
 
-/// A name without its case, spacing and filler.
+/// A name normalised for comparison: in lower case, without spacing or filler words such as "NVIDIA".
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(from = "String")]
 struct Key(String);
@@ -61,7 +61,7 @@ struct OtherNames {
     maker: Vec<Maker>,
 }
 
-/// Each part is parsed when it is first needed, as that takes longer than the verdict on a large library.
+/// The name tables. Each is parsed on first use, as parsing takes longer than judging a large library.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Names {
     products: OnceLock<Products>,
@@ -110,7 +110,7 @@ impl Names {
 }
 
 impl Catalog {
-    /// The first row that refers to one that does not exist.
+    /// An error message for the first row that is invalid, as when it refers to a row that does not exist.
     pub(super) fn flaw_in_names(&self) -> Option<String> {
         let others = self.names.others();
         let of_product = self.names.all().iter().find_map(|product| {

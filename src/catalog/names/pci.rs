@@ -1,4 +1,8 @@
-//! PCI ids and chip names, as lspci and its kin print them.
+//! PCI ids and chip names, as lspci and similar tools print them:
+//!
+//! ```text
+//! NVIDIA Corporation GA106 [GeForce RTX 3060 Lite Hash Rate] [10de:2504] (rev a1)
+//! ```
 
 use serde::Deserialize;
 
@@ -24,8 +28,8 @@ impl Chip {
             .any(|&[first, last]| (first..=last).contains(&device))
     }
 
-    /// pci.ids adds letters for a mobile or professional part, as in `GP104GLM`. A `B` right after
-    /// `GB10` or `GP10` is the chip's own.
+    /// Whether `word` names this chip. pci.ids adds letters for a mobile or professional part, as in `GP104GLM`. A `B`
+    /// right after `GB10` or `GP10` is part of the chip's own name.
     pub(super) fn is_called(&self, word: &str) -> bool {
         word.split_at_checked(self.name.len())
             .is_some_and(|(name, rest)| {

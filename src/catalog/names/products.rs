@@ -28,8 +28,8 @@ pub(in crate::catalog) struct Product {
 }
 
 impl Product {
-    /// Reads a row as the embedded table lays it out. A TOML parser would double the time of `flags`; a
-    /// test checks that the two agree.
+    /// Parses one line of the embedded `targets/gpus.toml` by hand. A TOML parser would double the run time of `archfit
+    /// flags`; a test checks that the two agree.
     pub(super) fn from_line(line: &str) -> Option<Self> {
         let mut texts = line
             .strip_prefix("    { name = ")?
@@ -100,14 +100,15 @@ impl Products {
         unglued.collect()
     }
 
-    /// The plainest name first.
+    /// The products that pass `test`, shortest name first.
     fn all(&self, test: impl Fn(&Product) -> bool) -> Found<'_> {
         let mut found: Vec<_> = self.rows.iter().filter(|product| test(product)).collect();
         found.sort_by_key(|product| (product.words.len(), product.name.len()));
         found
     }
 
-    /// By the whole name, or else by "RTX 3050" and "3050" for "GeForce RTX 3050".
+    /// The products with this whole name or, failing that, this short name: "RTX 3050" or "3050" for "GeForce RTX
+    /// 3050".
     pub(super) fn named(&self, query: &[String]) -> Found<'_> {
         let is_short_name = |product: &Product| match &product.words[..] {
             [line, short @ ..] if line == "geforce" || line == "tesla" => {
@@ -124,7 +125,7 @@ impl Products {
         }
     }
 
-    /// For a name that nvidia-smi or sinfo has cut off. A space at the end of `start` ends its last word.
+    /// The products that match a name cut off by nvidia-smi or sinfo. A trailing space means the last word is whole.
     pub(super) fn starting_with(&self, start: &str) -> Found<'_> {
         let plain = |name: &str| name.to_lowercase().replace(['-', '_'], " ");
         let start = plain(start);
@@ -138,7 +139,7 @@ impl Products {
         })
     }
 
-    /// The products whose names hold every word of `query` but its details.
+    /// The products whose names contain every word of `query`, ignoring details such as the memory size.
     pub(super) fn holding(&self, query: &[String], table: &Architectures) -> Found<'_> {
         let model = words::without_details(query);
         if !query.iter().any(|word| MOBILE.contains(&word.as_str())) {
@@ -166,7 +167,7 @@ impl Products {
 
     fn holding_all(&self, model: &[String], table: &Architectures) -> Found<'_> {
         let named = self.named(model);
-        // "Server", "Active" and "200" are parts of names too.
+        // Require a brand or model word: "Server", "Active" or "200" alone occur in names but identify nothing.
         let is_telling = |word: &String| {
             words::is_brand(word)
                 || self.is_model(word) && (model.len() > 1 || !is_number(word) || word.len() > 3)
@@ -194,14 +195,14 @@ impl Products {
             || is_short && !words::is_detail(word) && self.vocabulary.contains(word)
     }
 
-    /// The products with the one model number in `query`, where its other words cannot change the
-    /// architecture: a board maker's names, or GTX for RTX.
+    /// Finds products by the one model number in `query`, provided that its other words cannot change the architecture,
+    /// as with a card vendor's names, or GTX typed for RTX.
     pub(super) fn within(&self, query: &[String], table: &Architectures) -> Option<Found<'_>> {
         let mut models = query.iter().filter(|word| self.is_model(word));
         let typed = models
             .next()
             .or(query.iter().find(|word| PROPER.contains(&word.as_str())))?;
-        // "OptiPlex 3080" is no GPU.
+        // A bare number needs some sign that it is NVIDIA's: "OptiPlex 3080" is not a GPU.
         let is_count = |word: &String| {
             word == typed
                 || word == "x"
@@ -218,7 +219,7 @@ impl Products {
         if models.any(|other| other != typed) || !is_nvidias {
             return None;
         }
-        // "1060M" and "2070S" are what people call the laptop's and the SUPER.
+        // People write "1060M" for the laptop version and "2070S" for the SUPER.
         let bare = typed
             .strip_suffix(['m', 's'])
             .filter(|bare| bare.len() == 4 && is_number(bare) && !self.is_known(typed));
@@ -282,7 +283,7 @@ impl Products {
                 .is_some_and(|first| first == "rtx" || first.starts_with('t') && first != "tesla")
         };
         match word {
-            // NVIDIA dropped these lines; people did not. But a Tesla 2050 is no RTX 2050.
+            // People still add these names to cards that no longer have them. But a Tesla 2050 is not an RTX 2050.
             "tesla" => !starts_with_digit(model),
             "quadro" | "geforce" | "rtx" | "gtx" if !starts_with_digit(model) => {
                 are_all(is_workstation)

@@ -28,7 +28,7 @@ const FILLER: [&str; 23] = [
 /// Product lines that people leave out, or add where they do not belong.
 pub(super) const LINES: [&str; 3] = ["geforce", "tesla", "quadro"];
 pub(super) const SERIES: [&str; 4] = ["gtx", "rtx", "gts", "gt"];
-/// Products with no number.
+/// The names of products that have no model number.
 pub(super) const PROPER: [&str; 5] = ["orin", "xavier", "thor", "spark", "rubin"];
 const BRANDS: [&str; 4] = ["titan", "jetson", "tegra", "nano"];
 pub(super) const MOBILE: [&str; 3] = ["laptop", "mobile", "notebook"];
@@ -45,7 +45,7 @@ const FORMS: [&str; 11] = [
     "fe",
     "lhr",
 ];
-/// They sell NVIDIA's cards under names of their own.
+/// Card vendors that sell NVIDIA's GPUs under names of their own.
 pub(super) const PARTNERS: [&str; 12] = [
     "asus", "evga", "msi", "gigabyte", "aorus", "zotac", "pny", "palit", "gainward", "galax",
     "inno3d", "colorful",
@@ -53,7 +53,7 @@ pub(super) const PARTNERS: [&str; 12] = [
 const MOST_PIECES: usize = 9;
 const MEMORY_UNITS: [&str; 5] = ["gb", "g", "gib", "mb", "mib"];
 
-/// "GeForce 940 MX (2 GB)" becomes geforce, 940mx, 2gb.
+/// Splits a name into lower-case words, without filler: "GeForce 940 MX (2 GB)" gives geforce, 940mx, 2gb.
 pub(super) fn split(name: &str) -> Vec<String> {
     let lower = name.to_lowercase().replace('×', "x");
     let mut words: Vec<String> = Vec::new();
@@ -113,7 +113,7 @@ fn pieces<'a>(
         .filter(|_| most > 1)
         .find_map(|end| {
             let (head, rest) = word.split_at_checked(end)?;
-            // An A1000 is no A100 with a 0, and an A10M no A10 with an M.
+            // Do not split A1000 into A100 and 0, or A10M into A10 and M.
             let stays_whole = head.ends_with(|c: char| c.is_ascii_digit())
                 && (rest.len() == 1
                     || starts_with_digit(rest)
@@ -128,7 +128,7 @@ fn is_filler(word: &str) -> bool {
     FILLER.contains(&word)
 }
 
-/// Memory, bus, form, count or revision: words that never settle the architecture.
+/// Whether `word` gives only the memory, bus, form factor, count or revision, which never decide the architecture.
 pub(super) fn is_detail(word: &str) -> bool {
     let is_few = |digits: &str| is_number(digits) && digits.len() <= 2;
     let is_numbered = |kind: &&str| {
@@ -170,7 +170,7 @@ pub(super) fn is_shaped_like_a_model(word: &str) -> bool {
         .count();
     !is_detail(word)
         && match &word[..letters] {
-            // A part number.
+            // So many digits make a part number, not a model.
             _ if digits > 4 => false,
             "" => digits >= 3,
             "a" | "b" | "c" | "h" | "k" | "l" | "m" | "p" | "t" | "v" | "mx" | "gb" | "gh" => {
