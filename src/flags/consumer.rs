@@ -1,4 +1,4 @@
-//! What each consumer cannot express, and what serves the same GPUs there.
+//! Adapts a plan to a build tool that cannot express all of it, using other targets that serve the same GPUs.
 
 use std::collections::BTreeSet;
 
@@ -10,8 +10,8 @@ use crate::words;
 
 pub(crate) type CmakeVersion = (u32, u32, u32);
 
-/// CMake has had the variable since 3.18. It checks the entries from 3.24 on, and learnt each suffix
-/// only later.
+/// Whether this CMake accepts `suffix` in `CMAKE_CUDA_ARCHITECTURES`. The variable exists since 3.18. From 3.24 on
+/// CMake validates its entries, and it learnt each suffix only later.
 pub(crate) fn cmake_takes(version: CmakeVersion, suffix: Suffix) -> bool {
     let is_in = |from, to| (from..to).contains(&version);
     version >= (3, 18, 0)
@@ -65,8 +65,8 @@ impl Plan {
         })
     }
 
-    /// As [`Plan::for_format`] for [`Format::Cmake`], for a release of CMake such as `3.28`. With none,
-    /// it warns of what an old one would refuse.
+    /// Like [`Plan::for_format`] with [`Format::Cmake`], but for a given CMake release such as `3.28`. With no version,
+    /// it warns about what an old CMake would refuse.
     pub fn for_cmake(&self, version: Option<&str>) -> Result<Self> {
         let mut plan = self.for_format(Format::Cmake)?;
         let has = |plan: &Self, suffix| plan.codes().find(|code| code.arch.suffix == suffix);
@@ -113,7 +113,7 @@ impl Plan {
         }
     }
 
-    /// Replaces each code by what `instead` gives for it, and says so.
+    /// Replaces each code by what `instead` gives for it, and adds a warning if anything changed.
     fn replacing(&self, consumer: &str, remark: &str, instead: impl Fn(Code) -> Vec<Code>) -> Self {
         let mut plan = self.with_codes(self.codes().flat_map(&instead));
         let replaced: Vec<_> = self
@@ -131,14 +131,14 @@ impl Plan {
         plan
     }
 
-    /// sm_21 has no virtual architecture, and runs sm_20.
+    /// Replaces sm_21, which has no virtual architecture of its own, by sm_20, which runs on the same GPUs.
     fn without_real_only(&self, consumer: &str) -> Self {
         self.replacing(consumer, "", |code| {
             vec![code.with_arch(self.architectures().virtual_of(code.arch))]
         })
     }
 
-    /// Caffe and OpenCV use no feature that needs a suffix.
+    /// Drops `a` and `f` suffixes, which is safe as Caffe and OpenCV use no feature that needs one.
     fn without_suffixes(&self, consumer: &str) -> Self {
         self.replacing(consumer, "", |code| {
             vec![code.with_arch(code.arch.sm.into())]
@@ -160,7 +160,7 @@ impl Plan {
         })
     }
 
-    /// The `a` target of each GPU of the family has all that the `f` target has.
+    /// Replaces each `f` target by the `a` target of every GPU in its family, which has all the same features.
     fn without_families(&self, consumer: &str) -> Result<Self> {
         let table = self.architectures();
         let members = |code: Code| -> Vec<_> {
@@ -210,7 +210,7 @@ impl Plan {
             .map(|code| self.architectures().virtual_of(code.arch))
             .collect();
         let lowest = archs.first().copied().map(Code::sass);
-        // From sm_90 on, some crates add an `a` by themselves.
+        // From sm_90 on, some crates add an `a` by themselves, and such code serves no other GPU.
         let serves_all = |code: &Code| {
             let has_suffixes = self
                 .architectures()

@@ -8,26 +8,26 @@ use crate::resolve::Plan;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum List {
-    /// `61-real;86`.
+    /// `CMAKE_CUDA_ARCHITECTURES`, as in `61-real;86`.
     Cmake,
-    /// `6.1;8.6+PTX`.
+    /// `TORCH_CUDA_ARCH_LIST`, as in `6.1;8.6+PTX`.
     Torch,
-    /// `CUDA_ARCH_BIN`.
+    /// Caffe's or OpenCV's `CUDA_ARCH_BIN`, which lists the SASS to build.
     Sass(Numbers),
-    /// `CUDA_ARCH_PTX`.
+    /// Caffe's or OpenCV's `CUDA_ARCH_PTX`, which lists the PTX to build.
     Ptx(Numbers),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Numbers {
-    /// `61 86`. OpenPose passes only the first item of a `;` list on to its Caffe.
+    /// As in `61 86`, with spaces, because OpenPose passes only the first item of a `;` list on to its Caffe.
     Caffe,
-    /// `6.1;8.6`.
+    /// As in `6.1;8.6`.
     OpenCv,
 }
 
 impl List {
-    /// Fails where the list cannot express the plan.
+    /// Writes the plan as a list of this kind. Fails if the list cannot express the plan.
     pub(crate) fn spell(self, plan: &Plan) -> Result<String> {
         let archs: BTreeSet<_> = plan
             .codes()
@@ -68,7 +68,7 @@ impl List {
                 let ptx = if has_ptx { "+PTX" } else { "" };
                 format!("{}{}{ptx}", arch.sm, arch.suffix.letter())
             }),
-            // These drop a suffix in silence.
+            // Caffe and OpenCV silently drop a suffix, so an architecture with one is refused.
             Self::Sass(Numbers::Caffe) | Self::Ptx(Numbers::Caffe) => {
                 is_plain.then(|| arch.to_string())
             }
@@ -92,7 +92,7 @@ impl List {
         })
     }
 
-    /// `None` for `native`, `Ampere`, `OFF` and the like.
+    /// The code that a list asks for, or `None` for `native`, `Ampere`, `OFF` and the like.
     pub(crate) fn read(self, value: &str) -> Option<Vec<Code>> {
         let separates = |c| c == ';' || (self != Self::Cmake && matches!(c, ' ' | ','));
         let entries = value.split(separates).filter(|entry| !entry.is_empty());

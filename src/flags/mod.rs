@@ -1,4 +1,4 @@
-//! A [`Plan`] in each consumer's spelling.
+//! Writes a [`Plan`] as the flags or variables that each compiler or build system takes.
 
 mod consumer;
 mod list;
@@ -27,7 +27,7 @@ const VARIABLES: [(&str, Format); 7] = [
     ("ARCHFIT_NVCC_FLAGS", Format::Nvcc),
 ];
 
-/// Who the flags are for.
+/// The compiler or build system that the flags are for.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
@@ -59,7 +59,7 @@ impl Plan {
     /// that [`Plan::for_format`] gives, or an error.
     pub fn flags(&self, format: Format) -> Result<String> {
         let plan = self.for_format(format)?;
-        // Both projects take any separator, and a comma needs no quotes in `$(…)` or when pasted.
+        // Caffe and OpenCV take any separator, and a comma needs no quotes in `$(…)` or when pasted.
         let options = |first: &str, numbers| {
             let list = |list: List| {
                 list.spell(&plan)
@@ -88,7 +88,7 @@ impl Plan {
         }
     }
 
-    /// The plan under each name that a well-known build reads, where that can express it.
+    /// The name and value of each environment variable that well-known builds read, if it can express the plan.
     pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
         let variable = |(name, format)| Some((name, self.flags(format).ok()?));
         VARIABLES.into_iter().filter_map(variable).collect()
@@ -118,7 +118,7 @@ impl Plan {
         }
     }
 
-    /// Older releases of clang add PTX for every architecture, and newer ones for none.
+    /// clang's flags. PTX is set explicitly, as older releases add it for every architecture and newer ones for none.
     fn clang_flags(&self) -> String {
         let sass = self
             .sass
@@ -153,8 +153,8 @@ impl Plan {
         self.codes().map(word).collect()
     }
 
-    /// The one flag for a call that takes one architecture, and what it builds. `None` where no one
-    /// architecture serves the plan.
+    /// The `-arch` flag for an nvcc call that takes only one architecture, and the code that it builds. `None` if no
+    /// single architecture serves the plan.
     pub(crate) fn single_flag(&self, output: Output) -> Option<(String, Vec<Code>)> {
         let lowest = self
             .codes()
