@@ -217,8 +217,7 @@ impl Catalog {
     /// The brands that NVIDIA's container runtime may report for a GPU, inferred from product names: one for a product,
     /// and for a bare architecture those of all its products.
     pub(crate) fn brands(&self, gpu: &Gpu) -> BTreeSet<&'static str> {
-        // Matches cards not made for data centres: the T400, T1200 Laptop GPU, A800 40GB Active, mining cards and so
-        // on.
+        // Cards not made for data centres, such as the T400, T1200 Laptop GPU, A800 40GB Active and mining cards.
         let is_for_a_desk = |name: &str| {
             let number = name
                 .strip_prefix('t')

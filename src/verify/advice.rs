@@ -224,8 +224,7 @@ impl Toolkits {
     }
 }
 
-/// Advice on getting another build of the packages. It names a toolkit only if the one they were built with will not
-/// do.
+/// Advice on getting another build of the packages. A toolkit is named only if the packages' own will not do.
 fn replace(case: &Case<'_>, run: &OldestDrivers<'_>) -> String {
     let packages = case.packages();
     let mut names: Vec<_> = packages

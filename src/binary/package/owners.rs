@@ -65,8 +65,7 @@ impl Owners {
                             })
                         };
                         match files.follow(&listed) {
-                            // Claims sort so that conda beats pip: a conda package also contains the RECORD that pip
-                            // left.
+                            // conda's claim sorts before pip's: a conda package also contains pip's RECORD.
                             Some(found) if matches!(found.content, Content::Binary(_)) => {
                                 claims.push(((found.name != listed, is_pip), &found.name, index))
                             }

@@ -107,8 +107,7 @@ impl Products {
         found
     }
 
-    /// The products with this whole name or, failing that, this short name: "RTX 3050" or "3050" for "GeForce RTX
-    /// 3050".
+    /// The products with this whole name, or else this short name: "RTX 3050" or "3050" for "GeForce RTX 3050".
     pub(super) fn named(&self, query: &[String]) -> Found<'_> {
         let is_short_name = |product: &Product| match &product.words[..] {
             [line, short @ ..] if line == "geforce" || line == "tesla" => {
