@@ -23,10 +23,10 @@ const BY_HAND: &str = "Make the change by hand. For flags, `archfit build` needs
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Setting {
-    /// From the project's folder.
+    /// The file that holds the setting, relative to the project's folder.
     #[serde(serialize_with = "words::lossy_path")]
     pub path: PathBuf,
-    /// Counted from 1. In a dry run, in the file as it is now.
+    /// The line number, counted from 1. In a dry run it refers to the unedited file.
     pub line: usize,
     /// The variable, or the command that holds the flags.
     pub name: String,
@@ -34,16 +34,16 @@ pub struct Setting {
     pub value: String,
 }
 
-/// What `build` adds to a rewrite. `fix` has none of it.
+/// The extra inputs that `archfit build` gives a rewrite. `archfit fix` leaves them all empty.
 #[derive(Default, Clone)]
 pub(crate) struct Tools {
     /// The toolkit as the build will see it, with archfit's stand-in for its nvcc.
     pub shadow: Option<Toolkit>,
     pub host_compiler: Option<PathBuf>,
     pub launcher: Option<PathBuf>,
-    /// Only site files may change.
+    /// Whether `--force-arch` was given, so that only site files (those local to this machine) may change.
     pub is_forced: bool,
-    /// The words of a command that builds in place of the project's parts.
+    /// The user's own build command, which runs in place of the project's build systems.
     pub command: String,
     /// The names of the options that the user gives the project.
     pub defined: Vec<String>,
@@ -61,7 +61,7 @@ struct Draft {
     splices: Vec<Splice>,
 }
 
-/// A place that moves with the splices before it.
+/// A position in a file that is being edited. It shifts as splices (text replacements) are made before it.
 #[derive(Clone, Copy)]
 struct Mark {
     draft: usize,
@@ -70,38 +70,38 @@ struct Mark {
 }
 
 pub(crate) struct Rewrite {
-    /// What the GPUs need.
+    /// The architectures to write into the project.
     pub(super) plan: Plan,
     pub(super) is_detected: bool,
     pub(super) tools: Tools,
-    /// The project and its build folders, the project first.
+    /// The folders whose files may be edited: the project's root first, then its build folders.
     territory: Vec<PathBuf>,
     drafts: Vec<Draft>,
     draft_of: HashMap<PathBuf, usize>,
     removals: Vec<Edit>,
     settings: Vec<(Mark, String, String)>,
-    /// How often a setting was met that names an architecture.
+    /// How many of the settings found so far name an architecture.
     lists_met: usize,
     obstacles: Vec<(Option<Mark>, String)>,
-    /// The plan with the first list that detected GPUs joined.
+    /// For detected GPUs, the plan merged with the first architecture list that was found in the project.
     widened: Option<Plan>,
-    /// Each list of the project's that was read.
+    /// Every architecture list that was read from the project's files.
     pub(super) seen: BTreeSet<List>,
-    /// Those that are shorter than another on purpose. They stay, so that the stand-in for nvcc sees them.
+    /// The lists that are shorter than another on purpose. They are not edited, so that the nvcc stand-in sees them.
     pub(super) narrow: BTreeSet<List>,
     pub(super) notes: Notes,
 }
 
 #[derive(Default)]
 pub(crate) struct Notes {
-    /// Those in files that archfit writes whole.
+    /// The settings in files that archfit generates whole, such as `env.sh`.
     pub settings: Vec<Setting>,
     pub warnings: Vec<String>,
     pub overrides: Vec<String>,
     pub rebuild: Vec<String>,
-    /// What the build's environment must hold.
+    /// The environment variables that the build needs, with their values.
     pub environment: Vec<(String, String)>,
-    /// What it must not hold, as that would beat an edit.
+    /// The environment variables that must be unset, because they would override an edit.
     pub unset: Vec<String>,
     /// The `NAME=value` words that make's command line needs.
     pub make_variables: Vec<String>,
@@ -109,7 +109,7 @@ pub(crate) struct Notes {
 
 /// A finished [`Rewrite`].
 pub(crate) struct Changes {
-    /// What the project will then build.
+    /// The architectures that the project will build after the edits.
     pub plan: Plan,
     pub edits: Vec<Edit>,
     pub settings: Vec<Setting>,
@@ -154,7 +154,7 @@ impl Rewrite {
         words::relative(path, self.root()).display().to_string()
     }
 
-    /// A folder as one word of a command that is run in the project's folder.
+    /// Formats a path as one shell word, for a command that runs in the project's folder.
     pub(super) fn argument(&self, folder: &Path) -> String {
         match self.shown(folder) {
             shown if shown.is_empty() => ".".to_owned(),
@@ -163,13 +163,13 @@ impl Rewrite {
         }
     }
 
-    /// Notes a list of the project's.
+    /// Records an architecture list that was read from the project.
     pub(super) fn see(&mut self, listed: &[Code]) {
         self.seen
             .extend((!listed.is_empty()).then(|| listed.iter().copied().collect()));
     }
 
-    /// Notes that lists which were seen one by one are the parts of a single list.
+    /// Records that these lists, which were read one by one, are the parts of a single list.
     pub(super) fn see_as_one(&mut self, parts: &[Vec<Code>]) {
         for part in parts {
             self.seen.remove(&part.iter().copied().collect());
@@ -177,8 +177,8 @@ impl Rewrite {
         self.see(&parts.concat());
     }
 
-    /// What a setting that lists `listed` should ask for. Detected GPUs join the list, since other
-    /// machines may depend on it.
+    /// Returns the plan to write into a setting that now lists `listed`. Detected GPUs are added to the list and do not
+    /// replace it, since other machines may depend on it.
     pub(super) fn wanted(&mut self, listed: &[Code], source: &Source) -> Plan {
         self.see(listed);
         let plan = self.plan.with_suffixes_of(listed);
@@ -199,8 +199,8 @@ impl Rewrite {
         wanted
     }
 
-    /// Whether a list of the project's must stay as it is, as a narrow one does. One with only `a` and `f` targets is for
-    /// code that compiles for nothing else. Where it lacks a GPU, that is an obstacle.
+    /// Whether an architecture list must be left alone: it is short on purpose, or has only `a` and `f` targets, whose
+    /// code compiles for nothing else. If a list of the second kind lacks a GPU, that is reported as an obstacle.
     pub(super) fn keeps_own(&mut self, place: Place<'_>, listed: &[Code], instead: &str) -> bool {
         self.see(listed);
         if !place.source.is_site_file && self.narrow.contains(&listed.iter().copied().collect()) {
@@ -269,7 +269,7 @@ impl Rewrite {
         is_allowed
     }
 
-    /// As [`Rewrite::set`], with a new line at the end of the file.
+    /// Like [`Rewrite::set`], but adds `line` at the end of the file.
     pub(super) fn append(&mut self, source: &Source, name: &str, value: &str, line: &str) {
         let (range, mut text) = source.text.append_line(line);
         let draft = self.mark(source.at(range.start)).draft;
@@ -280,7 +280,7 @@ impl Rewrite {
         self.set(source.at(range.start), name, value, vec![(range, text)]);
     }
 
-    /// Plans splices that are no setting. With none, a file that does not exist is still made.
+    /// Plans splices without reporting a setting. A file that does not exist is created even if `splices` is empty.
     pub(super) fn splice(&mut self, source: &Source, splices: Vec<Splice>) {
         let draft = self.mark(source.at(0)).draft;
         let planned = &mut self.drafts[draft].splices;
@@ -292,7 +292,7 @@ impl Rewrite {
         }
     }
 
-    /// A file's text with the splices so far; `None` where there are none.
+    /// Returns a file's text with the splices planned so far applied, or `None` if it has no splices.
     pub(super) fn edited(&self, source: &Source) -> Option<Text> {
         let splices = &self.drafts[*self.draft_of.get(&files::real(&source.path))?].splices;
         (!splices.is_empty()).then(|| source.text.spliced(splices.clone()))
@@ -345,9 +345,9 @@ impl Rewrite {
         self.lists_met + self.obstacles.len() + self.notes.environment.len()
     }
 
-    /// `what` is worked out when the project's code runs.
+    /// Reports that the value of `what` is known only when the project's code runs, and should be set to `value`.
     pub(super) fn unsure(&mut self, place: Place<'_>, what: &str, value: &str) {
-        // The stand-in for nvcc will see what it comes to.
+        // During `archfit build`, the nvcc stand-in will see the final value.
         if self.tools.is_building() {
             return;
         }

@@ -10,14 +10,14 @@ use crate::error::Result;
 const SH_HEADER: &str = include_str!("../../templates/env.sh");
 const POWERSHELL_HEADER: &str = include_str!("../../templates/env.ps1");
 
-/// What goes before a command that needs the variables.
+/// The shell prefix that loads the variables before a command runs.
 pub(super) const READ: &str = if cfg!(windows) {
     ". .archfit/env.ps1; "
 } else {
     ". .archfit/env.sh && "
 };
 
-/// Plans both files.
+/// Plans the writing of `.archfit/env.sh` and `.archfit/env.ps1`.
 pub(super) fn write(rewrite: &mut Rewrite) -> Result<()> {
     let mut variables = std::mem::take(&mut rewrite.notes.environment);
     let mut seen = std::collections::HashSet::new();
@@ -34,7 +34,7 @@ pub(super) fn write(rewrite: &mut Rewrite) -> Result<()> {
             .iter()
             .map(|(name, value)| (shell.line)(name, value))
             .collect();
-        // Windows PowerShell reads a file without this mark in the local code page.
+        // Without a byte order mark, Windows PowerShell would read the file in the local code page.
         let mark = if name == "env.ps1" && !lines.is_ascii() && !source.text.has_bom() {
             "\u{feff}"
         } else {
@@ -63,9 +63,9 @@ pub(super) fn write(rewrite: &mut Rewrite) -> Result<()> {
 }
 
 pub(crate) struct Shell {
-    /// Sets a variable.
+    /// Formats the line that sets a variable, given its name and value.
     pub line: fn(&str, &str) -> String,
-    /// Puts the toolkit on PATH.
+    /// The line that puts the toolkit on PATH.
     path: &'static str,
 }
 
@@ -78,7 +78,7 @@ pub(crate) const POWERSHELL: Shell = Shell {
     path: "$env:PATH = (Join-Path $env:CUDA_HOME 'bin') + [IO.Path]::PathSeparator + $env:PATH\n",
 };
 
-/// PowerShell ends a quoted string at a curly quote too.
+/// Escapes text for single quotes in PowerShell, which ends such a string at a curly quote too.
 fn powershell_text(value: &str) -> String {
     let is_quote = |c| matches!(c, '\'' | '\u{2018}'..='\u{201b}');
     value

@@ -9,7 +9,7 @@ use super::tree::Tree;
 use crate::host::files;
 
 const NVCC: &str = "/bin/nvcc";
-/// A build reads these without being told their names.
+/// The files that build tools read by default, without being given their names.
 const IMPLIED: [&str; 8] = [
     "Makefile",
     "makefile",
@@ -20,7 +20,7 @@ const IMPLIED: [&str; 8] = [
     "meson.build",
     "configure",
 ];
-/// After these, the path is looked at and not run.
+/// A path that follows one of these words is only inspected, and not run.
 const TESTS: [&str; 6] = ["-x", "-f", "-e", "wildcard", "dirname", "EXISTS"];
 
 /// These commands move or read the file, and do not run it.
@@ -29,7 +29,7 @@ const FILE_COMMANDS: [&str; 14] = [
     "realpath", "stat",
 ];
 
-/// Makes each such call a plain `nvcc`, in the files that `command` leads to.
+/// Replaces each full path to nvcc with a plain `nvcc`, in the build files that `command` leads to.
 pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut Rewrite) {
     for source in reached(tree, folder, command) {
         let text = &source.text.content;
@@ -48,7 +48,7 @@ pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut R
             let path = full_path(text, at, super::make::is_make_file(&source.path))?;
             let before = text[..path.start].rsplit('\n').next()?.trim();
             let lead = before.trim_end_matches(['"', '\'', ' ']);
-            // CMake's own variables are made to yield to the cache instead.
+            // `CMAKE_CUDA_COMPILER` stays, since the `cmake` module lets the cache override it instead.
             let stays = before.starts_with('#')
                 || is_operand(lead)
                 || TESTS.iter().any(|test| lead.ends_with(test))
@@ -66,7 +66,7 @@ pub(super) fn rewrite(tree: &Tree, folder: &Path, command: &str, rewrite: &mut R
     }
 }
 
-/// Whether what follows `lead` in a line of shell is a file that is worked on.
+/// Whether the path after `lead` in a shell line is the operand of a redirection or of a command such as `cp`.
 fn is_operand(lead: &str) -> bool {
     let command = lead.rsplit([';', '|', '&', '(']).next().unwrap_or(lead);
     let mut words = command
@@ -76,7 +76,8 @@ fn is_operand(lead: &str) -> bool {
     lead.ends_with(['>', '<']) || program.is_some_and(|program| FILE_COMMANDS.contains(&program))
 }
 
-/// The path whose `/bin/nvcc` begins `at`, if it is fixed. A Makefile's variables are overridden instead.
+/// The range of the path whose `/bin/nvcc` starts at `at`, if the path is hard-coded. A path that uses a make variable
+/// is skipped, because the variable is overridden instead.
 fn full_path(text: &str, at: usize, is_make_file: bool) -> Option<Range<usize>> {
     let is_in_path = |c: char| c.is_alphanumeric() || "/._-+~${}".contains(c);
     let end = at + NVCC.len();
@@ -125,7 +126,7 @@ fn reached(tree: &Tree, folder: &Path, command: &str) -> Vec<Source> {
         };
         let named: Vec<_>;
         (named, left) = left.into_iter().partition(is_named);
-        // One that cannot be read is the build's to report.
+        // An unreadable file is skipped, and left for the build to report.
         for source in named.into_iter().flat_map(|path| Source::read(path)) {
             let lines = source.text.content.lines();
             unread.push(

@@ -13,7 +13,7 @@ use crate::host::{env, files};
 use crate::toolkit::layout;
 use crate::words;
 
-/// Holds the macros that stand in for what newer libraries have dropped.
+/// The generated header with macros that replace what newer libraries have removed.
 const HEADER: &str = "compatibility.h";
 
 pub(super) fn rewrite(part: &Part, rewrite: &mut Rewrite) -> Result<()> {
@@ -57,7 +57,7 @@ pub(super) fn rewrite(part: &Part, rewrite: &mut Rewrite) -> Result<()> {
             let has = |line: &str| config.text.content.lines().any(|own| own.trim() == line);
             let mut settings = settings.clone();
             settings.retain(|setting| setting.config.as_deref().is_none_or(has));
-            // A rewrite sets each variable once, so what is added to one goes on one line.
+            // A rewrite sets each variable only once, so all additions to a variable go on one line.
             let mut missing = BTreeMap::<_, Vec<_>>::new();
             let lines: Vec<String> = values(|it| it.make.as_ref(), &settings);
             for (lead, value) in lines.iter().filter_map(|line| line.split_once("= ")) {
@@ -104,7 +104,7 @@ pub(super) fn rewrite(part: &Part, rewrite: &mut Rewrite) -> Result<()> {
     Ok(())
 }
 
-/// `None` where it needs the toolkit's `libraries`, and the system finds those by itself.
+/// Fills in a setting's placeholders. Returns `None` if it uses `{libraries}` and there is no folder to name.
 fn filled_in(value: &str, header: &Path, libraries: Option<&Path>) -> Option<String> {
     let value = value.replace("{cpu}", std::env::consts::ARCH);
     let value = value.replace("{header}", &files::slashed(header));

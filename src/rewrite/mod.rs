@@ -39,7 +39,7 @@ use crate::toolkit::{Toolkit, layout};
 
 const CAFFE_SIGN: &str = "src/caffe/proto/caffe.proto";
 
-/// How [`fix`] works. It has no option yet, and is there so that one can come without a break.
+/// Options for [`fix`]. There are none yet; the type exists so that one can be added without breaking callers.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct FixOptions {}
@@ -48,11 +48,11 @@ pub struct FixOptions {}
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct FixReport {
-    /// False where there are `obstacles`.
+    /// Whether the fix is complete, which means that `obstacles` is empty.
     pub ok: bool,
     /// The kinds of build that were found, such as `Caffe with make`.
     pub kinds: Vec<String>,
-    /// What the GPUs need.
+    /// The architectures and toolkit that the requested GPUs need.
     pub plan: Plan,
     /// The places that decide what is built.
     pub settings: Vec<Setting>,
@@ -63,9 +63,9 @@ pub struct FixReport {
     pub obstacles: Vec<Diagnostic>,
     /// What could override the settings later.
     pub overrides: Vec<String>,
-    /// The commands that make the edits take effect, for the project's folder.
+    /// The commands to run in the project's folder to make the edits take effect.
     pub rebuild: Vec<String>,
-    /// What the user should know.
+    /// Warnings to show to the user.
     pub warnings: Vec<String>,
 }
 
@@ -122,7 +122,7 @@ pub fn fix(
 }
 
 impl Project {
-    /// A run must not mix with one in a project inside its folder, or in the sources of its build folder.
+    /// Locks the projects nested in this one and the sources of its build folder, to keep other archfit runs out.
     pub(crate) fn lock_sources(&self) -> Result<Vec<StateFolder>> {
         let mut sources = self.territory();
         sources

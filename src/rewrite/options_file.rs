@@ -8,7 +8,7 @@ use super::spelled::Spelled;
 use crate::error::Result;
 use crate::nvcc::{Output, gencode, options};
 
-/// Gives it the plan, if it has flags. One that the build generates is not there yet, and is passed over.
+/// Writes the plan into an options file that has architecture flags. Skips a file that the build has yet to generate.
 pub(super) fn rewrite(path: &Path, output: Output, rewrite: &mut Rewrite) -> Result<()> {
     if !path.is_file() {
         return Ok(());

@@ -19,7 +19,7 @@ pub(crate) type List = BTreeSet<Code>;
 #[derive(Default, Clone)]
 pub(crate) struct OwnLists {
     pub own: BTreeSet<List>,
-    /// The plans that archfit has written in their place.
+    /// The plans that archfit has written over the project's own lists.
     written: BTreeSet<List>,
 }
 
@@ -30,7 +30,7 @@ struct Stored {
 }
 
 impl OwnLists {
-    /// What was remembered, with the lists that the project's files have now.
+    /// Loads the saved lists, and merges in `seen`, the lists that the project's files have now.
     pub(super) fn with(root: &Path, seen: &BTreeSet<List>) -> Self {
         let bytes = std::fs::read(StateFolder::path_in(root).join(FILE)).unwrap_or_default();
         let stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
@@ -53,7 +53,7 @@ impl OwnLists {
         lists
     }
 
-    /// A list may be spelled without its PTX.
+    /// Whether archfit wrote `list`. Only SM numbers are compared, because a list may be spelled without its PTX.
     fn is_written(&self, list: &List) -> bool {
         self.written
             .iter()
@@ -71,7 +71,7 @@ impl OwnLists {
         is_limit && self.own.contains(list)
     }
 
-    /// Notes that the project's files now have `plan`.
+    /// Saves the lists, and records that the project's files now hold `plan`.
     pub(crate) fn save(&self, root: &Path, plan: &Plan) -> Result<()> {
         let text = |list: &List| Targets::new(list.clone()).names().join(" ");
         let mut written = self.written.clone();
@@ -89,8 +89,8 @@ pub(crate) fn numbers(list: &List) -> BTreeSet<Sm> {
     list.iter().map(|code| code.arch.sm).collect()
 }
 
-/// The plan's GPUs that `list` leaves out on purpose: it is shorter than one of `others`, which has them
-/// or reaches further down to them.
+/// The plan's GPUs that `list` leaves out on purpose. That is assumed if a longer list in `others` covers the GPU, or
+/// starts lower than `list` when the GPU is older than everything in `list`.
 pub(crate) fn left_out<'l>(
     plan: &Plan,
     list: &List,

@@ -14,7 +14,7 @@ pub(crate) enum Part {
 }
 
 impl Part {
-    /// Its name for people, such as `Caffe with make`.
+    /// The name shown to users, such as `Caffe with make`.
     pub(super) fn kind(&self) -> &str {
         match self {
             Self::Make(make) => make.kind(),
@@ -23,7 +23,7 @@ impl Part {
         }
     }
 
-    /// Where its build runs.
+    /// The folder in which the build runs.
     pub(crate) fn folder(&self) -> &Path {
         match self {
             Self::Torch(torch) => &torch.folder,
@@ -32,7 +32,7 @@ impl Part {
         }
     }
 
-    /// `None` where they are not on this machine.
+    /// The source folder, or `None` if the sources are not on this machine.
     pub(crate) fn source_folder(&self) -> Option<&Path> {
         match self {
             Self::Cmake(cmake) => cmake.source_folder(),

@@ -33,7 +33,7 @@ impl Project {
             .iter()
             .filter_map(open)
             .collect::<Result<Vec<_>>>()?;
-        // A link may lead to the build of another project.
+        // A symlink may lead to the build folder of another project.
         let is_own = |folder: &Path| files::real(folder).starts_with(&self.root);
         builds.retain(|build| {
             is_own(build.build_folder())
@@ -41,7 +41,7 @@ impl Project {
                     .noted_sources()
                     .is_some_and(|sources| is_own(&sources))
         });
-        // Beside a CUDA build, one without is meant to be so.
+        // If some build folder uses CUDA, the others are taken to be CPU-only on purpose.
         if builds.iter().any(CmakeProject::has_found_cuda) {
             builds.retain(CmakeProject::has_found_cuda);
         }
@@ -94,8 +94,8 @@ impl Project {
         Ok(())
     }
 
-    /// What builds `folder`, apart from configured CMake builds; and what else could. A config that
-    /// the user has made shows which way is in use.
+    /// Returns the builds in use in `folder`, apart from configured CMake builds, and a message for each unused one. A
+    /// Makefile.config or CMake cache that the user has made shows which is in use.
     fn parts_in(
         &self,
         folder: &Path,

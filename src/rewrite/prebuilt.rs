@@ -8,7 +8,7 @@ use crate::resolve::Plan;
 use crate::verify::{self, VerifyOptions};
 use crate::words;
 
-/// The GPUs of the plan that the libraries do not run on, as a list.
+/// The plan's GPUs that the libraries cannot run on, as text for a message; `None` if they run on all.
 pub(super) fn lacking(libraries: &[PathBuf], plan: &Plan) -> Result<Option<String>> {
     let paths: Vec<_> = libraries.iter().map(AsRef::as_ref).collect();
 

@@ -22,23 +22,23 @@ use crate::toolkit::{Toolkit, shadow};
 #[derive(Clone, Copy)]
 pub(crate) enum Release {
     Foreign(CudaVersion),
-    /// Any toolkit of its major serves.
+    /// The CUDA version of the project's PyTorch. Any toolkit with the same major version will do.
     OfTorch(CudaVersion),
 }
 
 pub(crate) struct Project {
     pub root: PathBuf,
     pub tree: Tree,
-    /// Those that are in use.
+    /// The build systems that are in use.
     pub parts: Vec<Part>,
     /// The Dockerfile, if one was named in place of a project.
     pub(super) dockerfile: Option<PathBuf>,
-    /// Other ways to build it, which are left as they are.
+    /// Messages about other ways to build the project, which are not edited.
     pub(super) spares: Vec<String>,
 }
 
 impl Project {
-    /// `path` is a project's folder, a build folder, or one file that holds settings.
+    /// Opens the project at `path`: its folder, a build folder, or one file that holds settings.
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let root = edit::project_root(path)?;
         let mut project = Self::without_parts(root);
@@ -70,7 +70,7 @@ impl Project {
         }
     }
 
-    /// For a project in which no CUDA shows: its scripts may hide it, and the build will tell.
+    /// Adds a CMake or make build even though no CUDA was found. The scripts may hide it, and the build will tell.
     pub(crate) fn assume_cuda(&mut self) -> Result<()> {
         let cmake = CmakeProject::assumed(&self.root)?.map(Part::Cmake);
         let make = MakeProject::in_folder(&self.root, &self.tree.make_files)?.map(Part::Make);
@@ -78,7 +78,7 @@ impl Project {
         Ok(())
     }
 
-    /// `path` is what the user named.
+    /// Fails if no CUDA build was found. `path` is what the user named, and is used in the message.
     pub(crate) fn require_parts(&self, path: &Path) -> Result<()> {
         if !self.parts.is_empty() {
             return Ok(());
@@ -103,7 +103,7 @@ impl Project {
         Err(Error::new(ErrorKind::NoProject, message, help))
     }
 
-    /// The project and its build folders. A build folder that is named stands for its sources too.
+    /// The folders that may be edited: the project, its build folders, and the sources if the root is a build folder.
     pub(crate) fn territory(&self) -> Vec<PathBuf> {
         let mut folders = vec![self.root.clone()];
         for part in &self.parts {
@@ -151,8 +151,7 @@ impl Project {
             .collect()
     }
 
-    /// The release or major that the project calls for: that of another machine that configured it,
-    /// or that of its PyTorch.
+    /// The CUDA version that the project calls for: that of another machine that configured it, or that of its PyTorch.
     pub(crate) fn release(&self) -> Option<Release> {
         self.parts.iter().find_map(|part| match part {
             Part::Cmake(cmake) => cmake
@@ -164,7 +163,7 @@ impl Project {
         })
     }
 
-    /// The prebuilt PyTorch that it builds against.
+    /// The prebuilt PyTorch that the project builds against.
     pub(crate) fn torch(&self) -> Option<&Installed> {
         self.parts.iter().find_map(|part| match part {
             Part::Torch(project) => project.torch.as_ref(),
@@ -181,7 +180,7 @@ impl Project {
         })
     }
 
-    /// What a cross-build must set for the Makefile in its folder, which an own command may run too.
+    /// The Makefile variables that a cross-build must set. The user's own command may run the root's Makefile too.
     pub(crate) fn cross_variables(&self) -> Vec<String> {
         let of_part = self.parts.iter().find_map(|part| match part {
             Part::Make(make) => Some(make.cross_variables()),
@@ -229,7 +228,7 @@ impl Project {
         let start = || Rewrite::new(self.territory(), plan, is_detected, tools.clone());
         let mut rewrite = self.plan_edits(start())?;
         let lists = OwnLists::with(&self.root, &rewrite.seen);
-        // Which lists are narrow shows only once all have been read.
+        // A list is narrow (short on purpose) only in comparison with others, so this needs a second pass.
         let mut narrow = rewrite.seen.clone();
         narrow.retain(|list| lists.is_narrow(list, plan));
         if tools.is_building() && !narrow.is_empty() {
@@ -315,8 +314,8 @@ impl Project {
         Ok(rewrite)
     }
 
-    /// The Dockerfile that was named, or else those of a PyTorch or CMake build, whose list is in a file that
-    /// Docker does not read.
+    /// Edits the Dockerfile that was named, or else the Dockerfiles of a PyTorch or CMake build, because such a build
+    /// keeps its architecture list in a file that Docker does not read.
     fn rewrite_dockerfiles(&self, rewrite: &mut Rewrite) -> Result<()> {
         if let Some(named) = &self.dockerfile {
             dockerfile::rewrite(named, rewrite)?;
@@ -349,7 +348,7 @@ impl Project {
     }
 }
 
-/// `build` goes on all the same, as the binary will tell.
+/// Reports that no architecture setting was found. `build` stays silent and goes on, as it checks the binary.
 fn no_setting(path: &Path, cure: &str, rewrite: &mut Rewrite) {
     if !rewrite.tools.is_building() {
         let place = rewrite.argument(path);

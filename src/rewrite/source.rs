@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::text::Text;
 
-/// Each is weighed against the others, so the work grows with the square of their number.
+/// The limit on settings in one file. Each is compared with the others, so the work is quadratic.
 const MOST_SETTINGS: usize = 1000;
 
 /// A file that a rewrite reads and may change.
@@ -13,9 +13,9 @@ const MOST_SETTINGS: usize = 1000;
 pub(crate) struct Source {
     pub path: PathBuf,
     pub text: Text,
-    /// False where the text is that of a file yet to be made.
+    /// Whether the file is on disk. If not, `text` is what the new file starts from.
     pub exists: bool,
-    /// It belongs to this machine, and is not under version control.
+    /// Whether this is a site file: one local to this machine and not under version control, such as CMakeCache.txt.
     pub is_site_file: bool,
 }
 
@@ -47,7 +47,7 @@ impl Source {
         })
     }
 
-    /// A site file that may not exist yet.
+    /// Reads a site file, or starts an empty one if it does not exist yet.
     pub(super) fn site_file(path: &Path) -> Result<Self> {
         let exists = path.exists() || path.is_symlink();
         let text = if exists {

@@ -7,12 +7,12 @@ use crate::resolve::Plan;
 
 pub(super) struct Spelled {
     pub flags: Vec<String>,
-    /// What they build.
+    /// The architectures that `flags` build.
     pub plan: Plan,
 }
 
 impl Spelled {
-    /// `None`, with an obstacle, where `output` cannot hold the plan.
+    /// Spells `plan` as nvcc flags. Returns `None`, and reports an obstacle, if `output` cannot hold the whole plan.
     pub(super) fn new(
         plan: Plan,
         output: Output,
@@ -48,7 +48,7 @@ impl Spelled {
         self.flags.join(" ")
     }
 
-    /// Each flag as one word. CMake drops a word that repeats, such as `-gencode`.
+    /// Returns each flag as one word, `-gencode=…`, because CMake would drop a repeated `-gencode`.
     pub(super) fn words(&self) -> Vec<String> {
         self.flags
             .iter()

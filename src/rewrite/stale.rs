@@ -8,8 +8,8 @@ use super::{cmake, make};
 use crate::edit::FileEdit;
 use crate::host::files;
 
-/// make and setuptools go by file times, and their objects do not depend on the flags. So after a
-/// change to their settings the CUDA sources get a new time, and nothing has to be deleted.
+/// Touches the CUDA sources after their settings change. make and setuptools compare file times and ignore flags, so
+/// this makes them recompile without anything being deleted.
 pub(crate) fn outdate(tree: &Tree, changes: &[FileEdit]) {
     let is_untracked = |change: &FileEdit| {
         let name = files::name(&change.path);
@@ -26,7 +26,7 @@ pub(crate) fn outdate(tree: &Tree, changes: &[FileEdit]) {
     }
 }
 
-/// An external project, such as OpenPose's Caffe, is not built again while its stamp is there.
+/// Deletes the build stamps of CMake external projects that use CUDA, such as OpenPose's Caffe, so they are rebuilt.
 pub(crate) fn remove_stamps(build_folder: &Path) {
     let prefixes = files::children(build_folder)
         .into_iter()
@@ -44,7 +44,7 @@ pub(crate) fn remove_stamps(build_folder: &Path) {
                 .is_ok_and(|cache| cache.content.contains("CUDA"))
         };
         if stamps.join(&step).is_file() && has_cuda() {
-            // If it stays, the verdict on the build shows it.
+            // If the stamp cannot be removed, verifying the build will show the stale code.
             let _ = std::fs::remove_file(stamps.join(step));
         }
     }

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use super::{cmake, dockerfile, make};
 use crate::host::files;
 
-/// Each list is sorted.
+/// A project's files, grouped by kind. Each list is sorted.
 #[derive(Default)]
 pub(crate) struct Tree {
     pub make_files: Vec<PathBuf>,
     pub cmake_scripts: Vec<PathBuf>,
-    /// The outermost: a build inside a build takes its settings from it.
+    /// The outermost CMakeCache.txt files. A build nested in another takes its settings from the outer one.
     pub caches: Vec<PathBuf>,
     pub python: Vec<PathBuf>,
     /// Shell scripts, and the build files of meson and autoconf.

@@ -1,4 +1,9 @@
-//! The file CMakeCache.txt.
+//! Reading and editing CMakeCache.txt.
+//!
+//! ```text
+//! //CUDA architectures
+//! CMAKE_CUDA_ARCHITECTURES:STRING=75;86
+//! ```
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,23 +17,23 @@ use crate::rewrite::changes::Rewrite;
 use crate::rewrite::source::Source;
 
 pub(crate) const NAME: &str = "CMakeCache.txt";
-/// What CMake found out about the CUDA compiler.
+/// The file in which CMake records what it detected about the CUDA compiler.
 pub(super) const COMPILER_NOTES: &str = "CMakeCUDACompiler.cmake";
 
-/// A release of CMake.
+/// A CMake version: major, minor and patch.
 pub(super) type Version = (u32, u32, u32);
 
-/// One that does not exist yet is written with our entries alone; CMake's first run starts from them.
+/// A CMakeCache.txt. A missing one is created with only archfit's entries, and CMake's first run starts from them.
 pub(super) struct Cache {
     pub source: Source,
 }
 
-/// `NAME:TYPE=value`.
+/// One `NAME:TYPE=value` line of the cache.
 pub(super) struct Entry<'a> {
     pub name: &'a str,
     pub value: &'a str,
     value_range: Range<usize>,
-    /// With the `//` lines that describe it, and the line end.
+    /// The byte range of the entry, including the `//` lines that describe it and the line ending.
     pub lines: Range<usize>,
 }
 
@@ -95,13 +100,13 @@ impl Cache {
         self.source.folder()
     }
 
-    /// `None` before CMake's first run.
+    /// The source folder that the cache records, or `None` before CMake's first run.
     pub(super) fn source_folder(&self) -> Option<PathBuf> {
         self.get("CMAKE_HOME_DIRECTORY")
             .map(|folder| files::real(Path::new(folder)))
     }
 
-    /// The folder that the cache was made in, where that is not where it lies now.
+    /// The folder in which the cache was created, if the cache has since been moved or copied from there.
     pub(super) fn moved_from(&self) -> Option<&str> {
         self.get("CMAKE_CACHEFILE_DIR")
             .filter(|origin| files::real(Path::new(origin)) != files::real(self.folder()))
@@ -170,7 +175,8 @@ impl Cache {
     }
 }
 
-/// CMake writes its cache anew at each configure, which is no edit of the user's.
+/// Tells `undo` how a file changed after archfit edited it. CMake rewrites its cache at each configure, which does not
+/// count as an edit by the user.
 pub(crate) fn since(path: &Path, [original, left, now]: [Option<&[u8]>; 3]) -> Since {
     let settings = |bytes: Option<&[u8]>| {
         let text = Text::decode(bytes?)?;

@@ -40,7 +40,7 @@ pub(super) fn host_compiler(cache: &Cache) -> Option<String> {
         .map(str::to_owned)
 }
 
-/// The release that a cache was configured with, from what CMake noted.
+/// The CUDA version that a cache was configured with, read from what CMake recorded.
 pub(super) fn noted_release(cache: &Cache) -> Option<CudaVersion> {
     let from_notes = notes(cache).into_iter().find_map(|path| {
         CudaVersion::parse_start(
@@ -71,8 +71,8 @@ fn notes(cache: &Cache) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Passing a new compiler to CMake would wipe the cache, with the user's options. So it is set
-/// here, and only what CMake found out about the old one is dropped.
+/// Points the cache at the chosen toolkit and compilers. Passing a new compiler to CMake would wipe the cache and the
+/// user's options, so it is set here, and only what CMake detected about the old one is dropped.
 pub(super) fn rewrite(
     cache: &Cache,
     scripts: &Scripts,
@@ -93,7 +93,7 @@ pub(super) fn rewrite(
         return Ok(());
     }
     let toolkit = rewrite.tools.shadow.clone().unwrap_or(chosen);
-    // Outside `build`, an entry may have any name for the real toolkit, but not be its shadow for other GPUs.
+    // Outside `build`, any path to the real toolkit may stay, but not a shadow toolkit that was made for other GPUs.
     let is_building = rewrite.tools.is_building();
     let planned = rewrite.plan.codes().collect();
     let has_the_plan =
@@ -117,7 +117,7 @@ pub(super) fn rewrite(
             found.map(|entry| (entry.lines, String::new())).collect(),
         );
     }
-    // FindCUDA looks for the rest anew when this one changes.
+    // When `CUDA_TOOLKIT_ROOT_DIR` changes, FindCUDA searches again for its other paths.
     if (dialect.is_legacy || dialect.family == Family::Torch || cache.has(LEGACY_TOOLKIT))
         && differs(LEGACY_TOOLKIT, &toolkit.path)
     {
@@ -135,13 +135,13 @@ pub(super) fn rewrite(
     if is_new_compiler
         || host.is_some_and(|host| cache.get(HOST_COMPILER).map(Path::new) != Some(&host))
     {
-        // Without these CMake examines the compiler anew, and sees no change to wipe the cache for.
+        // Without these files CMake detects the compiler again, and sees no change that would make it wipe the cache.
         notes(cache)
             .into_iter()
             .try_for_each(|path| rewrite.remove(path))?;
     }
     if let Some(launcher) = rewrite.tools.launcher.clone() {
-        // The stand-in hands CUDA to the launcher itself.
+        // CUDA is left out, because the nvcc stand-in calls the launcher itself.
         for language in ["C", "CXX"] {
             cache.set_path(
                 &format!("CMAKE_{language}_COMPILER_LAUNCHER"),
@@ -174,8 +174,8 @@ pub(super) fn rewrite(
     Ok(())
 }
 
-/// A script that sets the toolkit's path beats the cache, and one that names a host compiler that is not
-/// there stops the build. The first is made a default, and the second gets the usual compiler.
+/// Edits two kinds of `set()`. One that fixes the toolkit's path would override the cache, so it becomes a default. One
+/// that names a missing host compiler would stop the build, so it gets plain `gcc` or `g++`.
 fn yield_to_cache(scripts: &Scripts, rewrite: &mut Rewrite) {
     for (name, kind) in [(COMPILER, "FILEPATH"), (LEGACY_TOOLKIT, "PATH")] {
         for (call, set) in scripts.assignments(name) {

@@ -14,7 +14,7 @@ use crate::rewrite::{CAFFE_SIGN, torch};
 pub(super) const ARCHITECTURES: &str = "CMAKE_CUDA_ARCHITECTURES";
 pub(super) const COMPILER: &str = "CMAKE_CUDA_COMPILER";
 pub(super) const FLAGS: &str = "CMAKE_CUDA_FLAGS";
-/// FindCUDA's.
+/// The variable in which the older FindCUDA module keeps nvcc's flags.
 pub(super) const LEGACY_FLAGS: &str = "CUDA_NVCC_FLAGS";
 pub(super) const LEGACY_TOOLKIT: &str = "CUDA_TOOLKIT_ROOT_DIR";
 const BIN: &str = "CUDA_ARCH_BIN";
@@ -26,32 +26,32 @@ pub(super) enum Family {
     OpenPose,
     OpenCv,
     Torch,
-    /// Any other with a `CUDA_ARCH_BIN` of its own.
+    /// Any other project that declares its own `CUDA_ARCH_BIN` cache entry.
     Lists,
     Plain,
 }
 
 pub(super) struct Dialect {
     pub family: Family,
-    /// It compiles through `enable_language(CUDA)`.
+    /// Whether the project compiles through `enable_language(CUDA)`.
     pub has_language: bool,
-    /// It compiles through FindCUDA's macros.
+    /// Whether the project compiles through FindCUDA's macros.
     pub is_legacy: bool,
 }
 
-/// What a variable must hold.
+/// The kind of value that a CMake variable must be given.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Value {
     List(List),
     Word(&'static str),
-    /// nvcc flags, with the plan's among them or with no architecture at all.
+    /// nvcc flags. They include the plan's architecture flags if `has_plan`, and otherwise name no architecture.
     Flags {
         has_plan: bool,
     },
 }
 
 impl Dialect {
-    /// `None` where nothing speaks of CUDA.
+    /// Recognises the kind of project. Returns `None` if neither the cache nor the scripts use CUDA.
     pub(super) fn of(cache: &Cache, sources: Option<&Path>, scripts: &Scripts) -> Option<Self> {
         let has_file = |sign| sources.is_some_and(|sources| sources.join(sign).exists());
         let is_cached = |name| {
@@ -123,7 +123,7 @@ impl Dialect {
         }
     }
 
-    /// The cache entries that make the project build `plan`. `version` is that of its CMake.
+    /// The cache entries that make the project build `plan`. `version` is the version of CMake in use.
     pub(super) fn variables(
         &self,
         plan: &Plan,
@@ -139,7 +139,7 @@ impl Dialect {
         let mut variables = match self.family {
             Family::Caffe => vec![("CUDA_ARCH_NAME", Value::Word("Manual"))],
             Family::OpenPose => vec![("CUDA_ARCH", Value::Word("Manual"))],
-            // A generation deletes both lists.
+            // If `CUDA_GENERATION` is set, OpenCV discards `CUDA_ARCH_BIN` and `CUDA_ARCH_PTX`.
             Family::OpenCv => vec![("CUDA_GENERATION", Value::Word(""))],
             Family::Torch => vec![(torch::LIST, Value::List(List::Torch))],
             Family::Lists | Family::Plain => Vec::new(),
@@ -147,7 +147,7 @@ impl Dialect {
         match self.family {
             Family::Caffe | Family::OpenPose => variables.extend(lists(Numbers::Caffe)),
             Family::OpenCv => variables.extend(lists(Numbers::OpenCv)),
-            // Such projects paste the items of this one list into flags.
+            // Such projects paste the items of `CUDA_ARCH_BIN` into flags, so only that list is set.
             Family::Lists => variables.extend(lists(Numbers::OpenCv).into_iter().take(1)),
             Family::Torch | Family::Plain => {}
         }
@@ -187,7 +187,7 @@ pub(super) fn enables_language(call: Call<'_>) -> bool {
     matches!(call.name(), "project" | "enable_language") && call.has("CUDA")
 }
 
-/// Whether this CMake takes the plan as `CMAKE_CUDA_ARCHITECTURES`.
+/// Whether this version of CMake can express the plan in `CMAKE_CUDA_ARCHITECTURES`.
 fn takes(version: Option<Version>, plan: &Plan) -> bool {
     let takes_all = |version| {
         plan.codes()
@@ -197,7 +197,7 @@ fn takes(version: Option<Version>, plan: &Plan) -> bool {
 }
 
 impl Value {
-    /// What a value of this kind builds, as far as it says so.
+    /// The architectures that `value` names, when it is read as this kind of value.
     pub(super) fn codes(self, value: &str) -> Vec<Code> {
         match self {
             Self::List(list) => list.read(value).unwrap_or_default(),
@@ -233,7 +233,7 @@ fn flag_words(value: &str) -> Vec<&str> {
         .collect()
 }
 
-/// `old` with `plan` as its only architecture flags. All else keeps its spelling.
+/// Returns `old` with its architecture flags replaced by those of `plan`. Other flags keep their spelling.
 fn with_flags(old: &str, plan: Option<&Plan>, separator: &str) -> String {
     let words = flag_words(old);
     let flags = gencode::flags(&words);

@@ -1,4 +1,4 @@
-//! Giving a build folder's cache the plan, and mending all that would override it.
+//! Writing the plan into a build folder's CMake cache, and editing whatever would override the cache.
 
 use std::collections::BTreeSet;
 
@@ -134,7 +134,7 @@ impl CmakeProject {
         }
     }
 
-    /// A project whose list could not be edited often has a setting of its own for it.
+    /// If a list could not be edited, tells the user about the project's own options for GPUs, which often do the job.
     fn point_at_own_settings(&self, set: &[(&str, Value)], rewrite: &mut Rewrite) {
         let is_for_gpus = |name: &str| {
             ["CUDA_ARCH", "GPU_ARCH", "COMPUTE", "GENCODE"]
@@ -166,7 +166,7 @@ impl CmakeProject {
             return Ok(());
         }
         openpose::check_prebuilt(&self.cache, self.source_folder(), is_windows, rewrite);
-        // OpenPose passes its lists on, but not its toolkit.
+        // OpenPose passes its architecture lists on to its bundled Caffe, but not its toolkit.
         match openpose::inner_cache(self.build_folder()) {
             Some(path) => {
                 let dialect = Dialect {
@@ -198,7 +198,7 @@ impl CmakeProject {
     }
 }
 
-/// These leave the choice to nvcc, which is right for a GPU that was detected.
+/// Whether `value` is a keyword such as `native` that lets nvcc choose, and so already covers the detected GPUs.
 fn serves_this_machine(value: &str, plan: &Plan) -> bool {
     let is_tegra = plan
         .gpus

@@ -16,10 +16,10 @@ use crate::words;
 
 const SEPARATORS: [char; 5] = [' ', '\t', '\r', '\n', ';'];
 
-/// A command that holds flags.
+/// A CMake command whose arguments contain nvcc architecture flags.
 struct FlagCall<'s> {
     call: Call<'s>,
-    /// Each with the index of its argument.
+    /// The words of the command's arguments, each with the index of the argument that it came from.
     words: Vec<(usize, &'s str)>,
     flags: Vec<Flag>,
 }
@@ -64,7 +64,7 @@ impl<'s> FlagCall<'s> {
             }
         }
         let mut flags = gencode::flags(&words.iter().map(|(_, word)| *word).collect::<Vec<_>>());
-        // `-arch ${ARCH}` is for Apple's compilers too.
+        // Apple's compilers take `-arch ${ARCH}` too, so it counts only in a command that contains `CU`.
         flags.retain(|flag| {
             !flag.is_vague
                 || words[flag.words.start].1 != "-arch"
@@ -83,8 +83,8 @@ impl<'s> FlagCall<'s> {
             .flat_map(|flag| self.words[flag.words.clone()].iter().copied())
     }
 
-    /// Whether it is a loop's special case for one item, or runs only if the user sets a variable
-    /// that its flags are made from.
+    /// Whether the command can be ignored: it is a loop's special case for one item, or it runs only if the user sets a
+    /// variable that its flags are made from.
     fn is_idle(&self, scripts: &Scripts, cache: &Cache) -> bool {
         let tests = || {
             self.call
@@ -127,7 +127,7 @@ impl<'s> FlagCall<'s> {
                 .any(|name| is_tested(name) && is_unset(name))
     }
 
-    /// Whether its variable is sure to still hold its flags when `later` appends to it.
+    /// Whether this command's variable is sure to still hold these flags when `later` appends to it.
     fn reaches(&self, later: &Self, scripts: &Scripts) -> bool {
         let is_reset = |name| {
             scripts.assignments(name).iter().any(|(call, set)| {
@@ -141,7 +141,7 @@ impl<'s> FlagCall<'s> {
             && !self.variable().is_some_and(is_reset)
     }
 
-    /// Whether its flags end up in one string, and not in a list.
+    /// Whether the flags end up in one space-separated string, and not in a CMake list.
     fn is_string(&self, scripts: &Scripts) -> bool {
         let is_flags = |call: Call<'_>| {
             call.code().contains(FLAGS)
@@ -212,7 +212,7 @@ impl<'s> FlagCall<'s> {
     }
 }
 
-/// Not the line end of a comment, which must stay.
+/// Extends `range` back over the separators before it, unless the line before ends in a comment or a backslash.
 fn with_gap_before(content: &str, range: Range<usize>, earliest: usize) -> Range<usize> {
     let before = content[..range.start].trim_end_matches(SEPARATORS);
     let ends_comment = before
@@ -227,11 +227,11 @@ fn with_gap_before(content: &str, range: Range<usize>, earliest: usize) -> Range
     }
 }
 
-/// Gives each command with flags the plan's. nvcc takes a flag twice, so that is right whether or
-/// not CMake adds the cache's architectures.
+/// Writes the plan's flags into each command that has architecture flags. nvcc accepts a flag twice, so this is right
+/// whether or not CMake also adds the cache's architectures.
 pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewrite: &mut Rewrite) {
     let mut carriers: Vec<FlagCall<'_>> = Vec::new();
-    // For each script and variable, the lists that its commands add up.
+    // For each script and variable, the partial architecture lists that its commands append to one another.
     let mut parts = std::collections::BTreeMap::<_, Vec<_>>::new();
     for site in scripts.calls().filter_map(FlagCall::of) {
         let call = site.call;
@@ -265,7 +265,7 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
                     .iter()
                     .all(|name| is_number(scripts, cache, name)))
         {
-            // The known families make their flags from the lists that are set for them.
+            // Known families, such as Caffe, make their flags from the cache entries that archfit already sets.
             let is_from_cache = call
                 .blocks()
                 .any(|block| block.code().contains(ARCHITECTURES))
@@ -311,7 +311,7 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
     }
 }
 
-/// Whether a variable only ever holds one architecture that is written out.
+/// Whether every value of a variable is a single literal architecture.
 fn is_number(scripts: &Scripts, cache: &Cache, name: &str) -> bool {
     let sets = scripts.assignments(name);
     let mut values = sets
@@ -368,7 +368,7 @@ fn set_loop(site: &FlagCall<'_>, scripts: &Scripts, cache: &Cache, rewrite: &mut
     true
 }
 
-/// Adds the plan to each `set(NAME …)` that throws the cache's flags away and has none of its own.
+/// Adds the plan's flags to each `set(NAME …)` that discards the cached flags and names no architecture itself.
 pub(super) fn complete(scripts: &Scripts, name: &str, rewrite: &mut Rewrite) {
     for (call, set) in scripts.assignments(name) {
         let is_fed = set

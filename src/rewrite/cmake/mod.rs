@@ -31,16 +31,16 @@ const USUAL_BUILD_FOLDER: &str = "build";
 /// One build folder, with its sources.
 pub(crate) struct CmakeProject {
     cache: Cache,
-    /// `None` where they are not on this machine.
+    /// The source folder, or `None` if the sources are not on this machine.
     sources: Option<PathBuf>,
     scripts: Scripts,
     dialect: Dialect,
-    /// The one that its first configure must go through.
+    /// The preset that the first configure must use, if any.
     pub preset: Option<String>,
 }
 
 impl CmakeProject {
-    /// `None` where it does not use CUDA. `known` lists the scripts below a folder.
+    /// Opens the build whose cache is at `path`; `None` if it does not use CUDA. `known` lists a folder's scripts.
     pub(super) fn of_cache(
         path: &Path,
         root: &Path,
@@ -68,7 +68,7 @@ impl CmakeProject {
             .iter()
             .flat_map(Presets::choices)
             .find(|choice| choice.build_folder == cache.folder());
-        // These two are large, and all their scripts yield to the cache.
+        // PyTorch and OpenCV are large and their scripts never override the cache, so the scripts are not read.
         let is_known = |folder: &&PathBuf| {
             torch::is_checkout(folder) || folder.join("cmake/OpenCVDetectCUDA.cmake").exists()
         };
@@ -96,7 +96,7 @@ impl CmakeProject {
         }))
     }
 
-    /// For sources that have no build folder yet.
+    /// Opens a source folder that has no build folder yet.
     pub(super) fn unconfigured(
         folder: &Path,
         known: &dyn Fn(&Path) -> Vec<PathBuf>,
@@ -117,7 +117,7 @@ impl CmakeProject {
         Self::of_cache(&build_folder.join(cache::NAME), folder, known)
     }
 
-    /// As [`CmakeProject::unconfigured`], whatever the scripts say.
+    /// Like [`CmakeProject::unconfigured`], but assumes that the project uses CUDA, without reading its scripts.
     pub(super) fn assumed(folder: &Path) -> Result<Option<Self>> {
         let dialect = Dialect {
             family: Family::Plain,
@@ -147,7 +147,7 @@ impl CmakeProject {
         self.sources.as_deref()
     }
 
-    /// The sources that its cache names.
+    /// The source folder that the cache records.
     pub(super) fn noted_sources(&self) -> Option<PathBuf> {
         self.cache.source_folder()
     }
@@ -160,7 +160,7 @@ impl CmakeProject {
         files::name(self.build_folder()) == USUAL_BUILD_FOLDER
     }
 
-    /// `cmake --build` has `--parallel` from 3.12.
+    /// Whether CMake is older than 3.12, which added `cmake --build --parallel`.
     pub(crate) fn lacks_parallel_builds(&self) -> bool {
         self.cache
             .version()
@@ -174,7 +174,7 @@ impl CmakeProject {
             .any(|name| self.build_folder().join(name).exists())
     }
 
-    /// False for a folder that was configured for the CPU.
+    /// Whether the cache has any CUDA entry. A folder that was configured for the CPU alone has none.
     pub(super) fn has_found_cuda(&self) -> bool {
         [
             ARCHITECTURES,
@@ -197,7 +197,7 @@ impl CmakeProject {
     }
 
     pub(super) fn host_compiler(&self) -> Option<String> {
-        // FindCUDA hands nvcc the C compiler, and so passes over one that the toolkit would pick itself.
+        // FindCUDA passes the C compiler to nvcc, which overrides the host compiler that the toolkit would pick.
         let usual = || Some(which::which("cc").ok()?.display().to_string());
         let named = compiler::host_compiler(&self.cache).or_else(|| env::text("CUDAHOSTCXX"));
         named.or_else(|| {
@@ -211,7 +211,7 @@ impl CmakeProject {
         self.cache.source.text.content.contains(text) || self.scripts.mention(text)
     }
 
-    /// The release of a cache that was written on another machine.
+    /// The CUDA version in a cache that was written on Windows and is being read on another system.
     pub(super) fn foreign_release(&self) -> Option<CudaVersion> {
         compiler::noted_release(&self.cache).filter(|_| self.is_foreign())
     }
@@ -220,7 +220,7 @@ impl CmakeProject {
         self.cache.is_from_windows() && !cfg!(windows)
     }
 
-    /// The prebuilt PyTorch that it links.
+    /// The prebuilt PyTorch that the project links against.
     pub(super) fn torch(&self) -> Option<Installed> {
         Installed::at(Path::new(self.cache.get("Torch_DIR")?).ancestors().nth(3)?)
     }
@@ -244,7 +244,7 @@ impl CmakeProject {
     }
 }
 
-/// That of the `cmake` on PATH.
+/// The version of the `cmake` on PATH.
 fn installed_version() -> Option<Version> {
     let banner = process::query(&which::which("cmake").ok()?, &["--version"])
         .ok()?

@@ -19,7 +19,7 @@ pub(super) fn inner_cache(build_folder: &Path) -> Option<PathBuf> {
     .filter(|path| path.is_file())
 }
 
-/// A Caffe that OpenPose does not build takes none of its settings.
+/// Checks that a prebuilt Caffe has code for the GPUs, since OpenPose's settings cannot change such a library.
 pub(super) fn check_prebuilt(
     cache: &Cache,
     sources: Option<&Path>,

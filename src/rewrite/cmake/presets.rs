@@ -1,4 +1,9 @@
-//! CMakePresets.json, whose variables overwrite the cache at each `cmake --preset`.
+//! CMakePresets.json, whose variables overwrite the cache at each `cmake --preset`. The format is defined in
+//! <https://cmake.org/cmake/help/latest/manual/cmake-presets.7.html>.
+//!
+//! ```text
+//! {"configurePresets": [{"name": "default", "cacheVariables": {"CMAKE_CUDA_ARCHITECTURES": "75"}}]}
+//! ```
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -15,7 +20,7 @@ use crate::rewrite::torch;
 
 const SHARED: &str = "CMakePresets.json";
 const OWN: &str = "CMakeUserPresets.json";
-/// An environment variable may refer to itself.
+/// The limit on macro expansions in one path, because an environment variable may refer to itself.
 const MOST_MACROS: usize = 64;
 
 #[derive(Deserialize)]
@@ -33,7 +38,7 @@ struct Preset<'a> {
     name: String,
     #[serde(default)]
     hidden: bool,
-    /// One name, or several.
+    /// The parent presets: either one name or an array of names.
     #[serde(default)]
     inherits: serde_json::Value,
     generator: Option<String>,
@@ -46,7 +51,7 @@ struct Preset<'a> {
 }
 
 impl<'a> Preset<'a> {
-    /// What it gives a cache variable, or the environment variable from which CMake fills that.
+    /// The value that the preset gives a cache variable, or gives the environment variable that initialises it.
     fn value_of(&self, name: &str, is_in_environment: bool) -> Option<&'a RawValue> {
         let value = match name {
             _ if !is_in_environment => self.cache_variables.get(name),
@@ -101,7 +106,7 @@ impl Presets {
         })
     }
 
-    /// Those whose build folder can be told.
+    /// The presets that are not hidden and whose build folder can be worked out.
     pub(super) fn choices(&self) -> Vec<Choice> {
         let parsed = self.sources.iter().filter_map(|source| {
             Some((
@@ -142,8 +147,8 @@ impl Presets {
             .collect()
     }
 
-    /// Edits the presets that configure `build_folder`; with `is_new`, also a project's only list.
-    /// Others may be meant for other GPUs, and are only pointed out.
+    /// Edits the presets that configure `build_folder`; with `is_new`, also a variable that only one preset defines.
+    /// Other presets may be meant for other GPUs, so they are only reported.
     pub(super) fn rewrite(
         &self,
         build_folder: &Path,
@@ -202,7 +207,7 @@ impl Presets {
                 };
                 let old: String =
                     serde_json::from_str(&source.text.content[range.clone()]).unwrap_or_default();
-                // The variable that it refers to is edited in its own turn.
+                // The preset's `CUDAARCHS` environment variable is edited in a later pass of this loop.
                 if old == "$env{CUDAARCHS}"
                     && inherited(&presets, used, |(_, it)| it.value_of(name, true)).is_some()
                 {
@@ -243,7 +248,7 @@ impl Presets {
         self.path(&path, source, presets, preset)
     }
 
-    /// `path` stands in `source`, and is read for `preset`. `None` where it has a macro that is not known here.
+    /// Expands the macros in `path`, which is written in `source`, for `preset`. Returns `None` for an unknown macro.
     fn path(
         &self,
         path: &str,
@@ -285,7 +290,7 @@ impl Presets {
     }
 }
 
-/// The first answer from a preset or those that it inherits, in CMake's order.
+/// Calls `ask` on a preset and then on its ancestors, in CMake's order, and returns the first `Some`.
 fn inherited<'a, T>(
     presets: &[Defined<'a>],
     first: &Defined<'a>,

@@ -20,19 +20,19 @@ struct Script {
 #[derive(Default)]
 pub(super) struct Scripts(Vec<Script>);
 
-/// A command in its script.
+/// A CMake command, together with the script that contains it.
 #[derive(Clone, Copy)]
 pub(super) struct Call<'s> {
     script: &'s Script,
     command: &'s Command,
 }
 
-/// `set(NAME values…)`, `list(APPEND NAME values…)` and their kin.
+/// A command that assigns to a variable, such as `set(NAME values…)` or `list(APPEND NAME values…)`.
 pub(super) struct Assignment<'s> {
     pub name: &'s str,
     pub values: &'s [Argument],
     pub is_append: bool,
-    /// It yields to an entry that the cache has already.
+    /// Whether it is a `set(… CACHE …)` that only gives a default, so that an existing cache entry wins.
     pub is_cached: bool,
 }
 
@@ -80,7 +80,7 @@ impl<'s> Call<'s> {
         self.texts().any(|text| text == word)
     }
 
-    /// The blocks around it, the innermost first.
+    /// The `if`, loop and function commands that enclose this command, innermost first.
     pub(super) fn blocks(self) -> impl Iterator<Item = Self> {
         let parent = |call: &Self| {
             Some(Self {
@@ -91,7 +91,7 @@ impl<'s> Call<'s> {
         std::iter::successors(parent(&self), parent).take(DEEPEST_BLOCK)
     }
 
-    /// Whether it runs whenever the later `other` does.
+    /// Whether this command has always run by the time that `other` runs.
     pub(super) fn precedes(self, other: Self) -> bool {
         let block = |call: Self| call.blocks().next().map(Self::range);
         // An `else` is not inside its `if`, though that is its parent.
@@ -103,7 +103,7 @@ impl<'s> Call<'s> {
             && around.any(|call| block(call) == block(self))
     }
 
-    /// Whether it runs only where one of `names` has no value, or some special one.
+    /// Whether an `if` lets this command run only when one of `names` is unset or has some particular value.
     pub(super) fn is_guarded_by(self, names: &[&str]) -> bool {
         let inner = std::iter::once(self).chain(self.blocks());
         inner
@@ -153,7 +153,8 @@ impl<'s> Call<'s> {
 }
 
 impl Scripts {
-    /// From `first` on, following `add_subdirectory`, `include` and `find_package` among `known`.
+    /// Reads the scripts in `first`, and those that they reach by `add_subdirectory`, `include` and `find_package`.
+    /// `known` lists the project's scripts.
     pub(super) fn read(first: Vec<PathBuf>, known: &[PathBuf]) -> Result<Self> {
         let mut by_name = HashMap::<_, Vec<_>>::new();
         known
@@ -190,7 +191,7 @@ impl Scripts {
         self.0.iter().flat_map(Script::calls)
     }
 
-    /// The commands of the project's own CMakeLists.txt.
+    /// The commands of the top-level CMakeLists.txt.
     pub(super) fn top_calls(&self) -> impl Iterator<Item = Call<'_>> {
         self.0.iter().take(1).flat_map(Script::calls)
     }
@@ -213,7 +214,7 @@ impl Scripts {
             .any(|script| script.source.text.content.contains(text))
     }
 
-    /// Whether an output's folder is set, and not plainly below the build folder.
+    /// Whether a script sets an output directory that is not clearly inside the build folder.
     pub(super) fn redirect_outputs(&self) -> bool {
         let is_setting =
             |name: &str| name.contains("OUTPUT_DIRECTORY") || name.ends_with("_OUTPUT_PATH");
@@ -256,7 +257,7 @@ impl Script {
     }
 }
 
-/// The scripts that a command has CMake read. Where a variable hides the name, all that it could be.
+/// The scripts that a command makes CMake read. If a variable hides the name, returns every candidate.
 fn reached_by(call: Call<'_>, root: &Path, known: &HashMap<&str, Vec<&PathBuf>>) -> Vec<PathBuf> {
     let Some(first) = call.texts().next() else {
         return Vec::new();
@@ -304,7 +305,7 @@ fn reached_by(call: Call<'_>, root: &Path, known: &HashMap<&str, Vec<&PathBuf>>)
         },
         "include" => match literal().filter(|path| path.is_file()) {
             Some(path) => vec![path],
-            // As in a loop over `file(GLOB …)`.
+            // A variable included in a loop, as over `file(GLOB …)`, could be any module below this folder.
             None if syntax::reference(first).is_some()
                 && call.blocks().any(|block| block.name() == "foreach") =>
             {
@@ -334,7 +335,7 @@ fn reached_by(call: Call<'_>, root: &Path, known: &HashMap<&str, Vec<&PathBuf>>)
                     .collect()
             }
         },
-        // A copy of CMake's own FindCUDA holds no setting of the project's.
+        // A bundled copy of CMake's FindCUDA module holds none of the project's settings, so it is skipped.
         "find_package" if !first.starts_with("CUDA") => {
             named(&format!("Find{first}.cmake")).take(1).collect()
         }

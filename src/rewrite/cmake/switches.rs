@@ -16,7 +16,7 @@ const USUAL: [&str; 7] = [
     "WITH_GPU",
 ];
 
-/// Turns CUDA on where it is an option. A choice of the CPU by name is the user's, and is only pointed out.
+/// Turns on the project's CUDA option. An explicit choice of the CPU, such as `CPU_ONLY`, is only reported.
 pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewrite: &mut Rewrite) {
     let file = rewrite.shown(&cache.source.path);
     if cache.is_on("CPU_ONLY") {

@@ -1,10 +1,15 @@
-//! The commands of a CMake script, with their places.
+//! Parsing a CMake script into commands with their byte ranges. The grammar is defined in
+//! <https://cmake.org/cmake/help/latest/manual/cmake-language.7.html>.
+//!
+//! ```text
+//! set(CMAKE_CUDA_ARCHITECTURES "75;86" CACHE STRING "") # a comment
+//! ```
 
 use std::ops::Range;
 
 #[derive(Debug, Clone)]
 pub(super) struct Argument {
-    /// With its quotes.
+    /// The byte range of the argument, including its quotes or brackets.
     pub whole: Range<usize>,
     pub inner: Range<usize>,
 }
@@ -17,15 +22,15 @@ impl Argument {
 
 #[derive(Debug)]
 pub(super) struct Command {
-    /// In lower case.
+    /// The command's name, in lower case.
     pub name: String,
     pub range: Range<usize>,
     pub arguments: Vec<Argument>,
-    /// The index of the `if`, `else`, loop or function around it. That of an `else` is its `if`.
+    /// The index of the enclosing `if`, `else`, loop or function. The parent of an `else` is its `if`.
     pub parent: Option<usize>,
 }
 
-/// Stops at the first thing that CMake would refuse too.
+/// Parses a script's commands, stopping at the first syntax error that CMake would reject too.
 pub(super) fn commands(source: &str) -> Vec<Command> {
     let mut scanner = Scanner { source, at: 0 };
     let (mut commands, mut open) = (Vec::new(), Vec::new());
@@ -100,7 +105,7 @@ impl Scanner<'_> {
         }
     }
 
-    /// Passes `[==[ … ]==]`, and returns the place of its text. One that never ends takes the rest.
+    /// Consumes `[==[ … ]==]` and returns the range of its content. An unclosed one runs to the end of the file.
     fn bracket(&mut self) -> Option<Range<usize>> {
         let after = self.rest().strip_prefix('[')?;
         let equals = &after[..after.len() - after.trim_start_matches('=').len()];

@@ -1,4 +1,4 @@
-//! The commands that hide a cache entry: `set()`, target properties, and the variables behind them.
+//! Editing the commands that override a cache entry: `set()`, target properties, and the variables they copy.
 
 use std::collections::BTreeSet;
 
@@ -15,9 +15,9 @@ use crate::rewrite::changes::Rewrite;
 use crate::rewrite::torch;
 
 const PROPERTY: &str = "CUDA_ARCHITECTURES";
-/// FindCUDA's. It takes PyTorch's list, but with one digit before the dot and no suffix.
+/// A function of FindCUDA. It takes a list in PyTorch's format, but with one digit before the dot and no suffix.
 const SELECT: &str = "cuda_select_nvcc_arch_flags";
-/// These only read a variable that they name, or leave its architectures as they are.
+/// Commands that can name a variable without passing it on to code that might change its architectures.
 const READERS: [&str; 15] = [
     "if",
     "elseif",
@@ -43,7 +43,7 @@ pub(super) struct Steering<'a> {
     value: Value,
     /// The variable, and those that it is set from.
     names: Vec<&'a str>,
-    /// The commands that give it, or a property, a value.
+    /// The commands that pass an architecture list to a target property or to `SELECT`: command, name and values.
     uses: Vec<(Call<'a>, &'a str, &'a [Argument])>,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Steering<'a> {
         }
     }
 
-    /// Returns the project's own variables that the cache must hold too.
+    /// Plans the edits, and returns the project's own variables that must also be set in the cache.
     pub(super) fn rewrite(mut self, rewrite: &mut Rewrite) -> Result<Vec<&'a str>> {
         let given = self.names.len();
         self.follow();
@@ -126,8 +126,8 @@ impl<'a> Steering<'a> {
         Ok(cached)
     }
 
-    /// Notes the lists that the project would give `name` by itself: in a command that names it, or in a
-    /// variable that such a command is handed.
+    /// Records the project's default architecture lists for `name`: the values of every variable that appears in a
+    /// command together with `name`.
     fn see_defaults(&self, name: &str, rewrite: &mut Rewrite) {
         let commands = self
             .scripts
@@ -150,7 +150,7 @@ impl<'a> Steering<'a> {
         }
     }
 
-    /// `if(NOT DEFINED ${NAME})`, a common slip, is always true, and an error once NAME is a list.
+    /// Repairs `if(NOT DEFINED ${NAME})`, a common slip that is always true, and an error once NAME is a list.
     fn mend_tests(&self, name: &str, rewrite: &mut Rewrite) {
         for call in self
             .scripts
@@ -172,7 +172,7 @@ impl<'a> Steering<'a> {
         }
     }
 
-    /// Adds the variables that the known ones are copied from.
+    /// Adds to `names` every variable from which one of them, or one of `uses`, copies its value.
     fn follow(&mut self) {
         let mut pending: Vec<_> = self
             .uses
@@ -196,7 +196,7 @@ impl<'a> Steering<'a> {
                 |name: &&str| self.cache.has(name) || !self.scripts.assignments(name).is_empty();
             let source = copied(call, values)
                 .filter(|name| !self.names.contains(name))
-                // CMake's own list is spelled as no other is.
+                // `CMAKE_CUDA_ARCHITECTURES` has its own format, so it cannot hold a PyTorch list.
                 .filter(|name| *name != ARCHITECTURES || self.value != Value::List(List::Torch))
                 .filter(is_known);
             self.names.extend(source);
@@ -212,7 +212,7 @@ impl<'a> Steering<'a> {
     ) -> Result<()> {
         let old = call.list(values);
         if copied(call, values).is_some_and(|source| self.names.contains(&source)) {
-            // Unquoted, a list would count as several arguments there.
+            // Without quotes, `set_target_properties` would take a list as several arguments.
             let value = self.value.spell(name, None, &rewrite.plan)?;
             if call.name() == "set_target_properties"
                 && !values[0].is_quoted()
@@ -257,7 +257,7 @@ impl<'a> Steering<'a> {
         self.write(call, name, values, &old, rewrite)
     }
 
-    /// Puts the plan in place of `values`, which ask for `old`.
+    /// Replaces `values`, whose current text is `old`, with the plan.
     fn write(
         &self,
         call: Call<'a>,
@@ -272,7 +272,7 @@ impl<'a> Steering<'a> {
         if rewrite.keeps_own(call.place(), &listed, &new) {
             return Ok(());
         }
-        // Several arguments stay so, and only a `set` or its like may have several.
+        // A list written as several arguments keeps that form. Only commands such as `set` accept several.
         let written = match values {
             [first, _, ..] if !first.is_quoted() && !new.is_empty() => new.replace(';', " "),
             [only] if !only.is_quoted() && !new.is_empty() && !new.contains([';', ' ']) => {
@@ -296,7 +296,7 @@ impl<'a> Steering<'a> {
         Ok(())
     }
 
-    /// A command that adds architectures gets the plan's, unless the variable is a rework of another
+    /// Writes the plan into a command that appends architectures, unless the variable is built in a loop over another
     /// list, which the project means to differ.
     fn check_append(
         &self,
@@ -369,8 +369,8 @@ fn computes(call: Call<'_>, name: &str) -> bool {
     }
 }
 
-/// CMake's own function stops at an architecture from 10.0 on or with a suffix, so the flags that it should
-/// give take its place. Returns whether that was needed.
+/// Replaces each `cuda_select_nvcc_arch_flags` call with literal flags if the plan has an architecture that the
+/// function rejects (10.0 or later, or one with a suffix). Returns whether the plan has one.
 pub(super) fn replace_selections(scripts: &Scripts, rewrite: &mut Rewrite) -> bool {
     let is_refused = |code: Code| code.arch.sm.major() >= 10 || code.arch.suffix != Suffix::Plain;
     if !rewrite.plan.codes().any(is_refused) {

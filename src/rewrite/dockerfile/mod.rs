@@ -41,8 +41,8 @@ pub(super) fn is_dockerfile(path: &Path) -> bool {
     first.into_iter().chain(last).any(is_kind) && !last.is_some_and(|it| is_about_one.contains(&it))
 }
 
-/// Whether a Dockerfile in the project may build the code in `folder` with CUDA. It lies in or above that
-/// folder, or in one there that is for Docker.
+/// Whether the Dockerfile at `path` may build the code in `folder` with CUDA. It must be in or above `folder`, either
+/// directly or in a subfolder such as `docker` or `.devcontainer`.
 pub(super) fn may_build(path: &Path, folder: &Path, root: &Path) -> bool {
     let name = files::name(path).to_lowercase();
     let is_for_docker = |above: &&Path| {
@@ -60,20 +60,20 @@ pub(super) fn may_build(path: &Path, folder: &Path, root: &Path) -> bool {
 /// What is known at one point of a build stage.
 #[derive(Clone, Default)]
 struct Stage<'s> {
-    /// The variables that its commands get.
+    /// The names of the `ENV` and `ARG` variables that the stage's commands see.
     variables: HashSet<String>,
     has_sources: bool,
     mentions_cuda: bool,
-    /// Its base image is one that has no compiler.
+    /// Whether the base image has no CUDA compiler, as with a `runtime` image.
     is_for_running: bool,
-    /// What it takes from a CUDA release, with the place and the release.
+    /// The images and packages that are tied to a CUDA version, each as its offset, its text and that version.
     releases: Vec<(usize, String, CudaVersion)>,
-    /// The instruction with a base image whose tag tells no release.
+    /// The `FROM` instruction, if it names a CUDA image whose tag shows no CUDA version.
     unknown_base: Option<&'s str>,
 }
 
-/// Adds the GPUs to each list in the file. A stage that builds the project with no list gets the variables
-/// of `.archfit/env.sh`, but for the paths of this machine.
+/// Adds the GPUs to each architecture list in the file. A stage that builds the project without a list gets the
+/// variables of `.archfit/env.sh`, except for paths on this machine.
 pub(super) fn rewrite(path: &Path, rewrite: &mut Rewrite) -> Result<()> {
     let source = Source::read(path)?;
     let all = syntax::instructions(&source.text.content);
@@ -168,8 +168,8 @@ impl<'s> Stage<'s> {
         }
     }
 
-    /// Whether the instruction builds a Python package from a folder. Where the stage has sources and a CUDA
-    /// compiler, any script or installer may.
+    /// Whether the instruction builds a Python package from a folder. If the stage has sources and a CUDA compiler, any
+    /// script or installer is assumed to do so.
     fn is_built_by(&self, instruction: &Instruction<'_>) -> bool {
         let words = instruction.words();
         let commands = words.split(|word| matches!(*word, "&&" | ";" | "||"));
@@ -208,7 +208,7 @@ impl<'s> Stage<'s> {
         }
     }
 
-    /// The image's toolkit compiles the code, and not this machine's.
+    /// Checks that the stage's CUDA versions support the GPUs, since the image's toolkit compiles the code.
     fn check_releases(&self, source: &Source, rewrite: &mut Rewrite) {
         let (table, file) = (rewrite.plan.architectures(), rewrite.shown(&source.path));
         rewrite.may_override(format!(
@@ -285,7 +285,7 @@ fn installs_a_folder(command: &[&str]) -> bool {
         || command.iter().any(|word| word.contains("pip")) && arguments.any(is_folder)
 }
 
-/// An image serves other machines too, so its list keeps what it has.
+/// Adds the plan to one architecture list. The old entries stay, because an image serves other machines too.
 fn set_list(
     source: &Source,
     earlier: &[Instruction<'_>],
@@ -298,7 +298,7 @@ fn set_list(
         .text
         .strip_prefix('$')
         .map(|it| it.trim_matches(['{', '}']));
-    // An argument of the same name is edited in its own turn.
+    // The value comes from an `ARG` of the same name, which is edited separately.
     if argument == Some(name) && earlier.iter().any(|it| it.declares(name)) {
         return Ok(());
     }

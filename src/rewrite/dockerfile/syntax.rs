@@ -11,7 +11,7 @@ use std::ops::Range;
 
 /// One instruction, with its continued lines and its here-document.
 pub(super) struct Instruction<'s> {
-    /// Where it starts in the file.
+    /// The byte offset of the instruction in the file.
     pub start: usize,
     pub keyword: String,
     pub text: &'s str,
@@ -19,11 +19,11 @@ pub(super) struct Instruction<'s> {
 
 /// What a variable is set to.
 pub(super) struct Value {
-    /// Where it stands in the file, without its quotes.
+    /// The byte range of the value in the file, without its quotes.
     pub place: Range<usize>,
     /// The quote that a new value needs around it, where the old one has none.
     pub missing_quote: Option<char>,
-    /// Without line continuations.
+    /// The value's text, with line continuations removed.
     pub text: String,
 }
 
@@ -60,7 +60,7 @@ pub(super) fn instructions(text: &str) -> Vec<Instruction<'_>> {
     all
 }
 
-/// The `EOF` of `RUN <<-"EOF"`.
+/// Returns the delimiter of a here-document, such as the `EOF` of `RUN <<-"EOF"`.
 fn here_mark(code: &str) -> Option<&str> {
     let mark = code
         .split_once("<<")?
@@ -88,7 +88,7 @@ impl<'s> Instruction<'s> {
         pieces.filter(|word| !word.is_empty()).skip(1).collect()
     }
 
-    /// Each value that it gives `name`: `NAME=VALUE`, cmake's `-DNAME:TYPE=VALUE`, or the older `ENV NAME VALUE`.
+    /// Each value that the instruction gives `name`: `NAME=VALUE`, cmake's `-DNAME:TYPE=VALUE`, or `ENV NAME VALUE`.
     pub(super) fn values_of(&self, name: &str) -> Vec<Value> {
         let value = |(at, _)| {
             let (before, after) = (&self.text[..at], &self.text[at + name.len()..]);
@@ -153,7 +153,7 @@ pub(super) fn default_of(name: &str, earlier: &[Instruction<'_>]) -> Option<Valu
     arguments.find_map(|it| it.values_of(name).pop())
 }
 
-/// `word` with the defaults in place of its `$NAME` and `${NAME}`.
+/// Returns `word` with each `$NAME` and `${NAME}` replaced by the default of that build argument.
 pub(super) fn expanded(word: &str, earlier: &[Instruction<'_>]) -> String {
     let mut parts = word.split('$');
     let mut text = parts.next().unwrap_or_default().to_owned();

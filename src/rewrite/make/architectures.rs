@@ -9,7 +9,7 @@ use crate::nvcc::gencode;
 use crate::rewrite::changes::Rewrite;
 use crate::words;
 
-/// Returns the variables whose flags are made by a function or by a command.
+/// Writes the plan into a Makefile. Returns the variables whose flags are made by a function or a shell command.
 pub(super) fn set<'u>(flow: &mut Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u str> {
     let unit = flow.unit;
     numbers::set_parameters(flow, rewrite);
@@ -60,7 +60,7 @@ pub(super) fn set<'u>(flow: &mut Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u
     done
 }
 
-/// Names each list of flags whose value only make can work out, or that is not flags at all.
+/// Reports and returns the flag variables whose value only make can work out, or that hold a bare architecture.
 fn unreadable_lists<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> Vec<&'u str> {
     let (unit, flags) = (flow.unit, rewrite.plan.gencode().join(" "));
     let passed: HashSet<_> = flow

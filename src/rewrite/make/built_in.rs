@@ -10,7 +10,7 @@ use crate::nvcc::Output;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
-/// What each built-in compiler is run with, the compiler first, and the variables that hold its commands.
+/// For C++ and for C: the variables that make's built-in rule uses, compiler first, and those that hold its commands.
 const RULES: [([&str; 4], [&str; 4]); 2] = [
     (
         ["CXX", "CXXFLAGS", "CPPFLAGS", "TARGET_ARCH"],
@@ -22,8 +22,8 @@ const RULES: [([&str; 4], [&str; 4]); 2] = [
     ),
 ];
 
-/// The variables of each built-in rule that has nvcc compile CUDA. The rules know no `.cu`, so that takes
-/// `-x cu` or a recipe that borrows their command.
+/// The variables of each built-in rule that makes nvcc compile CUDA. make has no rule for `.cu` files, so this needs
+/// either `-x cu` or a recipe that uses a built-in command such as `$(COMPILE.cc)`.
 fn compiling_cuda(unit: &Unit) -> impl Iterator<Item = &'static [&'static str; 4]> {
     let compiles = |(variables, commands): &&([&str; 4], [&str; 4])| {
         let is_nvcc = unit
@@ -32,7 +32,7 @@ fn compiling_cuda(unit: &Unit) -> impl Iterator<Item = &'static [&'static str; 4
         if !is_nvcc {
             return false;
         }
-        // It may be given for single targets, as in `k.o: CXXFLAGS += -x cu`.
+        // `-x cu` may be given for single targets, as in `k.o: CXXFLAGS += -x cu`.
         let lines = unit.lines.iter().filter(|line| line.rule().is_none());
         let is_for_the_rule = |line: &&super::unit::Line| {
             let whole = &line.source().text.content[line.lines.clone()];
@@ -51,7 +51,7 @@ fn compiling_cuda(unit: &Unit) -> impl Iterator<Item = &'static [&'static str; 4
         .map(|(variables, _)| variables)
 }
 
-/// The word of a compiler's value that is nvcc. A launcher such as ccache may stand before it.
+/// Finds nvcc in the value of a compiler variable. A launcher such as ccache may come before it.
 fn nvcc_in<'t>(unit: &Unit, value: &'t str) -> Option<&'t str> {
     let mut first = syntax::words(value).into_iter().take(2);
     first.find(|word| recipes::is_nvcc(unit, word, 0) == IsNvcc::Always)
@@ -61,7 +61,7 @@ pub(super) fn compiles_cuda(unit: &Unit) -> bool {
     compiling_cuda(unit).next().is_some()
 }
 
-/// Puts the flags behind nvcc in the compiler's own variable, as `CXXFLAGS` may also go to other compilers.
+/// Adds the flags after nvcc in `CXX` or `CC` itself, because `CXXFLAGS` may also go to other compilers.
 pub(super) fn fill(unit: &Unit, edited: &Unit, settled: &HashSet<&str>, rewrite: &mut Rewrite) {
     for variables in compiling_cuda(unit) {
         if delivery::any_has_flags(edited, settled, variables) {

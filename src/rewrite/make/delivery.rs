@@ -1,5 +1,5 @@
-//! Which variables really hold architecture flags when a recipe runs, given the order of the
-//! assignments and the conditions that can be told.
+//! Works out which variables really hold architecture flags when a recipe runs, given the order of the assignments and
+//! the conditionals that can be evaluated.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,16 +14,16 @@ const MOST_TESTS: usize = 32;
 #[derive(Default)]
 struct Value<'u> {
     has_flags: bool,
-    /// The variables that are looked up only when it is used.
+    /// The variables that this value refers to, and that make expands only when the value is used.
     deferred: Vec<&'u str>,
-    /// It was set with `:=`.
+    /// Whether the variable was set with `:=`.
     is_immediate: bool,
     is_overridden: bool,
 }
 
 struct Delivery<'u>(HashMap<&'u str, Value<'u>>);
 
-/// For each command of the recipes in order, whether it gets flags. The `settled` variables count as holding some.
+/// For each recipe command in order, whether it gets architecture flags. `settled` variables count as having them.
 pub(super) fn commands_with_flags<'u>(unit: &'u Unit, settled: &HashSet<&'u str>) -> Vec<bool> {
     let delivery = Delivery::of(unit, settled);
     let recipes = unit.lines.iter().filter(|line| line.rule().is_some());
@@ -115,7 +115,7 @@ fn has_own(site: &FlagLine<'_>) -> bool {
     !site.flags.is_empty() || site.words.iter().any(|word| gencode::mentions_flags(word))
 }
 
-/// False only where a test on the way to the line is known to go the other way.
+/// Whether make may read this line. False only if an enclosing conditional is known to take another branch.
 pub(super) fn may_be_read(unit: &Unit, line: &Line) -> bool {
     let mut way = line.file.syntax.way_to(line).take(MOST_TESTS);
     way.all(|(test, needed)| {
@@ -127,7 +127,7 @@ fn answer(unit: &Unit, test: &str) -> Option<bool> {
     let test = test.split('#').next()?.trim();
     let test = test.strip_prefix("else").unwrap_or(test).trim_start();
     let (directive, operands) = test.split_at(test.find([' ', '\t', '('])?);
-    // Only the last value of a variable is known here, so one with several is not judged.
+    // Only a variable's final value is known here, so a test of one that is assigned several times stays undecided.
     let names =
         syntax::references(operands).chain(directive.ends_with("def").then_some(operands.trim()));
     if names.into_iter().any(|name| {

@@ -10,7 +10,7 @@ const MOST_EXPANSIONS: u32 = 1000;
 const DEEPEST_EXPANSION: u32 = 16;
 const LONGEST_VALUE: usize = 64 << 10;
 
-/// Variables that have another value than the files give them.
+/// Variable values that override those in the make files during an expansion.
 pub(super) type Bindings = HashMap<String, String>;
 
 impl Unit {

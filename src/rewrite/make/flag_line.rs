@@ -14,9 +14,9 @@ use crate::rewrite::source::Place;
 pub(super) struct FlagLine<'u> {
     pub line: &'u Line,
     pub words: Vec<&'u str>,
-    /// Written out, or a variable that is a piece of this line's list.
+    /// The architecture flags on the line: literal ones, and variables that hold a piece of this line's list.
     pub flags: Vec<Flag>,
-    /// It only appends, and no `?=` would come alive without it.
+    /// Whether the line may be deleted: it only appends, and deleting it would not let a `?=` take effect.
     is_removable: bool,
 }
 
@@ -26,7 +26,7 @@ impl<'u> FlagLine<'u> {
             Kind::Assignment(..) | Kind::Rule | Kind::Recipe(_) => syntax::words(line.text()),
             Kind::Include | Kind::Export | Kind::Test => Vec::new(),
         };
-        // Messages are for people. A function's is one word, and a command's runs to the next command.
+        // Skip printed messages. `$(info …)` is a single word, while an `echo` runs until the next shell command.
         let mut in_command = false;
         words.retain(|word| {
             let start = word
@@ -39,7 +39,7 @@ impl<'u> FlagLine<'u> {
             !is_talk && !["$(info", "$(warning", "$(error"].contains(&start)
         });
         let mut flags = gencode::flags(&words);
-        // `-arch $(HOST_ARCH)` is for Apple's compilers.
+        // Apple's compilers take `-arch $(HOST_ARCH)` too, so such a flag counts only if it is for nvcc.
         flags.retain(|flag| match words[flag.words.clone()] {
             ["-arch", value] if value.starts_with('$') => {
                 let is_for_nvcc = format!("{} {}", line.name().unwrap_or_default(), line.text())
@@ -73,7 +73,7 @@ impl<'u> FlagLine<'u> {
         site
     }
 
-    /// Each shell command of the line by itself.
+    /// Splits the line into one `FlagLine` for each shell command.
     pub(super) fn commands(&self) -> Vec<Self> {
         let ends_command = |word: &&str| word.ends_with(';') || ["&&", "||", "|"].contains(word);
         let mut start = 0;
@@ -103,14 +103,14 @@ impl<'u> FlagLine<'u> {
             .collect()
     }
 
-    /// Where its first word stands.
+    /// The position of the line's first word.
     pub(super) fn place(&self) -> Place<'u> {
         self.words.first().map_or(self.line.place(), |word| {
             self.line.source().at(self.place_of(word).start)
         })
     }
 
-    /// What a flag builds once its variables are filled in.
+    /// The architectures that a flag builds once its variables are expanded.
     pub(super) fn built_by(
         &self,
         unit: &Unit,
@@ -132,7 +132,7 @@ impl<'u> FlagLine<'u> {
         self.flags.iter().any(|flag| flag.is_vague)
     }
 
-    /// The words that are no flag, with their indices.
+    /// The words that are not part of an architecture flag, with their indices.
     pub(super) fn others(&self) -> impl Iterator<Item = (usize, &'u str)> {
         let mut is_flag = vec![false; self.words.len()];
         self.flags
@@ -145,7 +145,7 @@ impl<'u> FlagLine<'u> {
             .filter(move |(index, _)| !is_flag[*index])
     }
 
-    /// The variables that stand as a word of their own among the other words.
+    /// The other variables that the line uses as whole words outside its flags, each with the word's index.
     pub(super) fn passed_on(&self) -> impl Iterator<Item = (usize, &'u str)> {
         let whole = self
             .others()
@@ -168,7 +168,7 @@ impl<'u> FlagLine<'u> {
         self.line.source().text.place_of(word)
     }
 
-    /// Without a closing quote or `;` that belongs to the command around it.
+    /// The byte range of a flag, without a closing quote, bracket or `;` that belongs to the command around it.
     fn range_of(&self, flag: &Flag) -> Range<usize> {
         let mut last = self.words[flag.words.end - 1].trim_end_matches(';');
         for (open, close) in [('(', ')'), ('"', '"'), ('\'', '\'')] {
@@ -218,7 +218,7 @@ impl<'u> FlagLine<'u> {
     }
 }
 
-/// `None` where `text` cannot be expanded, or names no architecture outright.
+/// The architectures that the flags in `text` build; `None` if it cannot be expanded or a flag names none outright.
 pub(super) fn built_by(unit: &Unit, text: &str, bindings: &Bindings) -> Option<Vec<Code>> {
     let flags = gencode::flags(&syntax::words(&unit.expand_with(text, bindings)?));
     flags
@@ -227,7 +227,7 @@ pub(super) fn built_by(unit: &Unit, text: &str, bindings: &Bindings) -> Option<V
         .then(|| gencode::codes(&flags))
 }
 
-/// A comment that is only switched-off flags belongs to the old list.
+/// Whether a comment holds only commented-out flags, and so can be removed with the old list.
 fn is_only_flags(comment: &str) -> bool {
     let uncommented = comment.replace('#', " ");
     let words = syntax::words(&uncommented);

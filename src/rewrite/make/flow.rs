@@ -9,7 +9,7 @@ use super::unit::Unit;
 use crate::nvcc::Output;
 use crate::nvcc::gencode::{self, Flag};
 
-/// make's built-in rules use these.
+/// The variables that make's built-in rules use.
 const BUILT_IN: [&str; 7] = [
     "CC",
     "CXX",
@@ -23,13 +23,13 @@ const LONGEST_CHAIN: usize = 16;
 
 pub(super) struct Flow<'u> {
     pub unit: &'u Unit,
-    /// One for each line of the unit.
+    /// One `FlagLine` for each line of the unit, in the same order.
     pub sites: Vec<FlagLine<'u>>,
     /// The Makefiles that may run this one, and hand it variables.
     pub parents: Vec<&'u Unit>,
-    /// The variables that hold flags and nothing else.
+    /// The variables that hold only architecture flags, each with those flags merged into one.
     pub pure: HashMap<&'u str, Flag>,
-    /// The variables that flags reach.
+    /// The variables that hold architecture flags, directly or through other variables.
     carriers: HashSet<&'u str>,
     /// The variables that are used other than as a piece of a list.
     used: HashSet<&'u str>,
@@ -92,7 +92,7 @@ impl<'u> Flow<'u> {
             .map(|&index| &self.sites[index])
     }
 
-    /// The assignments that can still count once make has read every file.
+    /// The assignments to `name` that can still affect the build once make has read every file.
     pub(super) fn winning(&self, name: &str) -> Vec<&FlagLine<'u>> {
         let (mut winning, mut is_set) = (Vec::new(), false);
         let mut last = self.unit.assignments(name).first().copied().unwrap_or(0);
@@ -122,7 +122,7 @@ impl<'u> Flow<'u> {
         winning
     }
 
-    /// What the recipes that use a variable make.
+    /// The kind of nvcc output, such as PTX or a cubin, of the recipes that use the variable `name`.
     pub(super) fn output_of(&self, name: &str) -> Output {
         if self.sites.iter().all(|site| site.output() == Output::Any) {
             return Output::Any;
@@ -143,7 +143,7 @@ impl<'u> Flow<'u> {
             .unwrap_or(Output::Any)
     }
 
-    /// False for a list that nothing uses, such as a piece that a fix has replaced.
+    /// Whether a variable still matters. False for a flag list that nothing uses, such as a piece that a fix replaced.
     pub(super) fn is_live(&self, name: &str) -> bool {
         !self.pure.contains_key(name) || name == ARCH || self.used.contains(name)
     }
@@ -208,8 +208,8 @@ impl<'u> Flow<'u> {
         })
     }
 
-    /// In `ALL = $(KEPLER) $(MAXWELL)` the list is `ALL`, and the other two are its pieces. In
-    /// `FLAGS = -O3 $(ALL)` it is still `ALL`.
+    /// Counts the variables that are pieces of a list among that list's flags. In `ALL = $(KEPLER) $(MAXWELL)` the list
+    /// is `ALL`, and the other two are its pieces. In `FLAGS = -O3 $(ALL)` the list is still `ALL`.
     fn take_in_pieces(&mut self) {
         for site in &mut self.sites {
             let is_site_setting = |name: &str| {

@@ -26,7 +26,7 @@ impl Spelled {
     }
 }
 
-/// Replaces the flags in a recipe, a `define` or a rule's own variable.
+/// Replaces the flags in a recipe, a `define` or a target-specific variable.
 pub(super) fn set_in_place(site: &FlagLine<'_>, rewrite: &mut Rewrite) {
     for command in site
         .commands()
@@ -43,8 +43,8 @@ pub(super) fn set_in_place(site: &FlagLine<'_>, rewrite: &mut Rewrite) {
     }
 }
 
-/// Gives a variable the plan's flags and no others, whichever branches make takes. `home` is where
-/// it goes if it has no assignment.
+/// Gives a variable the plan's flags and no others, whichever branches make takes. If the variable is never assigned,
+/// an assignment is added to the file `home`.
 pub(super) fn set_variable(flow: &Flow<'_>, name: &str, home: &Source, rewrite: &mut Rewrite) {
     let mut sites = flow.winning(name);
     let instead = rewrite.plan.gencode().join(" ");
@@ -108,10 +108,10 @@ fn is_append(site: &FlagLine<'_>) -> bool {
     site.line.operator() == Some(Operator::Append)
 }
 
-/// Where a variable's flags go. Its other assignments lose theirs.
+/// The assignments of a variable that get the plan's flags. Its other appends lose their architecture flags.
 struct Placement<'s, 'u> {
     carriers: Vec<&'s FlagLine<'u>>,
-    /// A line of the file to add to, and the start of the new line.
+    /// A line to insert, if needed: an existing line in the same file, and the splice that starts the new assignment.
     new_line: Option<(&'u Line, Splice)>,
 }
 
@@ -199,7 +199,7 @@ impl<'s, 'u> Placement<'s, 'u> {
     }
 }
 
-/// Says what beats a variable's assignments. `is_right` judges a value from the environment.
+/// Reports what could override a variable's assignments. `is_right` says whether an environment value is acceptable.
 pub(super) fn note_overrides(
     name: &str,
     sites: &[&FlagLine<'_>],

@@ -32,7 +32,7 @@ use crate::words;
 const CONFIG: &str = "Makefile.config";
 const EXAMPLE: &str = "Makefile.config.example";
 const ARCH: &str = "CUDA_ARCH";
-/// In the order that make tries them.
+/// The default names of a Makefile, in the order that make tries them.
 const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
 /// The Makefile that make would read in a folder, unless CMake wrote it.
@@ -50,14 +50,14 @@ pub(crate) fn is_make_file(path: &Path) -> bool {
 }
 
 pub(crate) struct MakeProject {
-    /// The first is the one that the user runs.
+    /// One unit for each Makefile. The first is the Makefile that the user runs.
     units: Vec<Unit>,
     /// The make files in the project.
     known: Vec<PathBuf>,
 }
 
 impl MakeProject {
-    /// `known` are the make files in the project.
+    /// Opens the make project in `folder`, if there is one. `known` lists the project's make files.
     pub(super) fn in_folder(folder: &Path, known: &[PathBuf]) -> Result<Option<Self>> {
         let config = || {
             files::named(folder, CONFIG)
@@ -74,7 +74,7 @@ impl MakeProject {
             .transpose()
     }
 
-    /// One file by itself. A config is read as the Makefile beside it reads it.
+    /// Opens a single make file. If the Makefile beside it includes it, as with a config, it is read in that context.
     pub(super) fn of_file(path: &Path, known: &[PathBuf]) -> Result<Self> {
         let mut reader = Reader::new(known);
         let makefile = path
@@ -100,7 +100,7 @@ impl MakeProject {
         &self.units[0].folder
     }
 
-    /// Whether a plain `make` stops at an object, as its rule stands above that of `all`.
+    /// Whether a plain `make` would build only one object file, because that rule comes before the rule for `all`.
     pub(crate) fn needs_goal_all(&self) -> bool {
         let rules = self.units[0]
             .lines
@@ -113,8 +113,8 @@ impl MakeProject {
             && targets.any(|target| target == "all")
     }
 
-    /// The target that builds the CUDA program, for a Makefile whose default does not: one that is named
-    /// so, or else the first whose recipe runs nvcc.
+    /// The target that builds the CUDA program, for a Makefile whose default target does not. This is the target named
+    /// `cuda` or `gpu`, or else the first whose recipe runs nvcc.
     pub(crate) fn cuda_target(&self) -> Option<String> {
         let unit = &self.units[0];
         let name = |rule: &str| {
@@ -165,8 +165,8 @@ impl MakeProject {
         })
     }
 
-    /// Whether nvcc is seen to link, and nothing is seen to compile with it or to be given its flags. Flags
-    /// on a link line make no code.
+    /// Whether the Makefiles appear to use nvcc only to link, and pass architecture flags to no other command. Flags on
+    /// a link line generate no GPU code.
     pub(super) fn only_links(&self) -> bool {
         let mut links = false;
         for unit in &self.units {

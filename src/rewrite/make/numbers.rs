@@ -32,7 +32,7 @@ pub(super) fn is_bare(word: &str) -> bool {
     word == "native" || parts.any(|part| Code::parse(part).is_some() || Arch::parse(part).is_some())
 }
 
-/// A variable's value for `archs`, if each assignment to it is only bare architectures.
+/// Spells `archs` as a value for the variable `name`; `None` unless it now holds only bare architectures.
 fn value_for(flow: &Flow<'_>, name: &str, archs: &[Code]) -> Option<String> {
     let old: Vec<_> = flow.sites_of(name).flat_map(|site| &site.words).collect();
     let is_defined = flow
@@ -63,7 +63,7 @@ fn assign(flow: &Flow<'_>, name: &str, value: &str, rewrite: &mut Rewrite) {
         .for_each(|parent| hand_down(parent, name, value, rewrite));
 }
 
-/// Sets what a Makefile exports, or passes as `NAME=…` to the make that it runs, since that wins.
+/// Also edits the value that a parent Makefile exports or passes as `NAME=…` to a sub-make, since that value wins.
 fn hand_down(parent: &Unit, name: &str, value: &str, rewrite: &mut Rewrite) {
     let is_listed = |line: &Line| {
         line.kind == Kind::Export && line.text().split_whitespace().any(|word| word == name)
@@ -110,7 +110,7 @@ fn hand_down(parent: &Unit, name: &str, value: &str, rewrite: &mut Rewrite) {
     }
 }
 
-/// Sets each parameter for which that alone gives the right flags, and marks those flags as right.
+/// Sets variables such as `SM` in `-arch=sm_$(SM)`, where that alone gives the right flags, and updates `flow`.
 pub(super) fn set_parameters(flow: &mut Flow<'_>, rewrite: &mut Rewrite) {
     let names: BTreeSet<_> = flow.sites.iter().flat_map(FlagLine::parameters).collect();
     for name in names {
@@ -159,7 +159,8 @@ pub(super) fn set_parameters(flow: &mut Flow<'_>, rewrite: &mut Rewrite) {
     }
 }
 
-/// A variable beside a loop, such as the highest of its list, keeps its use.
+/// Whether `name` is also used outside flags. False if a loop makes flags, since a variable beside the loop, such as
+/// the highest of its list, keeps its use.
 fn has_other_uses(flow: &Flow<'_>, name: &str) -> bool {
     let words = || {
         flow.sites
@@ -226,8 +227,8 @@ impl<'u> Loop<'u> {
     }
 }
 
-/// Sets the lists that loops run over, and names every other function that makes flags. Returns the
-/// variables that are then done with.
+/// Writes the plan into the lists that `foreach` loops run over, and reports every other function that makes flags.
+/// Returns the variables that need no further edit.
 pub(super) fn set_loops<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> HashSet<&'u str> {
     let mut done = HashSet::new();
     // In `-gencode $(PAIR)` the whole flag is replaced.
@@ -282,7 +283,7 @@ fn set_loop(
     let wanted = rewrite.wanted(&listed, site.line.source());
     let output = target.map_or(site.output(), |name| flow.output_of(name));
     let is_spellable = |code: &Code| wanted.architectures().virtual_of(code.arch) == code.arch;
-    // A loop makes a flag for each item, so not even PTX can be made for several.
+    // A loop makes one flag for each item, so even `-ptx` output is limited to a single architecture.
     if output > Output::Lto
         && Spelled::new(wanted.clone(), Output::Cubin, site.line.place(), rewrite).is_none()
     {

@@ -15,11 +15,11 @@ const LONGEST_CHAIN: u32 = 4;
 /// A variable with more assignments is a list of files, not a compiler.
 const MOST_VALUES: usize = 16;
 
-/// Whether a word stands for nvcc.
+/// Whether a word of a recipe expands to nvcc.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum IsNvcc {
     Never,
-    /// As `$(CC)`, which one branch makes nvcc and another g++.
+    /// Only in some builds, as with a `$(CC)` that one branch sets to nvcc and another to g++.
     Sometimes,
     Always,
 }
@@ -41,7 +41,7 @@ pub(super) fn nvcc_in<'u>(unit: &Unit, command: &FlagLine<'u>) -> Option<(&'u st
         .then_some((command.words[at], answer))
 }
 
-/// Whether an nvcc call joins objects, and compiles nothing.
+/// Whether an nvcc call only links object files, and compiles nothing.
 pub(super) fn is_a_link(unit: &Unit, command: &FlagLine<'_>) -> bool {
     let rule = command.line.rule().unwrap_or_default();
     let inputs = syntax::words(rule.split_once(':').map_or("", |(_, inputs)| inputs));
@@ -58,12 +58,12 @@ pub(super) fn is_a_link(unit: &Unit, command: &FlagLine<'_>) -> bool {
     words.iter().any(is_object) && !compiles && !passes_sources
 }
 
-/// Whether a word is the end of nvcc's `-x cu`, which makes CUDA of a file of any name.
+/// Whether a word is the end of nvcc's `-x cu`, which compiles a file as CUDA whatever its extension.
 pub(super) fn says_cuda(word: &str) -> bool {
     matches!(word, "cu" | "-x=cu" | "--x=cu")
 }
 
-/// `words`, and those of every variable that they use.
+/// Returns `words`, together with the words in the value of every variable that they use.
 pub(super) fn words_behind<'u>(unit: &'u Unit, words: &[&'u str]) -> Vec<&'u str> {
     let lines = unit
         .used_by(words.iter().copied())
@@ -82,7 +82,7 @@ pub(super) fn is_nvcc(unit: &Unit, word: &str, depth: u32) -> IsNvcc {
         .and_then(|start| syntax::inside(&word[start..]))
         .filter(|name| !name.contains(' '));
     let Some(name) = variable.filter(|_| depth < LONGEST_CHAIN) else {
-        // Also `$(shell which nvcc)`.
+        // This also matches `$(shell which nvcc)`.
         let is_named = word
             .split([' ', '(', ')', '`'])
             .any(|part| matches!(part.rsplit('/').next(), Some("nvcc" | "nvcc.exe")));
@@ -121,8 +121,8 @@ pub(super) fn is_nvcc(unit: &Unit, word: &str, depth: u32) -> IsNvcc {
         .unwrap_or(unset)
 }
 
-/// Adds the flags where nvcc would use its default even in the `edited` Makefile. Beside calls that
-/// have flags, only those that compile CUDA or link relocatable code get them.
+/// Adds the flags to nvcc calls that would still use the default architecture in the `edited` Makefile. If other calls
+/// have flags and no code is relocatable, only the calls that compile CUDA get them.
 pub(super) fn fill(flow: &Flow<'_>, edited: &Unit, settled: &HashSet<&str>, rewrite: &mut Rewrite) {
     let unit = flow.unit;
     let commands = flow

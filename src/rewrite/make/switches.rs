@@ -7,7 +7,7 @@ use crate::rewrite::changes::Rewrite;
 const ON: [&str; 4] = ["1", "yes", "true", "on"];
 const OFF: [&str; 5] = ["0", "no", "false", "off", ""];
 
-/// As darknet's `GPU`, or `USE_CUDA`.
+/// Whether a variable's name is that of an on/off switch for CUDA, such as `USE_CUDA` or darknet's `GPU`.
 pub(crate) fn is_switch(name: &str) -> bool {
     let name = name.to_lowercase();
     let (verb, subject) = name.split_once('_').unwrap_or(("use", &name));
@@ -28,8 +28,8 @@ fn tested(line: &Line) -> Option<(&str, &str)> {
     Some((name, compared.unwrap_or("1")))
 }
 
-/// Turns CUDA on where it is off. Returns `NAME=1` for a switch that only make's command line sets.
-/// A choice of the CPU by name is the user's, and is only pointed out.
+/// Turns CUDA on where it is off. Returns `NAME=1` for a switch that only make's command line sets. An explicit choice
+/// of the CPU with `CPU_ONLY` is only reported.
 pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Option<String> {
     let last = |name| unit.lines_of(name).next_back();
     if let Some(line) = last("CPU_ONLY").filter(|line| line.branch.is_none() && line.text() == "1")

@@ -1,4 +1,11 @@
-//! The statements of a make file, with their places.
+//! Parsing a make file into statements with their byte ranges. The syntax is defined in
+//! <https://www.gnu.org/software/make/manual/make.html>.
+//!
+//! ```text
+//! ifdef GPU
+//! CUDA_ARCH += -gencode arch=compute_75,code=sm_75 # a comment
+//! endif
+//! ```
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -24,11 +31,11 @@ pub(super) enum Kind {
     Assignment(String, Operator),
     Include,
     Export,
-    /// `ifeq` and its kin.
+    /// A conditional directive, such as `ifeq`, `else` or `endif`.
     Test,
     /// A rule's first line, or a function call by itself.
     Rule,
-    /// With the index of its rule.
+    /// A recipe line, with the index of its rule's statement.
     Recipe(usize),
 }
 
@@ -37,11 +44,11 @@ pub(super) struct Statement {
     pub kind: Kind,
     /// What follows the operator or the directive, without the blanks around it.
     pub value: Range<usize>,
-    /// From its `#`. make lets a comment swallow the continued lines after it.
+    /// The trailing comment, from its `#`. In make, a comment also takes in the continued lines after it.
     pub comment: Option<Range<usize>>,
-    /// All its lines, with the last line end.
+    /// The byte range of all the statement's lines, including the last line ending.
     pub lines: Range<usize>,
-    /// The innermost branch that it stands in.
+    /// The innermost conditional branch that contains the statement.
     pub branch: Option<Branch>,
 }
 
@@ -128,7 +135,7 @@ impl Syntax {
         syntax
     }
 
-    /// The branch that follows a directive.
+    /// Records a conditional directive, and returns the branch that the following lines are in.
     fn turn(
         &mut self,
         branch: Option<Branch>,
@@ -159,7 +166,7 @@ impl Syntax {
         Some((index, number + 1))
     }
 
-    /// The lines of a statement, with every conditional around it.
+    /// The byte range of the outermost conditional around a statement, or of the statement itself if there is none.
     pub(super) fn block_of(&self, statement: &Statement) -> Range<usize> {
         let outermost = |(index, _): Branch| {
             self.conditionals[self.conditionals[index].outermost]
@@ -169,7 +176,8 @@ impl Syntax {
         statement.branch.map_or(statement.lines.clone(), outermost)
     }
 
-    /// The directives on the way to a statement, each with the answer that leads there.
+    /// The conditional directives that guard a statement, each with the result that it must have to reach the
+    /// statement.
     pub(super) fn way_to(
         &self,
         statement: &Statement,
@@ -211,7 +219,7 @@ pub(super) fn assignment(code: &str) -> Option<(&str, Operator, &str)> {
     (!name.contains([':', '('])).then_some((name, operator, right))
 }
 
-/// Lines joined where a backslash continues them.
+/// The byte range of each line, with lines that a backslash continues joined into one.
 fn logical_lines(source: &str) -> Vec<Range<usize>> {
     let (mut lines, mut start, mut end) = (Vec::new(), 0, 0);
     for line in source.split_inclusive('\n') {
@@ -262,14 +270,14 @@ pub(super) fn inside(word: &str) -> Option<&str> {
     rest.is_empty().then_some(inner)
 }
 
-/// Splits `(inner)rest`.
+/// Splits `(inner)rest` or `{inner}rest` into `inner` and `rest`.
 pub(super) fn bracketed(text: &str) -> Option<(&str, &str)> {
     let text = text.strip_prefix(['(', '{'])?;
     let end = outside_brackets(text, &[')', '}']).next()?;
     Some((&text[..end], &text[end + 1..]))
 }
 
-/// A function's arguments. The last takes the rest.
+/// Splits a make function's arguments at commas into at most `count` parts. The last part takes the rest.
 pub(super) fn arguments(text: &str, count: usize) -> Vec<&str> {
     let (mut parts, mut start) = (Vec::new(), 0);
     for comma in outside_brackets(text, &[',']).take(count - 1) {

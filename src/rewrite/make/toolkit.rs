@@ -12,7 +12,7 @@ use crate::rewrite::changes::Rewrite;
 use crate::rewrite::source::Source;
 use crate::toolkit::Toolkit;
 
-/// Caffe's, which Makefile.config holds.
+/// Caffe's variable for the toolkit's folder, which is set in Makefile.config.
 const DIR: &str = "CUDA_DIR";
 const FOLDERS: [&str; 9] = [
     DIR,
@@ -27,7 +27,7 @@ const FOLDERS: [&str; 9] = [
 ];
 const COMPILER: &str = "NVCC";
 
-/// Each variable in use that names a toolkit, with the place that it names.
+/// Each variable in use that names a toolkit or its nvcc, with the path that it holds.
 fn places(unit: &Unit) -> Vec<(&str, Option<PathBuf>)> {
     let place = |name| {
         unit.value(name)
@@ -98,7 +98,7 @@ pub(super) fn host_compiler(unit: &Unit) -> Option<String> {
     })
 }
 
-/// Makefiles put these variables into shell commands unquoted.
+/// Returns `path` as text, or fails if it needs quoting: Makefiles put these variables into commands unquoted.
 fn plain(name: &str, path: &Path) -> Result<String> {
     files::is_plain(path)
         .then(|| files::slashed(path))
@@ -115,8 +115,8 @@ fn plain(name: &str, path: &Path) -> Result<String> {
         })
 }
 
-/// Points a Makefile.config at the toolkit. Returns the `NAME=path` words for make's command line
-/// that do so for other files, which take no path of this machine.
+/// Points a Makefile.config at the toolkit. Other make files must not hold paths of this machine, so for them this
+/// returns `NAME=path` words for make's command line.
 pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Result<Vec<String>> {
     let Some(toolkit) = rewrite.plan.toolkit.clone() else {
         return Ok(Vec::new());
@@ -152,7 +152,7 @@ pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Result<Vec<String>>
         .collect()
 }
 
-/// `CXX=g++` for a Makefile that has `CXX = /usr/bin/g++-4.8`, where there is no such program.
+/// Overrides for compilers that are not installed, such as `CXX=g++` for a Makefile with `CXX = /usr/bin/g++-4.8`.
 fn missing_compilers(unit: &Unit) -> Vec<String> {
     let replacement = |name: &str| {
         let value = unit.value(name).filter(|value| !value.contains(' '))?;

@@ -29,12 +29,12 @@ impl MakeFile {
     }
 }
 
-/// A statement where make meets it.
+/// A statement of a make file, at the point where one run of make reads it.
 #[derive(Clone)]
 pub(super) struct Line {
     pub file: Rc<MakeFile>,
     index: usize,
-    /// Neither it nor its file's `include` is in a conditional.
+    /// Whether make always reads the line: neither it nor the `include` of its file is in a conditional.
     pub is_certain: bool,
 }
 
@@ -71,7 +71,7 @@ impl Line {
         }
     }
 
-    /// `A := $(A) more` counts as an append.
+    /// The assignment's operator. `A := $(A) more` counts as an append.
     pub(super) fn operator(&self) -> Option<Operator> {
         let Kind::Assignment(name, operator) = &self.kind else {
             return None;
@@ -101,7 +101,7 @@ impl Line {
         self.kind != Kind::Test && self.text().split_whitespace().any(is_make)
     }
 
-    /// The first line of a recipe's rule.
+    /// For a recipe line, the first line of its rule: `target: prerequisites`.
     pub(super) fn rule(&self) -> Option<&str> {
         let Kind::Recipe(rule) = self.kind else {
             return None;
@@ -111,7 +111,7 @@ impl Line {
 }
 
 pub(super) struct Unit {
-    /// Where make runs.
+    /// The folder in which make runs.
     pub folder: PathBuf,
     pub files: Vec<Rc<MakeFile>>,
     pub lines: Vec<Line>,
@@ -164,7 +164,7 @@ impl Unit {
         used
     }
 
-    /// What make will read once the planned edits are written.
+    /// Returns this unit as make will read it once the planned edits are written.
     pub(super) fn edited(&self, known: &[PathBuf], rewrite: &Rewrite) -> Result<Self> {
         let edited = |file: &Rc<MakeFile>| match rewrite.edited(&file.source) {
             Some(text) => MakeFile::new(Source {
@@ -185,7 +185,7 @@ impl Unit {
         self.lines.iter().any(Line::runs_make)
     }
 
-    /// The Makefiles that its recipes run make on; `None` for one that takes running make to know.
+    /// The Makefiles that this unit runs make on, with `None` for each that cannot be known without running make.
     fn children(&self) -> Vec<Option<PathBuf>> {
         let mut children = Vec::new();
         for line in self.lines.iter().filter(|line| line.runs_make()) {
@@ -241,7 +241,7 @@ impl<'t> Reader<'t> {
         }
     }
 
-    /// A Makefile, and those that it runs make on.
+    /// Reads the Makefile `first` and, with `recurse`, the Makefiles that it runs make on.
     pub(super) fn units(&mut self, first: &Path, recurse: bool) -> Result<Vec<Unit>> {
         let (mut units, mut pending) = (Vec::new(), vec![first.to_owned()]);
         let mut seen = HashSet::from([first.to_owned()]);
@@ -319,7 +319,7 @@ impl<'t> Reader<'t> {
     fn find(&self, unit: &Unit, word: &str) -> Vec<PathBuf> {
         let existing = |name: &str| {
             let path = files::tidy(&unit.folder.join(name));
-            // Lists of headers are many, and hold no flags.
+            // Generated `.d` dependency files are numerous and hold no flags.
             if path.extension().is_some_and(|ending| ending == "d") {
                 return None;
             }
@@ -336,7 +336,7 @@ impl<'t> Reader<'t> {
         if let Some(names) = unit.expand(word).filter(|names| !names.contains('*')) {
             return names.split_whitespace().filter_map(existing).collect();
         }
-        // As in `$(shell pwd)/common.mk`: the nearest file that ends so.
+        // The name cannot be expanded, as in `$(shell pwd)/common.mk`, so take the nearest file with that ending.
         let ending = word
             .trim_end_matches(')')
             .rsplit([')', '}', '*'])

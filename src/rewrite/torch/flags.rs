@@ -79,7 +79,7 @@ impl<'s> Script<'s> {
         runs
     }
 
-    /// `X`, for a statement that is only `X.append("…")`, `X.extend([…])` or `X += […]` with strings.
+    /// Returns `X` if the statement is only `X.append("…")`, `X.extend([…])` or `X += […]` with flag strings.
     fn receiver(&self, index: usize) -> Option<&'s str> {
         let tokens = &self.statements[index].tokens;
         let is_verb = |pair: &[Token<'_>]| {
@@ -198,7 +198,8 @@ impl<'s> Script<'s> {
             && between.iter().all(keeps_it)
     }
 
-    /// For a string that is no item of a list: one that is split takes all flags, and any other one.
+    /// Replaces the flags in a string that is not a list item. One followed by `.split` can hold all the plan's flags,
+    /// and any other only a single flag. Returns `None` if the plan does not fit.
     fn replace_in_string(&self, run: &FlagStrings<'s>, plan: &Plan) -> Option<Vec<Splice>> {
         let [(statement, at)] = run.strings[..] else {
             return None;
@@ -254,7 +255,7 @@ impl<'s> Script<'s> {
             && run.flags.iter().map(|flag| flag.words.len()).sum::<usize>() == run.words.len()
     }
 
-    /// Puts `flags` into the run's first statement.
+    /// Writes `flags` over the strings in the first statement of `run`.
     fn replace(&self, run: &FlagStrings<'s>, flags: &[String]) -> Vec<Splice> {
         let index = run.strings[0].0;
         let own: Vec<_> = run
@@ -291,7 +292,7 @@ impl<'s> Script<'s> {
         }
     }
 
-    /// Removes statements. A block that loses all of its own keeps a `pass`, or goes too if it is a lone `if`.
+    /// Removes statements. A block that ends up empty gets a `pass`, or is removed too if it is an `if` with no `else`.
     fn drop(&self, dropped: &[usize]) -> Vec<Splice> {
         let text = &self.source.text;
         let lines = |statement: &Statement<'_>| {

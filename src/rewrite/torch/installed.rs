@@ -13,19 +13,19 @@ use crate::rewrite::prebuilt;
 pub(crate) struct Installed {
     folder: PathBuf,
     version: String,
-    /// `None` for a build without CUDA.
+    /// The CUDA version that PyTorch was built with, or `None` for a build without CUDA.
     pub cuda: Option<CudaVersion>,
 }
 
 impl Installed {
-    /// The one that Python would import.
+    /// Finds the PyTorch that Python would import.
     pub(super) fn find() -> Option<Self> {
         python::package_folders()
             .iter()
             .find_map(|folder| Self::at(&folder.join("torch")))
     }
 
-    /// `folder` is the package, or an unpacked libtorch.
+    /// Reads the PyTorch in `folder`, which is the `torch` package or an unpacked libtorch.
     pub(in crate::rewrite) fn at(folder: &Path) -> Option<Self> {
         let read = |name| Text::read(&folder.join(name)).ok().map(|text| text.content);
         let (version, cuda) = match read("version.py") {
@@ -62,18 +62,18 @@ impl Installed {
         })
     }
 
-    /// Its own version, which has the form of a CUDA release.
+    /// PyTorch's own major and minor version. The type is borrowed from CUDA, whose versions have the same form.
     pub(crate) fn release(&self) -> Option<CudaVersion> {
         CudaVersion::parse_start(&self.version)
     }
 
-    /// From 1.10, it builds no extension with a toolkit of another major than its own.
+    /// Whether this PyTorch refuses to build extensions with another major CUDA version, as 1.10 and later do.
     pub(crate) fn insists_on_its_major(&self) -> bool {
         self.release()
             .is_none_or(|release| (release.major, release.minor) >= (1, 10))
     }
 
-    /// The headers of the CUDA libraries that pip installed with it, which its own headers include.
+    /// The include folders of the CUDA libraries that pip installed with PyTorch, which PyTorch's headers need.
     pub(crate) fn library_headers(&self) -> Vec<PathBuf> {
         let packages = files::children(&self.folder.with_file_name("nvidia")).into_iter();
         packages
@@ -82,7 +82,7 @@ impl Installed {
             .collect()
     }
 
-    /// The architectures that it takes in `TORCH_CUDA_ARCH_LIST` for an extension.
+    /// The architectures that this PyTorch accepts in `TORCH_CUDA_ARCH_LIST` for an extension.
     fn accepted(&self) -> Option<Vec<Arch>> {
         let script = Text::read(&self.folder.join("utils/cpp_extension.py"))
             .ok()?
@@ -96,7 +96,7 @@ impl Installed {
             .filter(|archs: &Vec<_>| !archs.is_empty())
     }
 
-    /// The plan, with what it refuses replaced by the best that it takes for the same GPU.
+    /// Returns the plan with each architecture that this PyTorch rejects replaced by the best one for the same GPU.
     pub(super) fn limit(&self, plan: &Plan, rewrite: &mut Rewrite) -> Result<Plan> {
         let Some(accepted) = self.accepted() else {
             return Ok(plan.clone());
@@ -141,7 +141,7 @@ impl Installed {
         Ok(plan.with_codes(codes))
     }
 
-    /// Warns of what no setting of the project can mend.
+    /// Reports problems with this PyTorch that no project setting can fix, such as having no code for a GPU.
     pub(in crate::rewrite) fn check(&self, rewrite: &mut Rewrite) {
         let version = &self.version;
         let Some(cuda) = self.cuda else {

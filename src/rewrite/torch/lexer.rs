@@ -1,10 +1,16 @@
-//! The strings, names and statements of a Python file.
+//! Splitting a Python file into statements and tokens. The rules are defined in
+//! <https://docs.python.org/3/reference/lexical_analysis.html>.
+//!
+//! ```text
+//! nvcc_flags += ["-gencode",  # one statement on two lines
+//!                "arch=compute_75,code=sm_75"]
+//! ```
 
 use std::ops::Range;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Token<'s> {
-    /// A string's is without its prefix and quotes.
+    /// The token's text. For a string, this leaves out the prefix and the quotes.
     pub text: &'s str,
     pub whole: Range<usize>,
     pub is_string: bool,
@@ -16,11 +22,11 @@ impl Token<'_> {
     }
 }
 
-/// A line, with those that brackets or a backslash join to it.
+/// A logical line: one line, together with those that brackets or a backslash join to it.
 #[derive(Debug)]
 pub(super) struct Statement<'s> {
     pub indent: usize,
-    /// Never empty.
+    /// The statement's tokens. There is always at least one.
     pub tokens: Vec<Token<'s>>,
 }
 

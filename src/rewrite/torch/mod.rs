@@ -37,14 +37,14 @@ pub(super) fn is_checkout(folder: &Path) -> bool {
 pub(crate) enum TorchKind {
     Checkout,
     Extension,
-    /// It has no setup.py for its CUDA code, and calls `cpp_extension.load`.
+    /// An extension that is compiled at import by `cpp_extension.load`, with no setup.py for its CUDA code.
     AtImport,
 }
 
 pub(crate) struct TorchProject {
     pub folder: PathBuf,
     pub kind: TorchKind,
-    /// Those that may hold a setting.
+    /// The Python files that may hold an architecture setting.
     scripts: Vec<Source>,
     pub torch: Option<Installed>,
 }
@@ -59,7 +59,7 @@ impl TorchProject {
         })
     }
 
-    /// `python` are the project's Python files.
+    /// Opens `folder` as an extension, if its setup.py uses `CUDAExtension`. `python` lists the project's Python files.
     pub(super) fn extension(folder: &Path, python: &[PathBuf]) -> Result<Option<Self>> {
         let setup = folder.join(SETUP);
         if !setup.is_file() || !Text::read(&setup)?.content.contains("CUDAExtension") {
@@ -103,7 +103,7 @@ impl TorchProject {
         }
     }
 
-    /// From 2.14, PyTorch's own setup.py is gone or builds nothing.
+    /// Whether this is a PyTorch checkout that setup.py builds. From 2.14, that file is gone or builds nothing.
     pub(crate) fn is_built_by_setup(&self) -> bool {
         let has_other_backend = Text::read(&self.folder.join("pyproject.toml"))
             .is_ok_and(|text| text.content.contains("scikit_build_core"));
@@ -214,7 +214,7 @@ fn helpers_of(script: &Source) -> Vec<Source> {
         .collect()
 }
 
-/// The Python files below `folder` that compile an extension or set the list.
+/// The Python files below `folder` that compile an extension or set `TORCH_CUDA_ARCH_LIST`.
 fn compiling_scripts(folder: &Path, python: &[PathBuf]) -> Vec<Source> {
     // Most files have neither word, and are not decoded. In UTF-16 a NUL follows each letter.
     let may_matter = |path: &&PathBuf| {

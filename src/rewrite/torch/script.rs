@@ -9,7 +9,7 @@ use crate::flags::List;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::source::Source;
 
-/// A variable that ends so makes a project compile its CUDA code, and not skip or download it.
+/// Suffixes of the environment variables that make a project compile its CUDA code, and not skip or download it.
 const SWITCH_ENDINGS: [&str; 3] = ["FORCE_CUDA", "FORCE_BUILD", "KEEP_CUDA_BUILD"];
 
 pub(super) struct Script<'s> {
@@ -35,7 +35,7 @@ impl<'s> Script<'s> {
         &self.source.text.content[range]
     }
 
-    /// `list` is the value for the variable.
+    /// Writes the plan into the script. `list` is the value to give `TORCH_CUDA_ARCH_LIST`.
     pub(super) fn rewrite(&self, list: &str, rewrite: &mut Rewrite) {
         let runs = self.runs();
         self.set_flags(&runs, rewrite);
@@ -50,7 +50,7 @@ impl<'s> Script<'s> {
         }
     }
 
-    /// The `if`, `def` and other statements around one, the innermost first.
+    /// The `if`, `def` and other block headers that enclose the statement at `index`, innermost first.
     fn headers(&self, index: usize) -> impl Iterator<Item = &Statement<'s>> {
         let mut indent = self.statements[index].indent;
         self.statements[..index]
@@ -63,7 +63,7 @@ impl<'s> Script<'s> {
             })
     }
 
-    /// Points out the first condition of the script's own under which it builds CUDA code.
+    /// Reports an `if` around the script's first `CUDAExtension` that archfit cannot make true.
     pub(super) fn note_condition(&self, rewrite: &mut Rewrite) {
         let is_use = |statement: &Statement<'_>| {
             statement
@@ -111,7 +111,7 @@ impl<'s> Script<'s> {
             let place = self.source.at(statement.range().start);
             match value {
                 _ if is_default => {}
-                // It is cleared because the script has flags of its own.
+                // The script clears the variable on purpose, because it passes its own flags.
                 [value] if value.text.is_empty() && has_flags => {}
                 [value] if value.is_string && !value.text.contains('{') => {
                     let listed = List::Torch.read(value.text).unwrap_or_default();
@@ -133,7 +133,7 @@ impl<'s> Script<'s> {
         }
     }
 
-    /// The variables that make it build its CUDA code, each with the value that it tests for.
+    /// The environment variables that make the script build its CUDA code, each with the value that it tests for.
     pub(super) fn switches(&self) -> Vec<(String, String)> {
         let mut switches = Vec::new();
         for Statement { tokens, .. } in &self.statements {
@@ -220,7 +220,7 @@ impl<'s> Script<'s> {
         }
     }
 
-    /// PyTorch takes any nvcc flag with `arch` in it for an architecture, and then adds none.
+    /// Whether a flag may make PyTorch ignore the list: it adds no architectures if any nvcc flag contains `arch`.
     pub(super) fn may_hide_the_list(&self) -> bool {
         let is_in_such_a_folder = self.source.folder().to_string_lossy().contains("arch");
         let hides = |token: &Token<'_>| {
@@ -233,7 +233,7 @@ impl<'s> Script<'s> {
     }
 }
 
-/// What a statement gives the variable, in `environ[…] =`, `environ.update({…})` or `putenv(…)`.
+/// The value given to `TORCH_CUDA_ARCH_LIST` by `environ[…] =`, `environ.update({…})` or `putenv(…)`.
 fn assigned_list<'t, 's>(tokens: &'t [Token<'s>]) -> Option<&'t [Token<'s>]> {
     let at = tokens
         .iter()
