@@ -1,4 +1,4 @@
-//! The undo journal on disk: a numbered folder per run, with an index and a copy of each content.
+//! The undo journal on disk: a numbered folder per run, with an index and a copy of each version of each file.
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
@@ -15,7 +15,7 @@ const INDEX: &str = "journal.json";
 /// A file's bytes; `None` where it does not exist.
 pub(super) type Content = Option<Vec<u8>>;
 
-/// What every format has.
+/// The one field that every format of the index has. It is read first, to check the version.
 #[derive(Deserialize)]
 struct Versioned {
     version: u32,
@@ -26,7 +26,7 @@ struct Index {
     version: u32,
     #[serde(default)]
     files: Vec<IndexEntry>,
-    /// The files that are being written, each from its last state but one to its last.
+    /// The files that are being written. Each is changing from its second-to-last state to its last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pending: Vec<PathBuf>,
     /// The files that an `undo` is restoring.
@@ -37,7 +37,7 @@ struct Index {
 #[derive(Serialize, Deserialize)]
 struct IndexEntry {
     path: PathBuf,
-    /// The number of each content's copy: first the original, then each that the run left.
+    /// The number of the saved copy of each version of the file, original first. `None` means that it did not exist.
     states: Vec<Option<u32>>,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// An empty journal after the last one. It reaches the disk with its first entry.
+    /// Starts an empty journal, numbered after the last one. Nothing is written to disk until its first entry.
     pub(super) fn next(state: &StateFolder) -> Self {
         let number = runs(&state.root)
             .last()
@@ -118,7 +118,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Saves the journal with the note that these files are about to be written, or that none is.
+    /// Saves the journal, marking the files of `edits` as about to be written. An empty list clears the mark.
     pub(super) fn save_pending(&mut self, edits: &[Edit]) -> Result<()> {
         self.index.pending = edits
             .iter()
@@ -161,7 +161,7 @@ impl Journal {
         Ok(begun.into_iter().filter_map(edit).collect())
     }
 
-    /// Removes the drafts that a killed run left beside its files.
+    /// Removes the temporary files that a killed run left beside the files that it was writing.
     pub(super) fn sweep_drafts(&self) {
         let paths = self.index.pending.iter().chain(&self.index.undoing);
         let real = paths.map(|path| files::real(&self.resolve(path)));
@@ -187,7 +187,7 @@ impl Journal {
         Ok(begun.into_iter().filter_map(edit).collect())
     }
 
-    /// The states of some of its files. No copy is read for an empty list.
+    /// Each `listed` file with its saved contents. An empty list reads nothing from disk.
     fn files_among(&self, listed: &[PathBuf]) -> Result<Vec<(PathBuf, Vec<Content>)>> {
         if listed.is_empty() {
             return Ok(Vec::new());
@@ -197,7 +197,7 @@ impl Journal {
         Ok(files.filter(|(path, _)| listed.contains(path)).collect())
     }
 
-    /// A run that ends where it began must not use up an `undo`.
+    /// Deletes the journal if every file has its original content, so that such a run does not use up an `undo`.
     pub(super) fn discard_if_void(&mut self) -> Result<()> {
         let is_original = |(path, states): &(PathBuf, Vec<Content>)| {
             files::read_if_present(path).ok().as_ref() == states.first()
@@ -217,7 +217,7 @@ impl Journal {
         )
     }
 
-    /// Each file with its contents, the original first.
+    /// Each file with its saved contents, the original first.
     pub(super) fn files(&self) -> Result<Vec<(PathBuf, Vec<Content>)>> {
         let load = |state: &Option<u32>| {
             let copy = state.map(|number| self.folder.join(number.to_string()));
@@ -249,13 +249,13 @@ impl Journal {
         self.index.files.clear();
         self.index.pending.clear();
         self.index.undoing.clear();
-        // The index goes first, so that no half of a journal is ever read.
+        // The index is removed first, so that a half-deleted journal is never read.
         files::remove(&self.folder.join(INDEX))?;
         files::remove(&self.folder)
     }
 }
 
-/// With `..` where needed, so that the journal of a copied project edits the copy.
+/// Makes `path` relative to `root`, with `..` where needed, so that a copied project's journal edits the copy.
 fn from_root(path: &Path, root: &Path) -> PathBuf {
     let below = |(ups, folder)| {
         Some(

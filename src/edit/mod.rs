@@ -22,9 +22,9 @@ use crate::words;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EditMode {
-    /// Write them.
+    /// Write the edits to disk.
     Write,
-    /// Only report them.
+    /// Report the edits without writing them.
     DryRun,
 }
 
@@ -32,7 +32,7 @@ pub enum EditMode {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct FileEdit {
-    /// From the project's folder.
+    /// The file's path, relative to the project's folder.
     #[serde(serialize_with = "words::lossy_path")]
     pub path: PathBuf,
     /// A unified diff.
@@ -48,7 +48,7 @@ pub(crate) struct Edit {
 }
 
 impl Edit {
-    /// `None` where nothing would change.
+    /// Makes the edit from `before` to `after`, or returns `None` if nothing would change.
     pub(crate) fn of_text(path: &Path, before: Option<&Text>, after: &Text) -> Option<Self> {
         let edit = Self {
             path: path.to_owned(),
@@ -99,7 +99,7 @@ impl Edit {
             return draft.put_in_place();
         }
         files::remove(&self.path)?;
-        // A folder that was made for the file goes with it. One that holds more stays.
+        // Remove the file's folder too if that is now empty, as when it was created for the file.
         let _ = std::fs::remove_dir(self.folder());
         Ok(())
     }
@@ -109,7 +109,7 @@ impl Edit {
     }
 }
 
-/// Writes all of `edits` or none. Every draft is on the disk before the first is renamed, so a full
+/// Writes all of `edits` or none. Every temporary file is written before the first is renamed into place, so a full
 /// disk changes nothing.
 fn write_all(edits: &[Edit]) -> Result<()> {
     let drafts = edits.iter().map(Edit::draft).collect::<Result<Vec<_>>>()?;

@@ -18,7 +18,7 @@ impl Run {
         }
     }
 
-    /// Adds to the last run.
+    /// Reopens the last run, so that one `undo` also takes back the edits that follow.
     pub(crate) fn resume(state: &StateFolder) -> Result<Self> {
         let journal = Journal::last(&state.root)?.unwrap_or_else(|| Journal::next(state));
         Ok(Self { journal })
@@ -44,7 +44,7 @@ impl Run {
         }
         let written = self.write(edits);
         if written.is_err() {
-            // What this cannot take back, the next run will.
+            // If this rollback fails, the next run will finish it.
             let _ = take_back(&mut self.journal);
             return written;
         }
@@ -62,8 +62,8 @@ impl Run {
         self.journal.save_pending(&[])
     }
 
-    /// Accepts what a tool of ours has since made of the edited files, so that `undo` does not take
-    /// it for the user's work. CMake rewrites its cache at each configure.
+    /// Records how a tool that archfit ran has since rewritten the edited files, so that `undo` does not mistake that
+    /// for the user's work. CMake rewrites its cache at each configure.
     pub(crate) fn accept_rewrites(&mut self, edits: &[Edit]) -> Result<()> {
         for edit in edits {
             let now = files::read_if_present(&edit.path)?;
@@ -76,7 +76,7 @@ impl Run {
     }
 }
 
-/// Takes back the half of a set of edits that a killed run left, or finishes a killed `undo`, and says so.
+/// Rolls back the partial edits of a killed run, or finishes a killed `undo`. Returns a message saying which.
 pub(crate) fn recover(root: &Path, mode: EditMode) -> Result<Option<String>> {
     // A damaged journal is for `undo` to report.
     let cut_off = || {
@@ -92,7 +92,7 @@ pub(crate) fn recover(root: &Path, mode: EditMode) -> Result<Option<String>> {
     let Some(mut journal) = cut_off() else {
         return Ok(None);
     };
-    // A journal can come with a checkout, so only `undo` follows it out of the project.
+    // A journal may come from someone else's checkout, so only an explicit `undo` writes outside the project.
     let is_outside = |edit: &Edit| {
         let is_plain = edit
             .path

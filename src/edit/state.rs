@@ -10,7 +10,7 @@ const NAME: &str = ".archfit";
 const LOCK: &str = "lock";
 const GITIGNORE: &str = include_str!("../../templates/state.gitignore");
 
-/// The folder, held by this process alone for as long as the value lives.
+/// The `.archfit/` folder, locked by this process until the value is dropped.
 pub(crate) struct StateFolder {
     pub root: PathBuf,
     _lock: Option<File>,
@@ -58,12 +58,12 @@ impl StateFolder {
         Self::path_in(&self.root)
     }
 
-    /// Where the kit for one other machine lies, and what was built with it.
+    /// The folder for the cross toolchain of the target machine `name`, and for what was built with it.
     pub(crate) fn cross_in(root: &Path, name: &str) -> PathBuf {
         Self::path_in(root).join("cross").join(name)
     }
 
-    /// What `build` remembers of its outputs. An undo outdates it.
+    /// The file in which `build` records its outputs. `undo` deletes it, since it is then out of date.
     pub(crate) fn build_record(&self) -> PathBuf {
         self.path().join(Self::BUILD_RECORD)
     }

@@ -14,9 +14,9 @@ use crate::words;
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct UndoReport {
-    /// Empty where there was nothing to undo.
+    /// The files that were restored. Empty if there was nothing to undo.
     pub edits: Vec<FileEdit>,
-    /// CMake caches that archfit began, and that CMake has since filled in.
+    /// The files that were left in place: CMake caches that archfit created and CMake has since filled in.
     #[serde(serialize_with = "words::lossy_paths")]
     pub kept: Vec<PathBuf>,
 }
@@ -25,13 +25,13 @@ pub struct UndoReport {
 #[derive(PartialEq)]
 pub(crate) enum Since {
     Edited,
-    /// A tool wrote it anew with the same meaning.
+    /// A tool rewrote the file without changing its meaning.
     Reformatted,
-    /// The run made it, and a tool has built on it.
+    /// The run created the file and a tool has since added to it, so `undo` keeps it.
     Adopted,
 }
 
-/// Judges a file from its original content, what the run left, and what it has now.
+/// Decides how a file changed, given its original content, the content that the run left, and its content now.
 pub(crate) type Judge = fn(&Path, [Option<&[u8]>; 3]) -> Since;
 
 pub(crate) fn undo(folder: &Path, force: bool, judge: Judge) -> Result<UndoReport> {
