@@ -11,13 +11,13 @@ use crate::binary::symbol;
 use crate::error::{Error, ErrorKind, Result};
 use crate::words;
 
-/// How many calls may lie between a check and the launch that it reports.
+/// How many levels of calls are followed from an error check to find the launch that it reports.
 const DEEPEST_CALL: usize = 3;
 const MOST_SUGGESTIONS: usize = 5;
-/// Parts of the names of what takes CUDA's last error, and so clears it.
+/// Parts of the names of functions and macros that read CUDA's last error, and so clear it.
 const CHECKS: [&str; 3] = ["GetLastError", "LAUNCH_CHECK", "POST_KERNEL_CHECK"];
 
-/// Definitions, by file and token.
+/// The kernel definitions that the user chose, each as its file index and the token index of its name.
 #[derive(Default)]
 pub(super) struct Choice {
     named: HashSet<(usize, usize)>,
@@ -61,7 +61,7 @@ fn all_definitions<'k, 'a>(
         .filter(|signature| signature.body.is_some())
 }
 
-/// Takes a symbol, and a name as a profiler shows it: `void ns::k<float>(float*)`.
+/// Finds the definitions that `--kernel` names. Accepts a symbol, or a profiler's `void ns::k<float>(float*)`.
 fn named<'k, 'a>(kernels: &'k Kernels<'_, 'a>, typed: &str) -> Result<Vec<&'k Signature<'a>>> {
     let shown = symbol::demangle(typed.trim()).replace("(anonymous namespace)::", "");
     let wanted = shown
@@ -205,7 +205,7 @@ fn before_line<'k, 'a>(
     line: usize,
 ) -> Vec<&'k Launch<'a>> {
     let (index, file) = (kernels.index, unit.file);
-    // The line is in a macro that launches.
+    // If the line is in a macro that launches kernels, those launches are the answer.
     let is_written_there = |launch: &&Launch<'a>| {
         let (home, offset) = index.unit(launch.file).origin(launch.start);
         home == file && index.line(file, offset) == line
@@ -225,7 +225,7 @@ fn before_line<'k, 'a>(
     }) else {
         return Vec::new();
     };
-    // A macro that spans lines, such as AT_DISPATCH, may report its first.
+    // An error inside a macro call that spans lines, such as AT_DISPATCH, may report the call's first line.
     let statement_end = unit
         .enclosing(last)
         .filter(|&open| unit.text(open) == "(" && line_of(open) == line)
@@ -256,7 +256,7 @@ fn before_line<'k, 'a>(
     };
     let mut bodies = vec![(file, function.start..end)];
     let mut found = in_body(&bodies[0]);
-    // Where all were checked before, the line is a little off.
+    // Keep the launches that no earlier check covers. If all are covered, the line is a little off: keep the latest.
     let latest = found.iter().map(|launch| clearing(launch)).max();
     found.retain(|launch| Some(clearing(launch)) == latest);
     let (cuda_files, mut seen) = (index.cuda_files(), HashSet::default());
@@ -292,7 +292,7 @@ fn parse_place(place: &str) -> (&str, Option<usize>) {
     }
 }
 
-/// An error gives the path on the machine that built the program, or only the file's name.
+/// Finds the source whose path ends most like `typed`. An error gives the build machine's path, or only a name.
 fn file_ending_like(index: &Index<'_>, typed: &str) -> Result<usize> {
     let sources = index.sources;
     let shared = |path: &std::path::PathBuf| {

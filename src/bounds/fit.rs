@@ -8,26 +8,26 @@ use crate::arch::Sm;
 use crate::arch::launch::MOST_THREADS;
 use crate::binary::symbol;
 
-/// More needs `cudaFuncSetAttribute`.
+/// The most shared memory that a block gets unless the program calls `cudaFuncSetAttribute`.
 const MOST_SHARED_BYTES: u64 = 48 << 10;
-/// From this architecture on, a binary counts so many bytes that the system keeps.
+/// From this architecture on, a kernel's shared memory size in the binary includes this many reserved bytes.
 const RESERVED_SHARED: (Sm, u64) = (Sm::from_number(90), 1024);
 
-/// Why a kernel does not simply fit.
+/// Why a kernel cannot launch, or may not.
 pub(super) struct Misfit {
     pub reason: String,
-    /// The block that it must take.
+    /// The block size, in threads, that the kernel must be able to launch with.
     pub threads: u32,
-    /// A block size that the source gives is too large. Otherwise one is unknown.
+    /// True if a size known from the source is too large; false if the problem is that a block size is unknown.
     pub is_known: bool,
-    /// A needless bound costs only speed, but failing a check takes proof: whatever the build's flags,
-    /// and whichever instance or overload a launch belongs to.
+    /// Whether the failure is proved, whatever the build's flags and whichever instance or overload is launched. A
+    /// needless bound costs only speed, but failing a check takes proof.
     pub is_sure: bool,
-    /// What to do, where no limit on registers helps.
+    /// Advice for the user, if limiting registers would not help.
     pub remedy: Option<&'static str>,
 }
 
-/// A source's launches against all that a binary holds of it.
+/// Compares a kernel's launches in the source with all its compiled instances in a binary.
 pub(super) struct Fit<'f, 'k, 'a> {
     source: &'f KernelSource<'k, 'a>,
     instances: &'f [Instance<'f>],
@@ -36,19 +36,19 @@ pub(super) struct Fit<'f, 'k, 'a> {
 
 struct Measured<'k, 'a> {
     launch: &'k Launch<'a>,
-    /// For each instance; `None` where it does not launch that one.
+    /// The block size for each instance, or `None` for an instance that this launch does not run.
     sizes: Vec<Option<Size>>,
-    /// Any build that holds the kernel holds it.
+    /// Whether every build that compiles the kernel also compiles this launch.
     is_compiled: bool,
-    /// For each architecture: whether it is too large for every instance that it may launch.
+    /// For each architecture, whether the block is surely too large for every instance that the launch may run.
     sinks_all: Vec<(crate::arch::Code, bool)>,
 }
 
 impl Size {
-    /// The largest block that the source gives it, if it gives any.
+    /// The largest block size, if the source fixes the size to one or more constants.
     pub(super) fn known(self) -> Option<u32> {
         let number = self.number;
-        // `dim3(x, 1024 / x)` is no larger for having several `x`.
+        // Multiplying the maxima of `dim3(x, 1024 / x)` overstates it, so a size over the limit must be proved.
         let is_closed = !number.is_open
             && (number.high <= MOST_THREADS.into() || number.reached > MOST_THREADS.into());
         u32::try_from(number.high).ok().filter(|_| is_closed)
@@ -117,7 +117,7 @@ impl<'f, 'k, 'a> Fit<'f, 'k, 'a> {
         }
     }
 
-    /// `None` where the instance at `position` fits all its launches.
+    /// Says why the instance at `position` may fail to launch, or returns `None` if it fits all its launches.
     pub(super) fn misfit(&self, position: usize) -> Option<Misfit> {
         let Instance {
             kernel,
@@ -144,7 +144,7 @@ impl<'f, 'k, 'a> Fit<'f, 'k, 'a> {
                 kernel.registers, kernel.arch
             ),
         };
-        // Whoever wrote a bound knew the launches.
+        // An unknown block size is a risk only without a bound, since the author of a bound knew the launches.
         let is_unbounded = kernel.max_threads.is_none() && largest_block < MOST_THREADS;
         let open = || {
             let is_hidden = own().next().is_none() || self.source.is_mentioned();
@@ -207,7 +207,7 @@ impl<'f, 'k, 'a> Fit<'f, 'k, 'a> {
             .map(|measured| (measured, measured.launch.shared(index)));
         let (measured, size) = asked.max_by_key(|(_, size)| size.number.reached)?;
         let bytes = fixed + size.number.reached;
-        // `cudaFuncSetAttribute` names the kernel.
+        // A kernel that is named outside its launches may be passed to `cudaFuncSetAttribute`, which lifts the limit.
         (bytes > MOST_SHARED_BYTES && !self.source.is_mentioned()).then(|| Misfit {
             reason: format!("{} launches it with {bytes} bytes of shared memory, and a block gets {MOST_SHARED_BYTES}", measured.launch.place(index)),
             threads: 0,

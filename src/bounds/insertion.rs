@@ -11,7 +11,7 @@ use crate::words;
 
 pub(super) struct Insertions<'k, 'a> {
     kernels: &'k Kernels<'k, 'a>,
-    /// The places in macros that write a kernel with a limit, among others perhaps.
+    /// The insertion points that already have a limit, with its name. In a macro, several kernels share one point.
     taken: HashMap<(usize, u32), &'a str>,
     bounds: BTreeMap<usize, BTreeMap<u32, u32>>,
 }
@@ -29,7 +29,7 @@ impl<'k, 'a> Insertions<'k, 'a> {
         }
     }
 
-    /// What keeps a bound off `definition`: nvcc would keep the last of two in silence.
+    /// The existing limit that rules out a new bound on `definition`. Given two, nvcc would silently keep the last.
     pub(super) fn limit_of(
         &self,
         source: &KernelSource<'_, 'a>,
@@ -52,7 +52,7 @@ impl<'k, 'a> Insertions<'k, 'a> {
         }
     }
 
-    /// Where each is written.
+    /// The `file:line` at which each definition is written, without duplicates.
     pub(super) fn places(&self, definitions: &[&Signature<'a>]) -> Vec<String> {
         let mut places: Vec<_> = definitions
             .iter()

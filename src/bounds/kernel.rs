@@ -10,7 +10,7 @@ use super::signature::{self, Signature, namespaces_of};
 use super::source::{Index, MANGLED_SIGN, Macro, PASTE_SIGN};
 use crate::arch::launch::MOST_THREADS;
 
-/// The kernels and launches of one name.
+/// The declarations, definitions and launches that share one kernel name.
 #[derive(Default)]
 pub(super) struct Named<'a> {
     pub signatures: Vec<Signature<'a>>,
@@ -19,7 +19,7 @@ pub(super) struct Named<'a> {
     is_reachable_unseen: OnceCell<bool>,
 }
 
-/// Every kernel and launch of a tree.
+/// Every kernel and launch in a source tree.
 pub(super) struct Kernels<'i, 'a> {
     pub index: &'i Index<'a>,
     pub by_name: BTreeMap<&'a str, Named<'a>>,
@@ -33,9 +33,9 @@ pub(super) struct KernelSource<'k, 'a> {
     named: Option<&'k Named<'a>>,
     pub definitions: Vec<&'k Signature<'a>>,
     pub launches: Vec<&'k Launch<'a>>,
-    /// Each of those launches can be of no other definition.
+    /// Whether none of `launches` could belong to a definition outside `definitions`.
     pub is_alone: bool,
-    /// The definitions have its name but not its namespaces.
+    /// Whether the definitions match the compiled kernel's name but not its namespaces, and so may be another kernel.
     pub may_be_another: bool,
     has_gaps: bool,
     pub callees: OnceCell<Vec<std::path::PathBuf>>,
@@ -88,7 +88,7 @@ impl<'i, 'a> Kernels<'i, 'a> {
         self.by_name.values().flat_map(|named| &named.launches)
     }
 
-    /// The definitions of `name` that are one kernel, as a template and its specialisations are.
+    /// Groups the definitions of `name` into kernels. A template and its specialisations form one group.
     pub(super) fn groups(&self, name: &str) -> Vec<KernelSource<'_, 'a>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for definition in self.definitions(name) {
@@ -106,7 +106,7 @@ impl<'i, 'a> Kernels<'i, 'a> {
             .collect()
     }
 
-    /// With no `definitions`, every launch of the name counts.
+    /// Pairs `definitions` with the launches that may be theirs. If there are none, every launch of `name` counts.
     pub(super) fn source<'k>(
         &'k self,
         name: &str,
@@ -149,7 +149,7 @@ impl<'i, 'a> Kernels<'i, 'a> {
         }
     }
 
-    /// The definitions that a launch may be of. A test that leaves none is passed over.
+    /// The definitions that a launch may run. A filter that would rule out all of them is skipped.
     pub(super) fn targets(&self, launch: &Launch<'a>) -> Vec<&Signature<'a>> {
         let mut targets: Vec<_> = self
             .definitions(launch.name)
@@ -174,7 +174,7 @@ impl<'i, 'a> Kernels<'i, 'a> {
             definition.namespaces == namespaces
         });
         let visible = self.index.visible_from(launch.file);
-        // A namesake elsewhere can be launched only through a declaration.
+        // A kernel of the same name in an unrelated file can be launched only through a visible declaration.
         let mut declarations = self
             .by_name
             .get(launch.name)
@@ -202,8 +202,7 @@ pub(super) fn narrow<T>(candidates: &mut Vec<&T>, test: impl Fn(&T) -> bool) {
 }
 
 impl<'a> KernelSource<'_, 'a> {
-    /// The signatures whose limit holds for `definition` too: its declarations, its template, and all
-    /// that the same macro writes.
+    /// The attribute or macro that already limits `definition`: its own, or that of its declarations or its template.
     pub(super) fn limit_of(&self, definition: &Signature<'a>) -> Option<&'a str> {
         let passes_on = |other: &&Signature<'a>| {
             let is_alike = other.namespaces == definition.namespaces
@@ -224,7 +223,7 @@ impl<'a> KernelSource<'_, 'a> {
         })
     }
 
-    /// Whether any build that holds the kernel holds this launch.
+    /// Whether every build that compiles the kernel also compiles this launch.
     pub(super) fn is_compiled(&self, launch: &Launch<'a>) -> bool {
         let index = self.index;
         let shares_branch = |definition: &&Signature<'a>| {
@@ -238,7 +237,7 @@ impl<'a> KernelSource<'_, 'a> {
             || !self.definitions.is_empty() && self.definitions.iter().all(shares_branch)
     }
 
-    /// The files in which its name may stand for it.
+    /// The files that contain `word` and may be compiled together with a declaration of this kernel.
     fn files_with(&self, word: &str) -> Vec<usize> {
         let index = self.index;
         let homes: HashSet<_> = self
@@ -256,7 +255,7 @@ impl<'a> KernelSource<'_, 'a> {
         files
     }
 
-    /// Whether it is named other than in a launch or a declaration, as when its address is taken.
+    /// Whether the kernel is named other than in a launch or a declaration, as when its address is taken.
     pub(super) fn is_mentioned(&self) -> bool {
         let (index, Some(named)) = (self.index, self.named) else {
             return true;
@@ -296,7 +295,7 @@ impl<'a> KernelSource<'_, 'a> {
         *named.is_mentioned.get_or_init(find)
     }
 
-    /// Whether code that was not seen could launch it.
+    /// Whether code that archfit has not seen could launch the kernel.
     fn is_exposed(&self) -> bool {
         let (index, Some(named), Some(first)) = (self.index, self.named, self.definitions.first())
         else {
@@ -337,7 +336,8 @@ impl<'a> KernelSource<'_, 'a> {
         self.has_gaps || *named.is_reachable_unseen.get_or_init(find)
     }
 
-    /// A bound below a real launch breaks that launch on every GPU, so any doubt means the largest.
+    /// The thread count to put in `__launch_bounds__`. Too low a bound breaks a launch on every GPU, so any doubt gives
+    /// 1024.
     pub(super) fn safe_bound(&self) -> u32 {
         let largest = |launch: &&Launch<'a>| {
             let size = launch.block(self.index);
@@ -378,7 +378,7 @@ impl<'a> KernelSource<'_, 'a> {
     }
 }
 
-/// Whether each mention in a macro directly follows `__global__ void`.
+/// Whether every mention of `name` in the macro directly follows `__global__ void`.
 fn only_declares(definition: &Macro<'_>, name: &str) -> bool {
     let text = |at: usize| super::source::tokens::text(&definition.body, at);
     let mut mentions = (0..definition.body.len()).filter(|&at| text(at) == name);
@@ -391,7 +391,7 @@ fn is_lookup(literal: &str, name: &str) -> bool {
     text == name || (text.starts_with(MANGLED_SIGN) && text.contains(name))
 }
 
-/// Whether `##` could put the name together: each fixed piece of some pasted word is part of it.
+/// Whether `##` in the macro could produce `name`: every fixed piece of some pasted word occurs in `name`.
 fn can_paste(definition: &Macro<'_>, name: &str) -> bool {
     let mut pasted = definition
         .body

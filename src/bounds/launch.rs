@@ -1,4 +1,4 @@
-//! Launches as the source has them, and their sizes.
+//! Finding kernel launches in the source, and working out their block and shared memory sizes.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -7,24 +7,24 @@ use super::size::function::Function;
 use super::size::{Folder, Number, Size};
 use super::source::{Index, Kind, LAUNCH_CALLS, Token, Unit, tokens};
 
-/// Types that a symbol and a launch spell alike.
+/// Types that are spelled the same in a demangled symbol and in the source.
 const PLAIN_TYPES: [&str; 8] = [
     "float", "double", "int", "long", "short", "char", "bool", "__half",
 ];
 
 pub(super) struct Launch<'a> {
-    /// Empty where no name is launched, but an expression.
+    /// The kernel's name. Empty if the launch is of an expression and not of a plain name.
     pub name: &'a str,
     pub file: usize,
-    /// The token of that name, or else of the launch.
+    /// The token index of the kernel's name, or `start` if there is no name.
     pub at: usize,
-    /// The token of its `<<<`, or of the runtime's call.
+    /// The token index of the `<<<`, or of the runtime call such as `cudaLaunchKernel`.
     pub start: usize,
     /// What is between `<<<` and `>>>`, or the arguments of the runtime's call from the grid on.
     configuration: Range<usize>,
-    /// Which of those is the dynamic shared memory.
+    /// The position, among the arguments in `configuration`, of the dynamic shared memory size.
     shared_position: usize,
-    /// How many arguments the kernel gets; `None` where that is not plain.
+    /// How many arguments the kernel gets, or `None` if they cannot be counted reliably.
     pub arguments: Option<usize>,
     block: OnceCell<Size>,
     shared: OnceCell<Size>,
@@ -92,7 +92,7 @@ fn runtime_call<'a>(unit: &Unit<'a>, call: usize) -> Option<Launch<'a>> {
     ))
 }
 
-/// The `k` of `(void *)k<T>` and of `reinterpret_cast<void *>(&ns::k)`.
+/// Finds the kernel's name inside casts, such as the `k` of `(void *)k<T>` or `reinterpret_cast<void *>(&ns::k)`.
 fn sole_name(unit: &Unit<'_>, mut range: Range<usize>) -> Option<usize> {
     loop {
         let next = unit.after_template_arguments(range.start);
@@ -134,7 +134,7 @@ impl<'a> Launch<'a> {
         let unit = index.unit(self.file);
         let list = &unit.code[self.configuration.clone()];
         let mut size = Folder::new(index).argument(unit, self.at, list, position, known);
-        // `#if` branches within it have been run together.
+        // The arguments span several `#if` branches, whose tokens have been run together.
         if list.iter().any(|token| {
             token.branch != list[0].branch
                 && token.branch != Unit::ANY_BRANCH
@@ -145,10 +145,10 @@ impl<'a> Launch<'a> {
         size
     }
 
-    /// Its threads per block, in any instance of the templates around it.
+    /// The launch's threads per block, over all instances of the templates around it.
     pub(super) fn block(&self, index: &Index<'a>) -> Size {
         let fold = || match self.argument(index, 1, &[]) {
-            // No launch works with none, so the arguments were miscounted.
+            // No launch works with zero threads, so the arguments must have been miscounted.
             size if size.number.high == 0 => Size {
                 number: Number::UNKNOWN,
                 ..size
@@ -158,15 +158,15 @@ impl<'a> Launch<'a> {
         *self.block.get_or_init(fold)
     }
 
-    /// Its bytes of dynamic shared memory.
+    /// The launch's dynamic shared memory, in bytes.
     pub(super) fn shared(&self, index: &Index<'a>) -> Size {
         *self
             .shared
             .get_or_init(|| self.argument(index, self.shared_position, &[]))
     }
 
-    /// Its threads per block where it launches the instance with these template arguments; `None` where it
-    /// launches only others.
+    /// The threads per block when this launch runs the kernel instance with the template arguments `instance`. Returns
+    /// `None` if it never runs that instance.
     pub(super) fn block_of_instance(&self, index: &Index<'a>, instance: &[String]) -> Option<Size> {
         let unit = index.unit(self.file);
         let list = unit
@@ -212,7 +212,7 @@ impl<'a> Launch<'a> {
         })
     }
 
-    /// Whether this build compiles it; `None` where that is not known.
+    /// Whether this build compiles the launch, or `None` if that is not known.
     pub(super) fn is_live(&self, index: &Index<'a>) -> Option<bool> {
         let branch = self.branch(index);
         index
@@ -229,7 +229,7 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// `256`, `256u`, `(unsigned long)256` or `true`.
+/// Parses a template argument of a demangled symbol, such as `256`, `256u`, `(unsigned long)256` or `true`.
 fn value_in_symbol(argument: &str) -> Option<u64> {
     match argument.rsplit(')').next()? {
         "true" => Some(1),

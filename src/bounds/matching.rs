@@ -1,4 +1,4 @@
-//! From a kernel in a binary to its definition.
+//! Matching a kernel in a binary to its definition in the source.
 
 use foldhash::{HashMap, HashSet};
 
@@ -9,7 +9,7 @@ use crate::binary::{Module, symbol};
 
 pub(super) struct Matcher<'k, 'a> {
     kernels: &'k Kernels<'k, 'a>,
-    /// For a module: the files that alone define one of its kernels.
+    /// For each module, the source files that hold the only definition of one of its kernels.
     homes: HashMap<*const Module, HashSet<usize>>,
 }
 
@@ -21,8 +21,8 @@ impl<'k, 'a> Matcher<'k, 'a> {
         }
     }
 
-    /// The definitions that `instance` may have, and whether they lack its namespaces. `is_built` says
-    /// whether the binary holds a kernel with a given path.
+    /// Returns the definitions that `instance` may come from, and whether their namespaces differ from those in `path`.
+    /// `is_built` says whether the binary holds a kernel with a given qualified name.
     pub(super) fn definitions(
         &mut self,
         instance: &Instance<'_>,
@@ -59,7 +59,7 @@ impl<'k, 'a> Matcher<'k, 'a> {
         (found, may_be_another)
     }
 
-    /// Of the definitions in several source files, those of the one that the module was compiled from.
+    /// If `found` spans several source files, keeps the definitions in the file that the module was compiled from.
     fn narrow_to_file(&mut self, found: &mut Vec<&Signature<'a>>, instance: &Instance<'_>) {
         let (kernels, sources) = (self.kernels, self.kernels.index.sources);
         if found
@@ -109,7 +109,7 @@ impl<'k, 'a> Matcher<'k, 'a> {
             }
             homes
         });
-        // A module that was linked from several files has the kernels of all.
+        // A module that was linked from several files has kernels from all of them, so narrow only if there is one.
         if found
             .iter()
             .any(|definition| homes.contains(&definition.file))

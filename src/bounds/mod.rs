@@ -38,7 +38,7 @@ use crate::resolve::Request;
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct PatchOptions {
-    /// What the sources were built into. Only the kernels that do not fit there are bounded.
+    /// The binary that was built from the sources. Only the kernels that do not fit in that build are bounded.
     pub binary: Option<PathBuf>,
     /// The places that error messages name, as `FILE` or `FILE:LINE`. The kernels launched there are bounded.
     pub at: Vec<String>,
@@ -60,7 +60,7 @@ pub fn patch(
     let root = edit::project_root(folder.as_ref())?;
     let recovery = edit::recover(&root, mode)?;
     let is_chosen = !options.at.is_empty() || !options.kernels.is_empty();
-    // The error has already shown that the GPU is too small, whichever it is.
+    // `--at` and `--kernel` need no GPU: the user's error has already shown that the kernel does not fit.
     let gpus = match is_chosen && options.binary.is_none() {
         true => request.declared_gpus(&Config::find(&root)?)?,
         false => request.required_gpus(&root)?,

@@ -11,7 +11,7 @@ use crate::arch::launch::{self, MOST_THREADS};
 use crate::catalog::Gpu;
 use crate::words;
 
-/// With no `gpus`, for the smallest there is.
+/// Plans bounds from the source alone. With no `gpus`, assumes the GPU with the fewest registers per block.
 pub(super) fn survey<'a>(
     kernels: &Kernels<'_, 'a>,
     table: &Architectures,
@@ -81,7 +81,7 @@ pub(super) fn survey<'a>(
     survey
 }
 
-/// A launch in a macro counts once for each kernel, however often the macro is used.
+/// Lists launches for the report. One in a macro counts once for each kernel, however often the macro is used.
 fn sites<'a>(index: &Index<'a>, mut launches: Vec<&Launch<'a>>) -> Vec<LaunchSite> {
     let key = |launch: &Launch<'a>| (index.unit(launch.file).origin(launch.start), launch.name);
     launches.retain(|launch| launch.is_live(index) != Some(false));
@@ -111,12 +111,12 @@ struct Wish {
     /// Registers per block.
     budget: u32,
     at_risk: bool,
-    /// It gets a bound even if it needs none.
+    /// Whether the user named the kernel with `--kernel`, so that it gets a bound even if it needs none.
     is_named: bool,
 }
 
 impl Wish {
-    /// `None` for a kernel that has a limit already, or whose blocks always launch.
+    /// Judges a kernel and plans its bound. Returns `None` if it has a limit already, or its blocks always fit.
     fn finding<'a>(
         &self,
         source: &KernelSource<'_, 'a>,

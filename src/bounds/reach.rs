@@ -9,14 +9,14 @@ use super::kernel::KernelSource;
 use super::size::function::Function;
 use super::source::Index;
 
-/// A name in more files than this says too little.
+/// A function name that occurs in more files than this is too common to follow.
 const MOST_FILES: usize = 64;
 const MOST_FUNCTIONS: usize = 256;
 
-/// A file, and a function's tokens in it.
+/// A function's body: the index of its file, and its range of tokens there.
 pub(super) type Body = (usize, Range<usize>);
 
-/// The bodies of what `bodies` call, in the files that pass `is_wanted`, less the names that are `seen`.
+/// The bodies of the functions that `bodies` call, in files that pass `is_wanted`. Skips the names in `seen`.
 pub(super) fn callees<'a>(
     index: &Index<'a>,
     bodies: &[Body],

@@ -12,19 +12,19 @@ use crate::edit::FileEdit;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct PatchReport {
-    /// False where a kernel fails and cannot be bounded, or a GPU could not be checked.
+    /// False if a kernel fails to launch and cannot be bounded, or if a GPU could not be checked.
     pub ok: bool,
-    /// No binary was read, so no kernel is proved to need its bound.
+    /// Whether the bounds were planned without a binary, so that no kernel is proved to need its bound.
     pub is_precaution: bool,
     /// The source files that were, or would be, changed.
     pub edits: Vec<FileEdit>,
-    /// The kernels that do not simply fit.
+    /// The kernels that cannot launch, or may not, without a bound.
     pub kernels: Vec<LaunchFinding>,
-    /// How many others there are.
+    /// How many other kernels were checked and have no finding.
     pub fitting: usize,
-    /// With no binary: the launches that were looked at.
+    /// The launches that were examined. Filled in only when no binary was read.
     pub launches: Vec<LaunchSite>,
-    /// What the user should know.
+    /// Warnings to show to the user.
     pub warnings: Vec<String>,
 }
 
@@ -32,13 +32,13 @@ pub struct PatchReport {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct LaunchSite {
-    /// The name that is launched; empty for an expression.
+    /// The kernel's name. Empty if the launch is of an expression and not of a plain name.
     pub kernel: String,
-    /// `file:line`.
+    /// Where the launch is, as `file:line`.
     pub source: String,
-    /// Its block size where that is a constant, or the largest of several.
+    /// The threads per block if that is a constant, or the largest of several constants.
     pub threads: Option<u32>,
-    /// What its block size cannot exceed, where it depends on data.
+    /// An upper limit on the threads per block, if the size depends on run-time data.
     pub at_most: Option<u32>,
 }
 
@@ -46,39 +46,39 @@ pub struct LaunchSite {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct LaunchFinding {
-    /// Its name, with template arguments where it is from a binary.
+    /// The kernel's name, with its template arguments if it was read from a binary.
     pub name: String,
-    /// Its symbol, where it is from a binary.
+    /// The kernel's symbol, if it was read from a binary.
     pub symbol: Option<String>,
     /// The SASS that the GPU would run.
     pub arch: Option<Code>,
-    /// `file:line` of each definition that it may have.
+    /// The `file:line` of each definition that may be this kernel's.
     pub sources: Vec<String>,
-    /// What became of it.
+    /// Whether the kernel was fixed, is at risk, or fails.
     pub status: LaunchStatus,
-    /// Why, and what to do where archfit does nothing.
+    /// Why the kernel may not launch, and what the user can do if archfit does not fix it.
     pub reason: String,
-    /// The `N` of the `__launch_bounds__(N, 1)` that it was given.
+    /// The `N` of the `__launch_bounds__(N, 1)` that the kernel was given.
     pub bound: Option<u32>,
     /// The `N` of the `-maxrregcount=N` that its file was compiled with.
     pub max_registers: Option<u32>,
-    /// Registers per thread, without either.
+    /// Registers per thread, before archfit added a bound or a register limit.
     pub registers: Option<u32>,
-    /// Bytes of stack per thread, without either.
+    /// Bytes of stack per thread, before archfit added a bound or a register limit.
     pub stack: Option<u32>,
     /// Registers per thread, once rebuilt.
     pub registers_after: Option<u32>,
     /// Bytes of stack per thread, once rebuilt. Spilled registers go there.
     pub stack_after: Option<u32>,
-    /// The largest block that it can launch as it was built.
+    /// The most threads per block that the kernel can launch with, as it was built.
     pub largest_block: Option<u32>,
-    /// A launch is proved not to fit.
+    /// Whether some launch is proved not to fit.
     #[serde(skip)]
     pub(crate) is_sure: bool,
-    /// The register limit that would cure it, where one can.
+    /// The register limit that would make the kernel fit, if there is one.
     #[serde(skip)]
     pub(crate) cure: Option<u32>,
-    /// The other sources that define device functions which it calls.
+    /// The other source files that define device functions which the kernel calls.
     #[serde(skip)]
     pub(crate) callees: Vec<PathBuf>,
 }
@@ -105,7 +105,7 @@ impl LaunchFinding {
         }
     }
 
-    /// The error for a kernel that cannot launch and was not cured. Its file is from the project's folder.
+    /// The error for a kernel that cannot launch and was not fixed. Its paths are relative to the project's folder.
     pub fn failure(&self) -> Option<Diagnostic> {
         if self.status != LaunchStatus::Fails {
             return None;
@@ -126,7 +126,7 @@ impl LaunchFinding {
         ))
     }
 
-    /// As it stands where its bound is not written.
+    /// Returns this finding as it would be if its bound or register limit were not applied.
     pub(crate) fn unbounded(self) -> Self {
         let status = match self.status {
             LaunchStatus::Bounded | LaunchStatus::Capped if self.is_sure => LaunchStatus::Fails,
@@ -149,12 +149,12 @@ impl LaunchFinding {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum LaunchStatus {
-    /// It was, or would be, given a bound.
+    /// The kernel was, or would be, given `__launch_bounds__`.
     Bounded,
-    /// Its file was compiled with a limit on registers.
+    /// The kernel's file was compiled with a limit on registers.
     Capped,
-    /// It may not fit, but that is not proved. Fails no check.
+    /// The kernel may not fit, but that is not proved. This status fails no check.
     AtRisk,
-    /// A launch does not fit, and it was not cured.
+    /// A launch does not fit, and the kernel was not fixed.
     Fails,
 }

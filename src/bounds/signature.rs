@@ -6,22 +6,22 @@ use super::source::{Index, Unit, tokens};
 pub(super) struct Signature<'a> {
     pub name: &'a str,
     pub file: usize,
-    /// The token of its name.
+    /// The token index of the kernel's name.
     pub at: usize,
     /// The file and the offset where a bound goes: the start of the name, which may be in a macro.
     pub origin: (usize, u32),
     pub is_from_macro: bool,
-    /// The `{` of a definition.
+    /// The token index of the body's `{`, or `None` for a declaration.
     pub body: Option<usize>,
-    /// The attribute or macro that already limits it.
+    /// The attribute, such as `__launch_bounds__`, or the macro that already limits the kernel.
     pub limit: Option<&'a str>,
-    /// A macro from outside the tree, which may stand for a bound.
+    /// A macro in the signature that these sources do not define, and that may expand to a bound.
     pub stranger: Option<&'a str>,
     pub namespaces: Vec<&'a str>,
     pub is_file_local: bool,
-    /// `template <> … k<half>(…)`, which inherits its template's bound.
+    /// Whether this is a specialisation, `template <> … k<half>(…)`, which inherits its template's bound.
     pub is_specialisation: bool,
-    /// How many parameters it has; `None` where that is not plain.
+    /// How many parameters the kernel has, or `None` if they cannot be counted reliably.
     pub parameters: Option<usize>,
     pub has_defaults: bool,
 }
@@ -46,7 +46,7 @@ fn at<'a>(index: &Index<'a>, unit: &Unit<'a>, keyword: usize) -> Option<Signatur
     let end = unit
         .level(keyword)
         .find(|&at| matches!(unit.text(at), "{" | ";"))?;
-    // The last parentheses after a name: an attribute has some too. Another `#if` branch may repeat the head.
+    // Take the last name before a `(`, since attributes have parentheses too. Another `#if` branch may repeat the head.
     let mut name = None;
     for at in unit.level(keyword + 1).take_while(|&at| at < end) {
         match unit.text(at) {

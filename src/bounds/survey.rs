@@ -1,4 +1,4 @@
-//! Holding a binary's kernels against their launches, and planning the bounds.
+//! Checking a binary's kernels against their launches in the source, and planning the bounds.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ pub(crate) struct Survey {
     pub launches: Vec<LaunchSite>,
     pub edits: Vec<Edit>,
     pub warnings: Vec<String>,
-    /// Whether every GPU had SASS to check, and something was found to hold against it.
+    /// Whether every GPU had SASS to check, and some kernel in the binary was matched to the sources.
     pub is_complete: bool,
 }
 
@@ -62,7 +62,7 @@ pub(crate) fn survey(
     })
 }
 
-/// For a caller that has chosen the images itself.
+/// Like `survey`, for a caller that has already chosen the compiled kernels to check.
 pub(crate) fn survey_of(sources: &Sources, instances: Vec<Instance<'_>>) -> Survey {
     with_kernels(sources, |kernels| plan(kernels, instances, false, None))
 }
@@ -160,7 +160,7 @@ fn plan<'a>(
     }
     for ((path, _), (definitions, may_be_another, siblings)) in groups {
         let name = path.last().map_or("", String::as_str);
-        // Its launches in the tree are those of its namesake there.
+        // This kernel is not from the sources, so launches of its name there belong to another kernel.
         let is_foreign = definitions.is_empty() && kernels.definitions(name).next().is_some();
         let mut source = kernels.source(if is_foreign { "?" } else { name }, definitions);
         source.may_be_another = may_be_another;
@@ -184,7 +184,7 @@ fn plan<'a>(
     survey
 }
 
-/// `bound` is kept for the other instances.
+/// Makes the finding for one instance and plans its bound. `bound` caches that for the kernel's other instances.
 fn finding<'a>(
     instance: &Instance<'_>,
     misfit: Misfit,

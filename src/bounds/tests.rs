@@ -10,7 +10,7 @@ use crate::binary::{Kernel, Module, symbol};
 
 const KERNEL: &str = "__global__ void k(int *p) {}\n";
 
-/// Plans for kernels given as symbol, bound and largest block.
+/// Surveys `files` against compiled kernels, each given as its symbol, its bound and its largest block.
 fn survey_all(compiled: &[(&str, Option<u32>, u32)], files: &[(&str, &str)]) -> Survey {
     let kernel = |&(symbol, max_threads, largest_block): &(&str, Option<u32>, u32)| Kernel {
         code_bytes: 0,
@@ -33,12 +33,12 @@ fn survey_all(compiled: &[(&str, Option<u32>, u32)], files: &[(&str, &str)]) -> 
     )
 }
 
-/// Plans for a kernel that fits no more than 128 threads.
+/// Surveys `files` against one compiled kernel that fits no more than 128 threads.
 fn survey(symbol: &str, bound: Option<u32>, files: &[(&str, &str)]) -> Survey {
     survey_all(&[(symbol, bound, 128)], files)
 }
 
-/// The bound, or what happened instead.
+/// Returns the bound that the kernel gets, or else `at risk`, `fails` or `fits`.
 fn outcome(symbol: &str, bound: Option<u32>, files: &[(&str, &str)]) -> String {
     match survey(symbol, bound, files)
         .findings

@@ -5,11 +5,11 @@ use super::function::{Function, Parameter};
 use super::{Lookup, Number, Value, mention};
 use crate::bounds::source::{Kind, Macro, tokens};
 
-/// Types that would change a block size, or that are no number.
+/// Types that would truncate a block size, or that are not integers.
 const OTHER_TYPES: [&str; 8] = [
     "bool", "char", "int8_t", "uint8_t", "float", "double", "half", "*",
 ];
-/// A name in more files than this is not followed out of its own.
+/// A function whose name occurs in more source files than this is not looked up in them.
 const MOST_FILES: usize = 256;
 const MOST_OVERLOADS: usize = 64;
 const LONGEST_BODY: usize = 4096;
@@ -165,7 +165,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
             .places_in("return", body)
             .filter(|&at| outside.is_live(unit.file, unit.code[at].branch));
         let results: Vec<_> = live.map(result).collect();
-        // Which one these arguments reach is not worked out.
+        // Which `return` these arguments reach is not worked out, so several give only a range.
         let value = Value::any_of(results.iter().copied());
         Some(if results.len() > 1 {
             value.opened()
@@ -193,7 +193,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
         if let Some((_, value)) = self.bindings.iter().find(|(own, _)| *own == name) {
             return Some((*value, is_constant));
         }
-        // Only a template, or a function of its own file, shows all its callers.
+        // All callers are known only for a template, or for a function that is local to its source file.
         let is_closed = is_of_template
             || function.is_file_local()
                 && !function.is_member()
@@ -233,7 +233,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
             for at in unit.all_places(word).iter().map(|&at| at as usize) {
                 let open = unit.after_template_arguments(at);
                 match Function::named_at(unit, at) {
-                    // With an overload, a call may be the other's.
+                    // If the function is overloaded, a call may belong to the other overload, so give up.
                     Some(other) if other.body.is_some() => {
                         (unit.file == self.unit.file && at == function.name).then_some(())?;
                         continue;
@@ -263,7 +263,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
                 list.iter().take(position).all(is_one).then_some(())?;
                 let value = match list.get(position) {
                     Some(argument) => caller.fold(argument, expression::evaluate),
-                    // It may be deduced.
+                    // The template argument may be deduced from the function's arguments.
                     None if is_of_template
                         && tokens::has(self.unit.inside(function.open)?, &[parameter.name?]) =>
                     {
@@ -288,7 +288,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
         values.into_iter().reduce(|a, b| a.zip(b, Number::and))
     }
 
-    /// Whether a function or macro, such as `divUp`, is seen to leave an argument as it is.
+    /// Whether the function or macro `callee`, such as `divUp`, is known not to modify the argument at `position`.
     pub(super) fn takes_copy(&self, callee: &str, position: usize) -> bool {
         let index = self.index();
         let is_harmless = |definition: &&Macro<'_>| {

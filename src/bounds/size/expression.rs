@@ -28,7 +28,7 @@ pub(super) const INTEGER_WORDS: [&str; 19] = [
     "std",
     "::",
 ];
-/// The first of these that a type has gives its size on Linux.
+/// Sizes in bytes on Linux, for `sizeof`. The first of these words that occurs in a type decides.
 const SIZES: [(&str, u64); 15] = [
     ("char", 1),
     ("uint8_t", 1),
@@ -46,7 +46,7 @@ const SIZES: [(&str, u64); 15] = [
     ("int", 4),
     ("unsigned", 4),
 ];
-/// From the weakest binding to the strongest.
+/// The binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&[&str]; 10] = [
     &["||"],
     &["&&"],
@@ -78,7 +78,7 @@ pub(super) fn evaluate<'a>(tokens: &[Token<'a>], names: &dyn Names<'a>) -> Value
     Evaluator { names, depth: 0 }.whole(tokens)
 }
 
-/// What the parentheses of `dim3 block(16, 16)` make.
+/// Evaluates the arguments of a `dim3` constructor, such as the `16, 16` of `dim3 block(16, 16)`.
 pub(super) fn construct<'a>(tokens: &[Token<'a>], names: &dyn Names<'a>) -> Value {
     Evaluator { names, depth: 0 }.dim3(tokens)
 }
@@ -110,7 +110,7 @@ impl<'a> Evaluator<'_, 'a> {
 
     fn choice(self, [condition, then, otherwise]: [&[Token<'a>]; 3]) -> Value {
         let (condition, then, otherwise) = (bare(condition), bare(then), bare(otherwise));
-        // `n > 256 ? 256 : n` is the lesser.
+        // Recognise a minimum or maximum that is written as `n > 256 ? 256 : n`.
         for (left, right, takes_left) in [(then, otherwise, true), (otherwise, then, false)] {
             let is_compared = condition.len() == left.len() + 1 + right.len()
                 && tokens::are_same(&condition[..left.len()], left)
@@ -273,7 +273,8 @@ impl<'a> Evaluator<'_, 'a> {
     }
 }
 
-/// Every GPU has the same limits. cudaFuncAttributes has a `maxThreadsPerBlock` too, which is the kernel's own.
+/// Evaluates `.x`, `.y`, `.z` and the device properties that are the same on every GPU. `maxThreadsPerBlock` is known
+/// only for a device, since the field of that name in cudaFuncAttributes depends on the kernel.
 fn member_of(value: Value, member: &str, whole: &[Token<'_>]) -> Value {
     let is_of_device = || {
         whole
@@ -322,7 +323,7 @@ fn template_end(tokens: &[Token<'_>], name: usize) -> Option<usize> {
         .map(|close| close + 1)
 }
 
-/// What the brackets at `at` hold; `at` moves past them.
+/// Returns the tokens inside the brackets that open at `at`, and moves `at` past the closing one.
 fn group<'t, 'a>(tokens: &'t [Token<'a>], at: &mut usize) -> Option<&'t [Token<'a>]> {
     let open = std::mem::replace(at, tokens::closing(tokens, *at)? + 1);
     Some(&tokens[open + 1..*at - 1])
@@ -370,7 +371,7 @@ fn is_integer(words: &[Token<'_>]) -> bool {
             .all(|word| INTEGER_WORDS.contains(&word.text) || word.text == "const")
 }
 
-/// Words in parentheses before an operand.
+/// Whether the parentheses are a C-style cast: an integer type, or any words that an operand follows.
 fn is_cast(tokens: &[Token<'_>], open: usize, close: usize) -> bool {
     let inside = &tokens[open + 1..close];
     let is_operand = tokens

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::bounds::source::{Kind, Scope, Token, Unit, tokens};
 
-/// What may stand before parentheses in a declaration without being its name.
+/// Keywords that can come before a `(` in a declaration without being the function's name.
 const NOT_NAMES: [&str; 7] = [
     "noexcept", "throw", "decltype", "alignas", "requires", "sizeof", "operator",
 ];
@@ -13,21 +13,21 @@ pub(crate) struct Function<'u, 'a> {
     pub unit: &'u Unit<'a>,
     pub start: usize,
     pub name: usize,
-    /// The `(` of its parameters.
+    /// The token index of the `(` that opens the parameters.
     pub open: usize,
-    /// Without the braces.
+    /// The tokens of the body, without its braces; `None` for a declaration.
     pub body: Option<Range<usize>>,
 }
 
 pub(crate) struct Parameter<'u, 'a> {
     pub name: Option<&'a str>,
-    /// All before the default.
+    /// The parameter's type and name: everything before its default value.
     pub declarator: &'u [Token<'a>],
     pub default: Option<&'u [Token<'a>]>,
 }
 
 impl<'u, 'a> Function<'u, 'a> {
-    /// The one whose name is at `name`, if that mention declares one.
+    /// Returns the function that the token at `name` declares or defines, if it does.
     pub(crate) fn named_at(unit: &'u Unit<'a>, name: usize) -> Option<Self> {
         let open = unit.after_template_arguments(name);
         let before = unit.qualified_start(name).wrapping_sub(1);
@@ -62,7 +62,7 @@ impl<'u, 'a> Function<'u, 'a> {
         })
     }
 
-    /// The one whose head or body holds `at`.
+    /// Returns the function whose head or body contains the token at `at`.
     pub(crate) fn around(unit: &'u Unit<'a>, at: usize) -> Option<Self> {
         let whole = unit.function_around(at)?;
         let head = unit
@@ -109,14 +109,14 @@ impl<'u, 'a> Function<'u, 'a> {
     }
 }
 
-/// `head` is a declaration up to its name.
+/// Whether a declaration is `static` or in an unnamed namespace. `head` is its tokens up to its name.
 pub(crate) fn is_file_local(unit: &Unit<'_>, head: Range<usize>) -> bool {
     unit.enclosing(head.start)
         .any(|brace| unit.before(brace) == "namespace")
         || unit.texts(head).any(|word| word == "static")
 }
 
-/// False for attributes and keywords.
+/// Whether `word` can be a function's name, and is not an attribute or a keyword.
 pub(crate) fn is_name(word: &str) -> bool {
     !(word.starts_with("__") && word.ends_with("__"))
         && word != "__declspec"

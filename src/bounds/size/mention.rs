@@ -17,9 +17,9 @@ const OTHER_SPECIFIERS: [&str; 10] = [
     "[",
     "volatile",
 ];
-/// A word that is no type, though a name may follow it.
+/// Keywords that can come before a name without being its type.
 const KEYWORDS: [&str; 7] = ["return", "case", "else", "sizeof", "throw", "and", "or"];
-/// What takes its arguments by value, in every program.
+/// Functions, types and keywords that never modify their arguments, in any program.
 const COPIERS: [&str; 20] = [
     "if",
     "while",
@@ -96,7 +96,7 @@ impl Declaration {
     }
 }
 
-/// Up to the next `,` or `;` that is not among template arguments.
+/// The tokens of the expression at `start`, up to the next `,` or `;` that is not among template arguments.
 pub(super) fn expression_at(unit: &Unit<'_>, start: usize) -> Option<Range<usize>> {
     let (mut resumes, mut end) = (start, None);
     for at in unit.level(start) {
@@ -168,14 +168,14 @@ fn is_in_declarator_list(unit: &Unit<'_>, name: usize) -> bool {
 
 pub(super) enum Use {
     Read,
-    /// Of the whole, or of one axis.
+    /// An assignment: the `dim3` axis (`None` for the whole variable), and the tokens of the new value.
     Assignment(Option<usize>, Range<usize>),
-    /// It may be changed in any way.
+    /// A use that may change the variable in an unknown way.
     Other,
 }
 
-/// What a mention does to a mutable variable. A call might take it by reference, unless `takes_copy`
-/// vouches for that argument of the callee.
+/// Classifies one mention of a mutable variable. A call might take it by reference, unless `takes_copy` says that the
+/// callee leaves that argument unchanged.
 pub(super) fn use_at(
     unit: &Unit<'_>,
     name: usize,

@@ -17,20 +17,20 @@ pub(super) use self::value::Number;
 use self::value::Value;
 use super::source::{Index, Macro, Token, Unit, Visible, tokens};
 
-/// Together these end recursive and exploding definitions.
+/// This limit and `DEEPEST` stop the evaluation of recursive or exponentially growing definitions.
 const MOST_STEPS: u32 = 2000;
 const DEEPEST: u32 = 12;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Size {
     pub number: Number,
-    /// Another build, or code that was not seen, could give it another value.
+    /// Whether another build, or code that was not seen, could give the size another value.
     pub can_change: bool,
-    /// Even this build could, as its `-D` flags are not known.
+    /// Whether even this build could have another size, because its `-D` flags are not known.
     pub is_assumed: bool,
 }
 
-/// Folds the expressions of one launch.
+/// Evaluates (constant-folds) an argument of one launch, within a budget of steps.
 pub(super) struct Folder<'i, 'a> {
     index: &'i Index<'a>,
     steps: Cell<u32>,
@@ -38,14 +38,14 @@ pub(super) struct Folder<'i, 'a> {
     is_assumed: Cell<bool>,
 }
 
-/// Where names are looked up from.
+/// The point in the source from which names are looked up.
 #[derive(Clone)]
 struct Lookup<'f, 'a> {
     folder: &'f Folder<'f, 'a>,
     unit: &'f Unit<'a>,
     at: usize,
     visible: Rc<Visible>,
-    /// The values of the parameters of the function around, where a call or an instance gives them.
+    /// The values of the enclosing function's parameters, if a call or a template instance gives them.
     bindings: &'f [(&'a str, Value)],
     depth: u32,
 }
@@ -60,8 +60,8 @@ impl<'i, 'a> Folder<'i, 'a> {
         }
     }
 
-    /// The threads of the `dim3` or number that is argument `position` of `list`, which stands at `at`.
-    /// `known` are template parameters of the function around.
+    /// Evaluates argument `position` of `list`, a launch configuration at token `at`. A `dim3` gives its product.
+    /// `known` holds the values of the enclosing function's template parameters.
     pub(super) fn argument(
         self,
         unit: &Unit<'a>,
@@ -83,7 +83,7 @@ impl<'i, 'a> Folder<'i, 'a> {
             depth: 0,
         };
         let fold = |tokens: &[Token<'a>]| lookup.fold(tokens, expression::evaluate).threads();
-        // A macro may stand for several arguments, but its other doubts are not this argument's.
+        // A macro may expand to several arguments. Check with a new `Folder`, so its doubts do not affect this size.
         let is_one = |part: &&[Token<'a>]| {
             let other = Folder::new(self.index);
             let forms = Lookup {
@@ -190,7 +190,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
         (definitions, values)
     }
 
-    /// False for a branch that this build surely leaves out.
+    /// Whether this build may compile an `#if` branch. If not, notes that another build could give another size.
     fn is_live(&self, file: usize, branch: u32) -> bool {
         let is_dead =
             branch != 0 && self.index().is_live(file, branch, &self.visible) == Some(false);

@@ -6,9 +6,10 @@ const UNLIMITED: u64 = u64::MAX;
 pub(crate) struct Number {
     pub low: u64,
     pub high: u64,
-    /// A value that it surely has at some time.
+    /// A value that the number is sure to reach at some time, which can prove that a launch is too large.
     pub reached: u64,
-    /// It depends on data, so `high` only caps it. Otherwise it is one of some constants.
+    /// Whether the number depends on run-time data, so that `high` is only a limit. Otherwise it is one of some
+    /// constants.
     pub is_open: bool,
 }
 
@@ -38,7 +39,7 @@ impl Number {
         (self.low == self.high).then_some(self.low)
     }
 
-    /// What does not fit 32 bits may have wrapped.
+    /// A number from `low` to `high`. It is unknown if `high` exceeds 32 bits, since it may have wrapped.
     fn between(low: u64, high: u64, is_open: bool) -> Self {
         if high > u32::MAX.into() {
             return Self::UNKNOWN;
@@ -51,7 +52,7 @@ impl Number {
         }
     }
 
-    /// One or the other.
+    /// Merges two alternatives of which only one may ever occur.
     pub(super) fn or(self, other: Self) -> Self {
         Self {
             reached: self.reached.min(other.reached),
@@ -59,7 +60,7 @@ impl Number {
         }
     }
 
-    /// Each at some time.
+    /// Merges two values that both occur at some time.
     pub(super) fn and(self, other: Self) -> Self {
         Self {
             low: self.low.min(other.low),
@@ -152,7 +153,7 @@ impl Value {
         Self([0, 1, 2].map(|axis| join(self.0[axis], other.0[axis])))
     }
 
-    /// Unknown where there is none.
+    /// Merges alternative values. The result is unknown if `values` is empty.
     pub(super) fn any_of(values: impl IntoIterator<Item = Self>) -> Self {
         values
             .into_iter()

@@ -10,15 +10,15 @@ use super::mention::{self, Declaration, Use};
 use super::{Lookup, Number, Value};
 use crate::bounds::source::{Kind, Macro, Scope, Unit, tokens};
 
-/// Past these, a name is too common to be followed.
+/// Past these limits, a name is too common or a function too long to analyse.
 const MOST_MENTIONS: usize = 512;
 const MOST_MACROS: usize = 512;
 const LONGEST_FUNCTION: usize = 1 << 16;
 
-/// What the function around a site says of a name.
+/// What the function around a `Lookup` says about the value of a name.
 enum Local {
     Is(Value),
-    /// From declarations that only some builds have.
+    /// The values from declarations that only some builds have. The name may also refer to an outer constant.
     MayBe(Vec<Value>),
 }
 
@@ -117,13 +117,13 @@ impl<'f, 'a> Lookup<'f, 'a> {
             expression::evaluate
         };
         match &unit.code[declared.value.clone()] {
-            // It is assigned before it is used.
+            // A variable with no initialiser is assumed to be assigned before it is used.
             [] if !declared.is_dim3 => Number::exactly(0).into(),
             tokens => self.moved(unit, name).fold(tokens, evaluate),
         }
     }
 
-    /// Unless one assignment surely comes last, a variable that has any is only capped.
+    /// Applies the assignments among `mentions` to `value`. Unless one surely comes last, the result is only a range.
     fn with_changes(
         &self,
         mut value: Value,
@@ -167,7 +167,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
         Some(value)
     }
 
-    /// Whether every way to the site passes the assignment at `write`, and none of `all` after it.
+    /// Whether every path to the lookup's position passes the assignment at `write`, and none of `all` after it.
     fn is_last_write(&self, write: usize, mut all: impl Iterator<Item = usize>) -> bool {
         let unit = self.unit;
         let end = unit
@@ -189,7 +189,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
             && !all.any(|other| (write + 1..end).contains(&other))
     }
 
-    /// The macros that are used in `function`, directly or not, and that speak of `name` by themselves.
+    /// The macros that `function` uses, directly or not, whose bodies mention `name` other than as a parameter.
     fn macros_with(&self, name: &str, function: &Range<usize>) -> Option<Vec<&'f Macro<'a>>> {
         let index = self.index();
         let mut definitions = index
@@ -225,7 +225,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
         Some(found)
     }
 
-    /// Every constant of this name that can be meant: which one is, is not worked out.
+    /// The values of every constant that `name` could refer to. Which one it does refer to is not worked out.
     fn constants(&self, name: &Name<'_, 'a>) -> Option<Vec<Value>> {
         let (index, word) = (self.index(), name.word);
         let owner = name.qualifiers.last().filter(|owner| !owner.is_empty());
@@ -249,7 +249,7 @@ impl<'f, 'a> Lookup<'f, 'a> {
         let sees_members = owner.is_some()
             || !classes.is_empty()
             || self.unit.function_around(self.at).is_some_and(is_qualified);
-        // The parameter of a class template around the site.
+        // Give up if the name is a parameter of a class template around the lookup's position.
         let mut heads = classes.iter().flat_map(|&brace| {
             self.unit
                 .places_in(word, self.unit.statement_start(brace)..brace)

@@ -1,4 +1,9 @@
-//! What a compile_commands.json says of each file: its `-D` macros and its include folders.
+//! Reading each file's `-D` macros and include folders from compile_commands.json. The format is defined in
+//! <https://clang.llvm.org/docs/JSONCompilationDatabase.html>.
+//!
+//! ```text
+//! [{"directory": "/app/build", "file": "../k.cu", "command": "nvcc -DBLOCK=256 -c ../k.cu"}]
+//! ```
 
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -23,7 +28,7 @@ struct Entry {
 
 /// One way in which a file is compiled.
 pub(super) struct Command {
-    /// Name and value.
+    /// The name and value of each `-D` macro.
     pub defines: Vec<(String, String)>,
     include_folders: Vec<PathBuf>,
 }
@@ -32,7 +37,7 @@ pub(super) struct Command {
 pub(super) struct Commands(HashMap<PathBuf, Vec<Command>>);
 
 impl Commands {
-    /// A `named` database must be readable. Of those that are only found, all count.
+    /// Reads the `named` database, which must be readable. If none is named, merges all that are found in `tree`.
     pub(super) fn find(
         root: &Path,
         named: Option<&Path>,
@@ -79,7 +84,7 @@ impl Commands {
                 .arguments
                 .or_else(|| shlex::split(&entry.command?))
                 .unwrap_or_default();
-            // Only CUDA's compiler reads a launch, and a large project has few such files.
+            // Keep only CUDA compiles: no other file can hold a `<<<` launch, and a large project has few of them.
             if entry.file.extension().is_some_and(|ending| ending == "cu")
                 || words
                     .iter()
@@ -111,7 +116,7 @@ impl Commands {
         self.0.get(file).map_or(&[], Vec::as_slice)
     }
 
-    /// Only where the file is compiled in one way.
+    /// The include folders of `file`. Empty unless exactly one command compiles it.
     pub(super) fn include_folders(&self, file: &Path) -> &[PathBuf] {
         match self.of(file) {
             [only] => &only.include_folders,

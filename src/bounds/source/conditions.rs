@@ -10,12 +10,12 @@ const LONGEST_CHAIN: usize = 64;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Setting {
     Unset,
-    /// With its value, if that is a number.
+    /// The macro is defined. This holds its value, if that is a number.
     Set(Option<u64>),
     Unknown,
 }
 
-/// `None` where it may or may not be.
+/// Whether the `#if` branch `number` is compiled, or `None` if that cannot be known.
 pub(super) fn is_live(
     directives: &Directives<'_>,
     number: u32,
@@ -54,7 +54,7 @@ fn is_defined(setting: Setting) -> Option<bool> {
     (setting != Setting::Unknown).then_some(setting != Setting::Unset)
 }
 
-/// One that is false settles it, whatever else is unknown.
+/// A three-valued "and": one false value makes the result false, even if others are unknown.
 fn all(mut truths: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let mut is_known = true;
     let has_false = truths.any(|truth| {

@@ -6,13 +6,13 @@ use std::ops::Range;
 use super::lexer::{self, Directives, Kind, Token};
 use super::tokens;
 
-/// Also the start of the macros for `a` and `f` targets.
+/// The prefix of `__CUDA_ARCH__`, and of the macros for `a` and `f` targets.
 const ARCH: &str = "__CUDA_ARCH";
-/// How far apart a function's parameters and its body may stand.
+/// How many tokens after a function's parameters are searched for the start of its body.
 const MOST_SPECIFIERS: usize = 8;
 const MOST_FUNCTIONS: usize = 200;
 
-/// The files of one translation unit.
+/// Finds guards, which are tests of `__CUDA_ARCH__`, in the files of one translation unit.
 pub(crate) struct Guards<'a> {
     files: Vec<(Vec<Token<'a>>, Directives<'a>)>,
     /// The macros that depend on the architecture.
@@ -46,13 +46,14 @@ impl<'a> Guards<'a> {
         }
     }
 
-    /// The file and the offset of the first guard in `function`, or else in what it calls.
+    /// The file and the offset of the first guard in `function`, or else in the functions that it calls.
     pub(crate) fn of(&self, function: &str) -> Option<(usize, usize)> {
         let (mut pending, mut seen) = (VecDeque::from([function]), HashSet::from([function]));
         while let Some(name) = pending.pop_front().filter(|_| seen.len() < MOST_FUNCTIONS) {
             for (file, (tokens, directives)) in self.files.iter().enumerate() {
                 for body in bodies(tokens, name).map(|range| &tokens[range]) {
-                    // The first token is in the conditionals around the function, which count last.
+                    // The body's first token shows which `#if` branch is around the whole function. That one is tried
+                    // last.
                     let inner = body.iter().filter(|token| token.branch != body[0].branch);
                     let guard = inner
                         .filter_map(|token| self.of_branch(directives, token.branch))
@@ -76,7 +77,7 @@ impl<'a> Guards<'a> {
         None
     }
 
-    /// The first guard of all, for a kernel that depends on one in a way that its text does not show.
+    /// The first guard in any file, for a kernel that depends on one in a way that its text does not show.
     pub(crate) fn first(&self) -> Option<(usize, usize)> {
         self.files
             .iter()
@@ -96,7 +97,7 @@ impl<'a> Guards<'a> {
         tokens.iter().find(tests).map(|token| token.site as usize)
     }
 
-    /// An `#else` depends on the conditions before it, and any branch on those around it.
+    /// The offset of a guard that an `#if` branch depends on: in its own condition, an earlier one, or an outer one.
     fn of_branch(&self, directives: &Directives<'_>, mut number: u32) -> Option<usize> {
         while let Some(branch) = directives.branch(number) {
             if let Some(offset) = self.first_test(&branch.condition) {
@@ -112,7 +113,7 @@ impl<'a> Guards<'a> {
     }
 }
 
-/// From the opening to the closing brace of each definition of `name`.
+/// The token range of each definition of the function `name`, from its opening to its closing brace.
 fn bodies(tokens: &[Token<'_>], name: &str) -> impl Iterator<Item = Range<usize>> {
     let is_keyword = ["if", "for", "while", "switch", "constexpr"].contains(&name);
     let places = (0..tokens.len()).filter(move |&at| {

@@ -11,9 +11,9 @@ use super::lexer::{self, Directives, Macro, Token};
 use super::{LAUNCH_SIGN, Sources, Unit, macros, tokens};
 
 pub(crate) const LAUNCH_CALLS: [&str; 2] = ["cudaLaunchKernel", "cudaLaunchCooperativeKernel"];
-/// A second bound would silently replace the first; the others cannot stand beside one.
+/// Attributes that rule out adding a bound. A second bound silently replaces the first, and the others conflict.
 const LIMITS: [&str; 3] = ["__launch_bounds__", "__maxnreg__", "__block_size__"];
-/// Set only where the source is compiled for AMD's GPUs.
+/// Macros that are defined only when the source is compiled for AMD's GPUs.
 const NOT_FOR_CUDA: [&str; 7] = [
     "USE_ROCM",
     "__HIP__",
@@ -25,11 +25,11 @@ const NOT_FOR_CUDA: [&str; 7] = [
 ];
 
 struct Lexed<'a> {
-    /// Until the unit takes it.
+    /// The file's tokens. They are moved out when the file's `Unit` is built.
     code: Cell<Vec<Token<'a>>>,
     directives: Directives<'a>,
     line_ends: OnceCell<Vec<u32>>,
-    /// The macros that use each word.
+    /// For each word, the indices of the macros whose bodies use it.
     users: OnceCell<HashMap<&'a str, Vec<usize>>>,
 }
 
@@ -40,16 +40,16 @@ pub(crate) struct Index<'a> {
     lexed: Vec<OnceCell<Lexed<'a>>>,
     units: Vec<OnceCell<Unit<'a>>>,
     visible: RefCell<HashMap<usize, Rc<Visible>>>,
-    /// The macros that lead to a kernel or a launch. A unit has them expanded.
+    /// The macros that expand, directly or not, to a kernel or a launch. Only these are expanded throughout a `Unit`.
     pub(super) kernel_macros: HashSet<&'a str>,
     limit_macros: HashSet<&'a str>,
 }
 
-/// The files that may be compiled together with one.
+/// The files that may share a translation unit with a given file.
 pub(crate) struct Visible {
-    /// Sorted.
+    /// The indices of the files, sorted.
     files: Vec<u32>,
-    /// Those of them that the compiler is called on.
+    /// The files that the compiler is run on and that are, or include, the given file.
     roots: Vec<usize>,
     lacks_header: bool,
 }
@@ -87,7 +87,7 @@ impl<'a> Index<'a> {
             |_| true,
         );
         index.kernel_macros.extend(launching);
-        // A macro that writes a whole kernel is no attribute of the next one.
+        // A macro that expands to a whole kernel does not limit the kernel that follows it.
         index.limit_macros = index.macros_leading_to(LIMITS.into(), |definition| {
             !tokens::has(&definition.body, &["{", ";"])
         });
@@ -127,7 +127,7 @@ impl<'a> Index<'a> {
         files
     }
 
-    /// Whether units have this macro's tokens in place of its uses.
+    /// Whether uses of this macro are already expanded in each `Unit`.
     pub(crate) fn is_expanded(&self, definition: &Macro<'_>) -> bool {
         self.kernel_macros.contains(definition.name)
     }
@@ -198,7 +198,7 @@ impl<'a> Index<'a> {
         }
     }
 
-    /// The definitions of `name` that may hold where `token` of `file` stands.
+    /// The definitions of the macro `name` that may be in effect at `token` in `file`.
     pub(crate) fn macros(
         &self,
         name: &str,
@@ -270,7 +270,7 @@ impl<'a> Index<'a> {
             .map(|&position| &directives.macros[position])
     }
 
-    /// The values that `-D` gives `name`, and whether every command that is known does so.
+    /// The values that `-D` gives `name`, and whether every known compile command defines it.
     pub(crate) fn defines(&self, name: &str, visible: &Visible) -> (Vec<Vec<Token<'a>>>, bool) {
         let commands = visible
             .roots
@@ -329,7 +329,7 @@ impl<'a> Index<'a> {
         conditions::is_live(self.directives(file), branch, &setting)
     }
 
-    /// Whether it stands directly under an `#ifndef` of its own name.
+    /// Whether a macro is only a default: it is defined directly under an `#ifndef` of its own name.
     pub(crate) fn is_default(&self, definition: &Macro<'_>) -> bool {
         self.directives(definition.file)
             .branch(definition.branch)
@@ -348,7 +348,7 @@ impl<'a> Index<'a> {
             })
     }
 
-    /// Whether the command line of every file that is compiled here is known.
+    /// Whether compile_commands.json has a command for each of the roots of `visible`.
     pub(crate) fn has_commands(&self, visible: &Visible) -> bool {
         !visible.roots.is_empty()
             && visible.roots.iter().all(|&root| {
@@ -360,7 +360,7 @@ impl<'a> Index<'a> {
             })
     }
 
-    /// `file:line`, from the tree's root.
+    /// Formats a position as `file:line`, with the path relative to the root of the sources.
     pub(crate) fn place(&self, file: usize, offset: u32) -> String {
         let path = crate::words::relative(&self.sources.paths[file], &self.sources.root);
         format!("{}:{}", path.display(), self.line(file, offset))

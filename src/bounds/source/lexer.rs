@@ -1,6 +1,12 @@
-//! C++ source as tokens, with the preprocessor's directives set apart and not carried out.
+//! Splitting C++ source into tokens. Preprocessor directives are recorded separately, and not carried out.
+//!
+//! ```text
+//! #define BLOCK 256
+//! void run(float *x) { scale<<<grid, BLOCK>>>(x); }
+//! ```
 
-/// `<` and `>` always stand alone, so that `>>>`, `>> >` and nested templates all look alike.
+/// The operators of several characters. `<<` and `>>` are left out, so that `>>>`, `>> >` and nested templates look
+/// alike.
 const OPERATORS: [&str; 22] = [
     "<<=", ">>=", "...", "::", "->", "##", "++", "--", "&&", "||", "==", "!=", "<=", ">=", "+=",
     "-=", "*=", "/=", "%=", "&=", "|=", "^=",
@@ -15,20 +21,20 @@ pub(crate) enum Kind {
     /// A string or character literal.
     Quoted,
     Punctuation,
-    /// A bracket that each branch of an `#if` has in its own way: that of the last branch.
+    /// An unmatched bracket that every branch of an `#if` repeats. This is the last branch's copy, which counts.
     Doubtful,
-    /// Those of the earlier branches, which match nothing.
+    /// An earlier branch's copy of a `Doubtful` bracket. It is ignored when brackets are matched.
     Stray,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Token<'a> {
     pub text: &'a str,
-    /// Where it stands in its file, or where the macro that made it was used.
+    /// The token's byte offset in its file, or that of the macro use that produced it.
     pub site: u32,
-    /// Which `#if` branch it is in, from 1. An include guard is no branch.
+    /// The number of the token's `#if` branch, from 1, or 0 outside any. An include guard does not count as a branch.
     pub branch: u32,
-    /// Which of its unit's origins it was written at, from 1; 0 for its site.
+    /// For a token from a macro's body, its index from 1 in `Unit::origins`; 0 if it was written at `site`.
     pub origin: u32,
     pub kind: Kind,
 }
@@ -36,15 +42,15 @@ pub(crate) struct Token<'a> {
 #[derive(Debug)]
 pub(crate) struct Macro<'a> {
     pub name: &'a str,
-    /// The last is `__VA_ARGS__` for `...`.
+    /// The parameter names, with `__VA_ARGS__` for `...`; `None` for a macro that takes no parentheses.
     pub parameters: Option<Vec<&'a str>>,
     pub body: Vec<Token<'a>>,
     pub file: usize,
     pub site: u32,
     pub branch: u32,
-    /// Where an `#undef` surely ends it.
+    /// The byte offset of an `#undef` that is sure to end this definition.
     pub end: Option<u32>,
-    /// It ends before any other file can see it.
+    /// Whether an `#undef` ends the macro before any other file can see it.
     pub is_private: bool,
 }
 
@@ -58,7 +64,7 @@ impl Macro<'_> {
 #[derive(Debug)]
 pub(crate) struct Branch<'a> {
     pub outer: u32,
-    /// The one before it, which must not be taken.
+    /// The number of the previous branch of the same `#if`, which must not be taken; 0 if there is none.
     pub earlier: u32,
     /// `if`, `ifndef`, `else` and so on.
     pub directive: &'a str,
@@ -67,7 +73,7 @@ pub(crate) struct Branch<'a> {
 
 #[derive(Debug, Default)]
 pub(crate) struct Directives<'a> {
-    /// Sorted by name, then by place.
+    /// The file's macro definitions, sorted by name and then by offset.
     pub macros: Vec<Macro<'a>>,
     pub branches: Vec<Branch<'a>>,
 }
@@ -97,12 +103,12 @@ impl<'a> Directives<'a> {
 #[derive(Default)]
 struct Conditional {
     branch: u32,
-    /// The last branch that may or may not be taken.
+    /// The number of the latest branch whose condition is not constant; 0 if there is none.
     in_doubt: u32,
     is_dead: bool,
     /// An `#if 1` was taken, so the later branches are dead.
     is_settled: bool,
-    /// Where the code of each live branch starts.
+    /// The token index at which each branch starts, leaving out dead branches.
     starts: Vec<usize>,
 }
 
@@ -113,12 +119,13 @@ struct Lexer<'a> {
     open: Vec<Conditional>,
     /// The name in an `#ifndef` that may be an include guard.
     guard: Option<&'a str>,
-    /// The definitions of each name that no `#undef` has ended.
+    /// For each macro name, the indices of its definitions that no `#undef` has ended.
     defined: foldhash::HashMap<&'a str, Vec<usize>>,
     last_include: u32,
 }
 
-/// The code of every `#if` branch but the dead ones of `#if 0` and `#if 1`, and the directives.
+/// Returns a file's tokens and its directives. All `#if` branches are kept, except those that `#if 0` or `#if 1` rule
+/// out.
 pub(crate) fn lex(source: &str, file: usize) -> (Vec<Token<'_>>, Directives<'_>) {
     let (mut lexer, mut cursor, mut line) =
         (Lexer::default(), Cursor { source, at: 0 }, Vec::new());
@@ -227,7 +234,7 @@ impl<'a> Lexer<'a> {
         self.open.push(conditional);
     }
 
-    /// Where every branch opens or closes the same brackets, only the last branch's count.
+    /// If every branch of an `#if` leaves the same brackets unmatched, marks them so that only the last branch's count.
     fn set_brackets_apart(&mut self, starts: &[usize]) {
         if starts.len() < 2 {
             return;
@@ -306,7 +313,7 @@ fn definition<'a>(name: &Token<'a>, rest: &[Token<'a>], file: usize, branch: u32
     }
 }
 
-/// The tokens of a macro's value on a command line, or of two that were pasted together.
+/// Lexes a short text, such as a macro's value on a command line or two tokens that `##` pasted together.
 pub(crate) fn words(text: &str) -> Vec<Token<'_>> {
     let mut tokens = Vec::new();
     Cursor {
@@ -399,7 +406,7 @@ fn line_comment(text: &str) -> usize {
     .unwrap_or(text.len())
 }
 
-/// An unclosed quote, as in `#error don't`, ends with its line.
+/// The length of the quoted literal at the start of `text`. An unclosed one, as in `#error don't`, ends with its line.
 fn quoted(text: &str) -> usize {
     let bytes = text.as_bytes();
     let mut at = 1;

@@ -1,4 +1,4 @@
-//! Expanding macros: in a whole file those that lead to kernels and launches, and in an expression all.
+//! Expanding macros. In a whole file only those that lead to kernels and launches are expanded; in an expression, all.
 
 use std::cell::Cell;
 
@@ -12,13 +12,13 @@ const DEEPEST: usize = 24;
 const LONGEST_EXPRESSION: usize = 1024;
 const LONGEST_CALL: usize = 1 << 16;
 const LONGEST_WORD: usize = 256;
-/// What a file's macros may add to it, beside a multiple of its own length.
+/// How many tokens macro expansion may add to a file, on top of the file's own token count.
 const SPARE_TOKENS: usize = 1 << 18;
 
 type Tokens<'a> = Vec<Token<'a>>;
 
-/// The arguments of the macro that is named at `at`, and where its use ends. `None` where one that takes
-/// arguments gets none.
+/// Returns the arguments of the macro use at `at`, and the index after that use. Returns `None` if the macro takes
+/// arguments and is given none.
 fn call<'t, 'a>(
     definition: &Macro<'a>,
     tokens: &'t [Token<'a>],
@@ -46,9 +46,9 @@ fn call<'t, 'a>(
 }
 
 impl<'a> Index<'a> {
-    /// The body with its arguments in place. `placed` gives a token of the body its place in the result;
-    /// an argument's first token gets that of its parameter, which is where a bound must go. `None` past
-    /// `most` tokens.
+    /// Returns a macro's body with its arguments substituted, or `None` if that exceeds `most` tokens. `placed` gives
+    /// each token of the body its position in the result. An argument's first token gets the origin of its parameter,
+    /// because that is where a bound must be inserted.
     fn substitute(
         &self,
         definition: &Macro<'a>,
@@ -109,7 +109,7 @@ impl<'a> Index<'a> {
         Some(result)
     }
 
-    /// The token sequences that macros can turn `tokens` into. They are text: with `#define N 2 + 2`,
+    /// Returns every token sequence that macros can turn `tokens` into. Expansion is textual: with `#define N 2 + 2`,
     /// `N * 2` is 6. `bodies` gives the definitions and the `-D` values of a word.
     pub(crate) fn expand<'m>(
         &self,
@@ -211,7 +211,7 @@ struct Expander<'i, 'a> {
     is_whole: bool,
 }
 
-/// A file with the macros expanded that lead to a kernel or a launch, or that stand for a kernel's name.
+/// Builds a file's `Unit`, expanding the macros that lead to a kernel or a launch, or that give a kernel's name.
 pub(super) fn expand_kernels<'a>(index: &Index<'a>, file: usize, code: Tokens<'a>) -> Unit<'a> {
     let is_sign = |token: &Token<'_>| {
         token.text == "__global__"
@@ -252,7 +252,8 @@ impl<'a> Expander<'_, 'a> {
         }
     }
 
-    /// Where `#if` branches define the macro differently, all their expansions follow each other.
+    /// Expands the macro use at `at` and returns its end. If `#if` branches define it differently, adds every
+    /// expansion.
     fn add_use(&mut self, tokens: &[Token<'a>], at: usize) -> Option<usize> {
         let (index, used) = (self.index, tokens[at]);
         let mut definitions = index.macros(used.text, self.file, &used, &self.visible);
@@ -313,7 +314,8 @@ impl<'a> Expander<'_, 'a> {
         end
     }
 
-    /// The code, with the `NAME(fill)` of `__global__ void NAME(fill)(…)` and of `NAME(fill)<<<…>>>` replaced.
+    /// Returns the code with macros that give kernel names expanded, as in `__global__ void NAME(a)(…)` or
+    /// `NAME(a)<<<…>>>`.
     fn with_names(&mut self) -> Tokens<'a> {
         let (code, mut result, mut at) = (std::mem::take(&mut self.code), Vec::new(), 0);
         result.reserve(code.len());

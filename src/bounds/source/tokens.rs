@@ -6,7 +6,7 @@ use super::lexer::{Kind, Token};
 
 const LONGEST_TEMPLATE_LIST: usize = 512;
 
-/// Empty past the end.
+/// The text of the token at `at`, or an empty string past the end.
 pub(crate) fn text<'a>(tokens: &[Token<'a>], at: usize) -> &'a str {
     tokens.get(at).map_or("", |token| token.text)
 }
@@ -73,7 +73,7 @@ pub(crate) fn opening_angle(tokens: &[Token<'_>], close: usize) -> Option<usize>
     None
 }
 
-/// The parts between commas that no bracket holds, as a macro takes its arguments.
+/// Splits tokens at the commas outside parentheses, as the preprocessor splits a macro's arguments.
 pub(crate) fn macro_arguments(tokens: &[Token<'_>]) -> Vec<Range<usize>> {
     let (mut depth, mut parts) = (0, Vec::new());
     let mut start = 0;
@@ -92,7 +92,7 @@ pub(crate) fn arguments<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<Vec<&'t [Toke
     split(tokens, false)
 }
 
-/// As [`arguments`] for parameters and template arguments, in which a `<` is no comparison.
+/// Like [`arguments`], but for parameters and template arguments, where a `<` is never a comparison.
 pub(crate) fn items<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<Vec<&'t [Token<'a>]>> {
     split(tokens, true)
 }
@@ -120,7 +120,7 @@ fn split<'t, 'a>(tokens: &'t [Token<'a>], are_types: bool) -> Option<Vec<&'t [To
     Some(parts)
 }
 
-/// Within an expression, where `a < b` may be a comparison.
+/// Whether the `<` and `>` at `open` and `close` in an expression enclose template arguments, and are not comparisons.
 pub(crate) fn is_template_list(tokens: &[Token<'_>], open: usize, close: usize) -> bool {
     matches!(text(tokens, close + 1), "(" | "{" | "::")
         && !has(&tokens[open..close], &["?", "&&", "||"])

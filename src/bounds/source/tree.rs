@@ -14,25 +14,25 @@ const COMPILED: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
 const HEADERS: [&str; 11] = [
     "cuh", "h", "hpp", "hxx", "hh", "inl", "inc", "ipp", "tpp", "txx", "tcc",
 ];
-/// These count as words of the files that hold them.
+/// This and the next two markers are indexed like words, so that the files that contain them can be looked up.
 pub(crate) const LAUNCH_SIGN: &str = "<<<";
 pub(crate) const PASTE_SIGN: &str = "##";
-/// For any mangled name.
+/// The prefix of a mangled C++ name. Every file that contains such a name is indexed under it.
 pub(crate) const MANGLED_SIGN: &str = "_Z";
 
-/// A file is known by its place in `paths`.
+/// The source files of a project. Each file is identified by its index in `paths`.
 #[derive(Default)]
 pub(crate) struct Sources {
     pub(crate) root: PathBuf,
     pub(crate) paths: Vec<PathBuf>,
     pub(super) commands: Commands,
-    /// Read again when needed, so that a large tree is never in memory at once.
+    /// Each file's text, read again on first use so that a large tree is never in memory all at once.
     texts: Vec<OnceLock<Text>>,
-    /// The hash of a word, and a file that holds it; sorted.
+    /// The word index: sorted pairs of a word's hash and a file that contains the word.
     words: Vec<(u32, u32)>,
     pub(super) includes: Vec<Vec<usize>>,
     pub(super) included_by: Vec<Vec<usize>>,
-    /// It includes a file in quotes that the tree lacks, such as one that the build generates.
+    /// For each file, whether it has an `#include "…"` of a file that is not in the tree, such as a generated one.
     pub(super) lacks_header: Vec<bool>,
     gaps: Mutex<Vec<String>>,
 }
@@ -41,12 +41,12 @@ pub(crate) struct Sources {
 #[derive(Default)]
 struct Scan {
     words: Vec<u32>,
-    /// With its `"` or `<`.
+    /// The name in each `#include`, with its opening `"` or `<`.
     includes: Vec<String>,
 }
 
 impl Sources {
-    /// `database` is a compile_commands.json; without it, one in the tree is taken.
+    /// Scans the sources below `root`. `database` is a compile_commands.json; without it, any in the tree are used.
     pub(crate) fn read(root: &Path, database: Option<&Path>) -> crate::Result<Self> {
         let tree = files::walk(root, files::is_project_folder);
         let mut gaps: Vec<_> = tree.errors.iter().map(ToString::to_string).collect();
@@ -55,7 +55,7 @@ impl Sources {
         let (mut pending, mut others): (Vec<_>, Vec<_>) =
             tree.files.into_iter().partition(|path| is_source(path));
         let mut scanned = Vec::new();
-        // Then whatever those include, under any name.
+        // Scan the sources, and then the files that they include, whatever extension those have.
         while !pending.is_empty() {
             let scan =
                 |path: PathBuf| Text::read(&path).map(|text| (path, Scan::of(&text.content)));
@@ -71,7 +71,7 @@ impl Sources {
                 .flat_map(|(_, scan)| &scan.includes)
                 .map(|include| file_key(include))
                 .collect();
-            // A name with no extension is a standard header's, or by chance a program's.
+            // An include with no extension is a standard header, so a file of that name is probably a program.
             let is_included = |path: &PathBuf| {
                 path.extension().is_some() && included.contains(&file_key(files::name(path)))
             };
@@ -132,7 +132,7 @@ impl Sources {
                 .into_iter()
                 .chain(commands.include_folders(path).iter().map(AsRef::as_ref));
             let exact = folders.find_map(|folder| by_path.get(&*files::tidy(&folder.join(&name))));
-            // The include path is not known, so any file whose path ends so may be meant.
+            // If no exact path matches, the include may mean any file whose path ends with that name.
             let by_end = || {
                 by_tail
                     .get(&tail(&name, LONGEST_TAIL))
@@ -186,7 +186,7 @@ impl Sources {
         }
     }
 
-    /// Empty, with a gap, where the file can no longer be read.
+    /// The text of a file. If it can no longer be read, this is empty and the error is added to `gaps`.
     pub(crate) fn text(&self, file: usize) -> &Text {
         self.texts[file].get_or_init(|| {
             Text::read(&self.paths[file]).unwrap_or_else(|error| {
@@ -199,7 +199,7 @@ impl Sources {
         })
     }
 
-    /// Why some source was not read. A launch may hide there.
+    /// The reasons why some source files were not read. Those files may hold launches that were missed.
     pub(crate) fn gaps(&self) -> Vec<String> {
         self.gaps
             .lock()
@@ -207,7 +207,7 @@ impl Sources {
             .clone()
     }
 
-    /// The files that hold `word`, in order, and now and then one that does not.
+    /// The files that contain `word`, in order. A hash collision can add a file that does not.
     pub(crate) fn holding(
         &self,
         word: &str,
@@ -215,7 +215,7 @@ impl Sources {
         self.with_hash(hash(word.as_bytes()))
     }
 
-    /// As [`Self::holding`], for a `#define` of `name`.
+    /// Like [`Self::holding`], but for the files that `#define` `name`.
     pub(super) fn defining(
         &self,
         name: &str,
@@ -236,13 +236,13 @@ impl Sources {
             .is_ok()
     }
 
-    /// False for a file that code outside the project could include.
+    /// Whether the file is compiled directly, as a `.cu` is. Other files could be included from outside the project.
     pub(crate) fn is_compiled(&self, file: usize) -> bool {
         has_extension(&self.paths[file], &COMPILED)
     }
 }
 
-/// More of a path seldom tells more files apart.
+/// How many trailing path components are used to match an include. More seldom tell files apart.
 const LONGEST_TAIL: usize = 3;
 const LONGEST_INCLUDE: usize = 512;
 
@@ -307,7 +307,7 @@ impl Scan {
                     .skip(1)
                     .take(LONGEST_INCLUDE)
                     .find(|(_, c)| matches!(c, '"' | '>' | '\n'));
-                // One that a macro names counts as a file that is not there.
+                // An `#include MACRO` is recorded as an include of a missing file.
                 includes.push(
                     end.filter(|_| line.starts_with(['"', '<']))
                         .map_or("\"", |(end, _)| &line[..end])

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::lexer::{Kind, Token};
 use super::tokens;
 
-/// Keeps the walks up and back through hostile input short.
+/// This limit and the next keep walks over the tokens short, even on hostile input.
 const DEEPEST_NESTING: usize = 256;
 const LONGEST_STATEMENT: usize = 2048;
 const NONE: u32 = u32::MAX;
@@ -23,15 +23,15 @@ pub(crate) enum Scope {
 pub(crate) struct Unit<'a> {
     pub file: usize,
     pub code: Vec<Token<'a>>,
-    /// False where the brackets do not match, as `#if` branches can make them.
+    /// Whether all brackets match. Keeping every `#if` branch can leave some unmatched.
     pub is_balanced: bool,
-    /// False where macros that lead to kernels were too large or too deep to expand.
+    /// Whether all macros that lead to kernels were expanded. Some may be too large or too deeply nested.
     pub is_whole: bool,
-    /// The file and the offset of each token of a macro's body.
+    /// For each token that came from a macro's body, the file and the offset at which it was written.
     origins: Vec<(u32, u32)>,
     partners: Vec<u32>,
     parents: Vec<u32>,
-    /// Sorted by text, then by place.
+    /// The token indices of all words, sorted by text and then by position.
     words: OnceCell<Vec<u32>>,
     outer_words: OnceCell<Vec<u32>>,
     strings: OnceCell<Vec<&'a str>>,
@@ -40,7 +40,7 @@ pub(crate) struct Unit<'a> {
 }
 
 impl<'a> Unit<'a> {
-    /// The branch of code from a macro that has several definitions.
+    /// The branch number given to tokens from a macro that has several definitions.
     pub(crate) const ANY_BRANCH: u32 = u32::MAX;
 
     pub(crate) fn new(
@@ -115,12 +115,12 @@ impl<'a> Unit<'a> {
         self.code.get(open + 1..self.partner(open)?)
     }
 
-    /// Where a name's template arguments end, if it has any.
+    /// The token index just after a name and its template arguments, if it has any.
     pub(crate) fn after_template_arguments(&self, name: usize) -> usize {
         tokens::closing_angle(&self.code, name + 1).unwrap_or(name) + 1
     }
 
-    /// The name that ends just before `end`, with any template arguments.
+    /// The token index of the name just before `end`, stepping back over its template arguments.
     pub(crate) fn name_before(&self, end: usize) -> Option<usize> {
         let end = if self.before(end) == ">" {
             tokens::opening_angle(&self.code, end - 1)?
@@ -130,7 +130,7 @@ impl<'a> Unit<'a> {
         end.checked_sub(1).filter(|&name| self.is_word(name))
     }
 
-    /// Empty past the end.
+    /// The text of the token at `at`, or an empty string past the end.
     pub(crate) fn text(&self, at: usize) -> &'a str {
         self.code.get(at).map_or("", |token| token.text)
     }
@@ -149,7 +149,7 @@ impl<'a> Unit<'a> {
         range.map(|at| self.text(at))
     }
 
-    /// Its quoted texts, each once.
+    /// The file's distinct string and character literals, with their quotes.
     pub(crate) fn strings(&self) -> &[&'a str] {
         self.strings.get_or_init(|| {
             let quoted = self.code.iter().filter(|token| token.kind == Kind::Quoted);
@@ -160,7 +160,7 @@ impl<'a> Unit<'a> {
         })
     }
 
-    /// Where `name` stands.
+    /// The token indices at which `name` occurs.
     pub(crate) fn all_places(&self, name: &str) -> &[u32] {
         let words = self.words.get_or_init(|| {
             let mut words: Vec<_> = (0..self.code.len() as u32)
@@ -172,7 +172,7 @@ impl<'a> Unit<'a> {
         self.with_text(words, name)
     }
 
-    /// Where `name` stands within `range`, other than as a member.
+    /// The token indices of `name` within `range`, except after `.` or `->`.
     pub(crate) fn places_in(&self, name: &str, range: Range<usize>) -> impl Iterator<Item = usize> {
         let all = self.all_places(name);
         let from_start = all[all.partition_point(|&at| (at as usize) < range.start)..]
@@ -187,7 +187,7 @@ impl<'a> Unit<'a> {
         self.places_in(name, 0..self.code.len())
     }
 
-    /// Where `name` stands outside all functions and parentheses; anywhere, if that cannot be told.
+    /// The token indices of `name` outside all functions and parentheses, or anywhere if the brackets do not match.
     pub(crate) fn outer_places(&self, name: &str) -> impl Iterator<Item = usize> {
         let find = || {
             let (mut outer, mut at) = (Vec::new(), 0);
@@ -239,7 +239,7 @@ impl<'a> Unit<'a> {
             .is_none_or(|bracket| self.text(bracket) == "{")
     }
 
-    /// The tokens from `start` on, stepping over each bracketed group but for its opening bracket.
+    /// The token indices from `start` to the end of its brackets. A nested group gives only its opening bracket.
     pub(crate) fn level(&self, start: usize) -> impl Iterator<Item = usize> {
         let next =
             |&at: &usize| Some(self.partner(at).filter(|&close| close > at).unwrap_or(at) + 1);
@@ -281,7 +281,7 @@ impl<'a> Unit<'a> {
             .take_while(|&at| at < bracket)
             .map(|at| self.text(at))
             .collect();
-        // Not the `class` of a template parameter, nor the `struct` of a function's return type.
+        // Ignore the `class` of a template parameter, and the `struct` of a function's return type.
         let declares = |keys: &[&str]| {
             let is_key = |at: usize| {
                 keys.contains(&head[at]) && (at == 0 || !matches!(head[at - 1], "<" | ","))
