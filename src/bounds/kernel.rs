@@ -336,8 +336,7 @@ impl<'a> KernelSource<'_, 'a> {
         self.has_gaps || *named.is_reachable_unseen.get_or_init(find)
     }
 
-    /// The thread count to put in `__launch_bounds__`. Too low a bound breaks a launch on every GPU, so any doubt gives
-    /// 1024.
+    /// The thread count for `__launch_bounds__`. Too low a bound breaks a launch on every GPU, so any doubt gives 1024.
     pub(super) fn safe_bound(&self) -> u32 {
         let largest = |launch: &&Launch<'a>| {
             let size = launch.block(self.index);

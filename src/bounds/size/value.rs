@@ -8,8 +8,7 @@ pub(crate) struct Number {
     pub high: u64,
     /// A value that the number is sure to reach at some time, which can prove that a launch is too large.
     pub reached: u64,
-    /// Whether the number depends on run-time data, so that `high` is only a limit. Otherwise it is one of some
-    /// constants.
+    /// Whether the number depends on run-time data, so `high` is only a limit. If not, it is one of a few constants.
     pub is_open: bool,
 }
 

@@ -52,8 +52,7 @@ impl<'a> Guards<'a> {
         while let Some(name) = pending.pop_front().filter(|_| seen.len() < MOST_FUNCTIONS) {
             for (file, (tokens, directives)) in self.files.iter().enumerate() {
                 for body in bodies(tokens, name).map(|range| &tokens[range]) {
-                    // The body's first token shows which `#if` branch is around the whole function. That one is tried
-                    // last.
+                    // The body's first token gives the `#if` branch around the function, which is tried last.
                     let inner = body.iter().filter(|token| token.branch != body[0].branch);
                     let guard = inner
                         .filter_map(|token| self.of_branch(directives, token.branch))

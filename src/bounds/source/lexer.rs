@@ -5,8 +5,7 @@
 //! void run(float *x) { scale<<<grid, BLOCK>>>(x); }
 //! ```
 
-/// The operators of several characters. `<<` and `>>` are left out, so that `>>>`, `>> >` and nested templates look
-/// alike.
+/// Multi-character operators, except `<<` and `>>`, so that `>>>`, `>> >` and nested templates all look alike.
 const OPERATORS: [&str; 22] = [
     "<<=", ">>=", "...", "::", "->", "##", "++", "--", "&&", "||", "==", "!=", "<=", ">=", "+=",
     "-=", "*=", "/=", "%=", "&=", "|=", "^=",
@@ -124,8 +123,7 @@ struct Lexer<'a> {
     last_include: u32,
 }
 
-/// Returns a file's tokens and its directives. All `#if` branches are kept, except those that `#if 0` or `#if 1` rule
-/// out.
+/// Returns a file's tokens and directives. Every `#if` branch is kept, unless `#if 0` or `#if 1` rules it out.
 pub(crate) fn lex(source: &str, file: usize) -> (Vec<Token<'_>>, Directives<'_>) {
     let (mut lexer, mut cursor, mut line) =
         (Lexer::default(), Cursor { source, at: 0 }, Vec::new());

@@ -252,8 +252,7 @@ impl<'a> Expander<'_, 'a> {
         }
     }
 
-    /// Expands the macro use at `at` and returns its end. If `#if` branches define it differently, adds every
-    /// expansion.
+    /// Expands the macro use at `at`, once for each definition that `#if` branches give it, and returns its end.
     fn add_use(&mut self, tokens: &[Token<'a>], at: usize) -> Option<usize> {
         let (index, used) = (self.index, tokens[at]);
         let mut definitions = index.macros(used.text, self.file, &used, &self.visible);
@@ -314,8 +313,7 @@ impl<'a> Expander<'_, 'a> {
         end
     }
 
-    /// Returns the code with macros that give kernel names expanded, as in `__global__ void NAME(a)(…)` or
-    /// `NAME(a)<<<…>>>`.
+    /// Expands the macros that give kernel names, as in `__global__ void NAME(a)(…)` or `NAME(a)<<<…>>>`.
     fn with_names(&mut self) -> Tokens<'a> {
         let (code, mut result, mut at) = (std::mem::take(&mut self.code), Vec::new(), 0);
         result.reserve(code.len());

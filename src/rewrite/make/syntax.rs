@@ -176,8 +176,7 @@ impl Syntax {
         statement.branch.map_or(statement.lines.clone(), outermost)
     }
 
-    /// The conditional directives that guard a statement, each with the result that it must have to reach the
-    /// statement.
+    /// The conditional directives around a statement, each with the result that leads to the statement.
     pub(super) fn way_to(
         &self,
         statement: &Statement,

@@ -292,7 +292,7 @@ impl<'s> Script<'s> {
         }
     }
 
-    /// Removes statements. A block that ends up empty gets a `pass`, or is removed too if it is an `if` with no `else`.
+    /// Removes statements. An emptied block gets a `pass`, unless it is an `if` with no `else` that can go too.
     fn drop(&self, dropped: &[usize]) -> Vec<Splice> {
         let text = &self.source.text;
         let lines = |statement: &Statement<'_>| {
