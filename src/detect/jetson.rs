@@ -1,4 +1,11 @@
-//! A Jetson's own GPU and its JetPack. Most have no nvidia-smi, and none names its board there.
+//! Detects a Jetson's GPU and JetPack. Most Jetsons have no nvidia-smi, and on the rest it does not name the board.
+//!
+//! The board comes from the device tree's `compatible` and `model` properties, which the Devicetree Specification
+//! defines (<https://www.devicetree.org/specifications/>). The release comes from `/etc/nv_tegra_release`:
+//!
+//! ```text
+//! # R35 (release), REVISION: 3.1, GCID: …
+//! ```
 
 use std::path::Path;
 
@@ -6,7 +13,7 @@ use super::{Answer, Machine, Sighting};
 use crate::arch::CudaVersion;
 use crate::catalog::Catalog;
 
-/// Docker hides the first, which is a link to the second, unless the container is privileged.
+/// The device tree's paths. Docker hides the first, a link to the second, unless the container is privileged.
 const TREES: [&str; 2] = ["proc/device-tree", "sys/firmware/devicetree/base"];
 
 pub(super) fn ask(root: &Path) -> Answer {
@@ -40,7 +47,7 @@ fn read(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
 }
 
-/// The Linux for Tegra of a root folder. "# R35 (release), REVISION: 3.1, GCID: …" is 35.3.1.
+/// The Linux for Tegra (L4T) version installed under `root`. "# R35 (release), REVISION: 3.1, …" is 35.3.1.
 pub(crate) fn l4t_in(root: &Path) -> Option<String> {
     let line = read(&root.join("etc/nv_tegra_release"))?;
     let major = line.split_once("# R")?.1.split_whitespace().next()?;
@@ -60,7 +67,7 @@ pub(super) fn describe(catalog: &Catalog, machine: &mut Machine, l4t: Option<Str
     machine.l4t = l4t;
 }
 
-/// Gives the board's name to what another source called "Orin (nvgpu)".
+/// Gives the board's name to a GPU that another source reported under a generic name, such as "Orin (nvgpu)".
 pub(super) fn name_board(catalog: &Catalog, seen: &mut [Sighting], boards: Vec<Sighting>) {
     let is_tegra = |gpu: &&mut Sighting| {
         gpu.place(catalog)

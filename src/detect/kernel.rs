@@ -1,4 +1,12 @@
-//! What Linux's /proc and /sys say. Neither gives a capability, so that comes from the tables.
+//! Finds GPUs in Linux's /proc and /sys. Neither gives a compute capability, so that comes from the catalog.
+//!
+//! ```text
+//! /proc/driver/nvidia/version              NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.54.14  …
+//! /proc/driver/nvidia/gpus/*/information   Model:           Tesla T4
+//! /sys/bus/pci/devices/*/vendor            0x10de
+//! ```
+//!
+//! The files in /sys are defined at <https://docs.kernel.org/PCI/sysfs-pci.html>.
 
 use std::path::Path;
 
@@ -7,7 +15,7 @@ use crate::catalog::{Catalog, NVIDIA};
 use crate::host::{env, files};
 
 const BUS: &str = "sys/bus/pci/devices";
-/// VGA and 3D controllers. NVIDIA also makes audio functions, bridges and switches.
+/// The PCI classes of VGA and 3D controllers. NVIDIA also makes audio functions, bridges and switches.
 const GPU_CLASSES: [u32; 2] = [0x0300, 0x0302];
 
 pub(super) fn host_name(root: &Path) -> Option<String> {

@@ -1,4 +1,4 @@
-//! The GPUs and the driver of this machine, or of those in a listing.
+//! Finds the GPUs and the driver of this machine, or of the machines in a listing.
 
 mod driver;
 mod jetson;
@@ -29,21 +29,21 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_secs(4);
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Machine {
-    /// Its name.
+    /// The machine's host name.
     pub host: Option<String>,
-    /// Its processor, such as `x86_64` or `aarch64`.
+    /// The machine's processor, such as `x86_64` or `aarch64`.
     pub cpu: Option<&'static str>,
-    /// Those that CUDA may use. Empty where none was found.
+    /// The GPUs that CUDA may use. It is empty if none was found.
     pub gpus: Vec<Gpu>,
-    /// What told of the GPUs.
+    /// The source that reported the GPUs.
     pub source: Option<DetectionSource>,
     /// The driver's version, such as `550.54.14`.
     pub driver: Option<String>,
     /// The newest CUDA that the driver runs. It says nothing of the installed toolkits.
     pub driver_cuda: Option<CudaVersion>,
-    /// A Jetson's JetPack, such as `5.1`.
+    /// A Jetson's JetPack version, such as `5.1`.
     pub jetpack: Option<String>,
-    /// A Jetson's Linux for Tegra, such as `35.3.1`.
+    /// A Jetson's Linux for Tegra (L4T) version, such as `35.3.1`.
     pub l4t: Option<String>,
     /// The value of `CUDA_VISIBLE_DEVICES`, where it is set.
     pub visible_devices: Option<String>,

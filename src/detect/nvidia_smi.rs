@@ -1,4 +1,10 @@
-//! Asking nvidia-smi.
+//! Runs nvidia-smi with `--query-gpu=name,compute_cap,driver_version,compute_mode,uuid` and reads its CSV.
+//!
+//! ```text
+//! Tesla T4, 7.5, 550.54.14, Default, GPU-00000000-0000-0000-0000-000000000001
+//! ```
+//!
+//! `nvidia-smi --help-query-gpu` defines the fields. See also <https://docs.nvidia.com/deploy/nvidia-smi/index.html>.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -59,9 +65,9 @@ pub(super) fn ask(patience: Duration) -> Result<Answer, String> {
             .position(|field| answer.output.contains(&format!("\"{field}\"")));
         let found = parse(&answer.output);
         match (answer.output.trim().lines().next(), refused) {
-            // It exits with an error for one GPU's fault, such as a corrupt infoROM, and lists them all.
+            // nvidia-smi fails if one GPU has a fault, such as a corrupt infoROM, but it still lists them all.
             _ if answer.status.success() || found.driver.is_some() => return Ok(found),
-            // Drivers up to 470 lack it.
+            // Drivers up to 470 lack `compute_cap`, so ask for the PCI id instead.
             (_, Some(index)) if fields[index] == "compute_cap" => fields[index] = "pci.device_id",
             (_, Some(index @ 1..)) => drop(fields.remove(index)),
             (Some("No devices were found"), _) => return Ok(Answer::default()),
@@ -71,7 +77,7 @@ pub(super) fn ask(patience: Duration) -> Result<Answer, String> {
     }
 }
 
-/// Any cell can be `[N/A]` and any field may have been left out, so each is known by its shape.
+/// Any cell can be `[N/A]` and any field may have been left out, so each cell is recognised by its shape.
 fn parse(listing: &str) -> Answer {
     let mut answer = Answer::default();
     for line in listing.lines().filter(|line| !line.trim().is_empty()) {

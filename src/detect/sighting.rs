@@ -8,7 +8,7 @@ use crate::error::Result;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sighting {
-    /// May be empty.
+    /// The name as it was reported, which may be empty.
     pub name: String,
     pub cc: Option<Sm>,
     /// The PCI device id.
@@ -25,7 +25,7 @@ impl Sighting {
         }
     }
 
-    /// A reported capability beats the PCI id, and that beats the name: a vGPU can bear any name.
+    /// Looks the GPU up in the catalog: by capability, else by PCI id, else by name, since a vGPU can bear any name.
     pub(super) fn place(&self, catalog: &Catalog) -> Result<Vec<Gpu>> {
         let by_id = || catalog.gpu_with_pci_id(self.device?);
         Ok(match (self.cc, self.name.as_str()) {
@@ -55,19 +55,19 @@ impl fmt::Display for Sighting {
     }
 }
 
-/// The device in nvidia-smi's `0x220410DE`.
+/// Extracts the PCI device id from nvidia-smi's form, such as `0x220410DE`, which ends in the vendor id.
 pub(super) fn device_id(text: &str) -> Option<u16> {
     let id = u32::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X"))?, 16).ok()?;
     (id & 0xffff == u32::from(NVIDIA)).then_some((id >> 16) as u16)
 }
 
-/// Reads `8.6`, or a spreadsheet's `8,6`, but no count such as `86`.
+/// Parses a compute capability such as `8.6`, or a spreadsheet's `8,6`. A bare `86` may be a count, and is refused.
 pub(super) fn capability(text: &str) -> Option<Sm> {
     text.contains(['.', ','])
         .then(|| Sm::parse(&text.replace(',', ".")))?
 }
 
-/// Reads nvidia-smi's `Exclusive_Process`.
+/// Parses a compute mode as nvidia-smi spells it, such as `Exclusive_Process`.
 pub(super) fn compute_mode(text: &str) -> Option<ComputeMode> {
     ComputeMode::ALL.into_iter().find(|mode| {
         mode.to_string()

@@ -1,4 +1,4 @@
-//! What can tell of this machine's GPUs, and how long each may take.
+//! The sources that can report this machine's GPUs, and how long each may take.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -12,22 +12,22 @@ use crate::arch::CudaVersion;
 use crate::host::env;
 use crate::words;
 
-/// The others ask the same kernel module, so they will most likely hang too.
+/// The timeout once a source has hung. The others ask the same kernel module, so they will most likely hang too.
 const PATIENCE_AFTER_A_HANG: Duration = Duration::from_secs(1);
 
 /// A way to learn of this machine's GPUs, in the order in which they are tried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DetectionSource {
-    /// libcuda.
+    /// The CUDA driver API, in libcuda.
     DriverApi,
-    /// The driver's management library.
+    /// NVML, the driver's management library.
     Nvml,
-    /// That program.
+    /// The `nvidia-smi` program.
     NvidiaSmi,
     /// A Jetson's device tree and L4T release.
     DeviceTree,
-    /// `/proc/driver/nvidia`.
+    /// The kernel module's files in `/proc/driver/nvidia`.
     Proc,
     /// The PCI bus in `/sys`, which needs no driver.
     Sysfs,
@@ -43,7 +43,7 @@ impl DetectionSource {
         Self::Sysfs,
     ];
 
-    /// Those in `ARCHFIT_DETECT`, or all.
+    /// The sources that `ARCHFIT_DETECT` names, or all of them if it is not set.
     pub(super) fn enabled(warnings: &mut Vec<String>) -> Vec<Self> {
         let Some(setting) = env::text("ARCHFIT_DETECT") else {
             return Self::ALL.into();
@@ -88,14 +88,14 @@ impl Serialize for DetectionSource {
     }
 }
 
-/// Empty from a source that is not there.
+/// What one source reports. It is empty if the source is not present on this machine.
 #[derive(Default)]
 pub(super) struct Answer {
     pub gpus: Vec<Sighting>,
     pub driver: Option<String>,
     pub cuda: Option<CudaVersion>,
     pub l4t: Option<String>,
-    /// What the user must know if these GPUs are the ones taken.
+    /// Warnings to show if this answer's GPUs are the ones that are used.
     pub doubts: Vec<String>,
 }
 
@@ -112,7 +112,7 @@ impl fmt::Display for Answer {
 }
 
 pub(super) struct Asker {
-    /// Where `proc`, `sys` and `etc` are.
+    /// The folder that holds `proc`, `sys` and `etc`.
     root: PathBuf,
     patience: Duration,
 }
@@ -125,7 +125,7 @@ impl Asker {
         }
     }
 
-    /// A call into a stuck driver cannot be ended, so it gets a thread that can be left behind.
+    /// Asks one source. A call into a stuck driver cannot be cancelled, so it runs on a thread that can be abandoned.
     pub(super) fn ask(&mut self, source: DetectionSource) -> Result<Answer, String> {
         let (root, patience, (sender, receiver)) =
             (self.root.clone(), self.patience, mpsc::channel());
@@ -138,7 +138,7 @@ impl Asker {
             DetectionSource::Sysfs => Ok(kernel::ask_bus(&root)),
         };
         let started = std::time::Instant::now();
-        // nvidia-smi has its own limit, at which it is killed.
+        // nvidia-smi needs no thread: it is a child process, which is killed at the timeout.
         let answer = if source == DetectionSource::NvidiaSmi {
             ask()
         } else {

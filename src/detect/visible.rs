@@ -1,4 +1,4 @@
-//! `CUDA_VISIBLE_DEVICES`, which only CUDA itself obeys.
+//! Applies `CUDA_VISIBLE_DEVICES` to the detected GPUs, since no source but libcuda obeys it.
 
 use super::{DetectionSource, Machine, Sighting};
 use crate::catalog::Gpu;
@@ -6,7 +6,7 @@ use crate::host::env;
 
 pub(super) const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
-/// Keeps what CUDA would see of `seen`, and says so.
+/// Removes from `seen` the GPUs that the variable hides from CUDA, and adds a warning that says so.
 pub(super) fn keep(seen: &mut Vec<(Sighting, Option<Gpu>)>, machine: &mut Machine) {
     let (Some(setting), Some(source)) = (&machine.visible_devices, machine.source) else {
         return;
@@ -43,8 +43,8 @@ pub(super) fn keep(seen: &mut Vec<(Sighting, Option<Gpu>)>, machine: &mut Machin
         .collect();
 }
 
-/// The list ends at its first entry that is not valid. `None` where an entry may be valid, but no
-/// GPU has a UUID to match it with.
+/// The indices of the GPUs that `setting` selects, up to its first invalid entry. Returns `None` if an entry may be
+/// valid, but the GPUs lack the UUIDs to match it with.
 fn select(setting: &str, seen: &[(Sighting, Option<Gpu>)]) -> Option<Vec<usize>> {
     let mut indices = Vec::new();
     for entry in setting.split(',').map(str::trim) {

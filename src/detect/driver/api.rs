@@ -1,4 +1,4 @@
-//! Asking libcuda. No context is made, so a busy GPU answers too.
+//! Asks libcuda for the GPUs. No CUDA context is created, so a busy GPU answers too.
 
 use std::ffi::{c_char, c_int, c_uint};
 

@@ -1,4 +1,4 @@
-//! The driver's two libraries, opened at run time.
+//! The driver's two libraries, libcuda and NVML, which are opened at run time.
 #![expect(unsafe_code, reason = "the driver has only a C interface")]
 
 pub(super) mod api;
@@ -12,14 +12,14 @@ use libloading::Library;
 use crate::arch::{CudaVersion, Sm};
 use crate::catalog::ComputeMode;
 
-/// WSL keeps the driver here, which the loader does not always search.
+/// The folder where WSL keeps the driver's files. The dynamic loader does not always search it.
 pub(super) const IN_WSL: &str = "/usr/lib/wsl/lib";
-/// Longer than any name, UUID or version of the driver's.
+/// The size of a string buffer, which is longer than any name, UUID or version that the driver returns.
 const TEXT_BYTES: usize = 256;
 
 type Status = c_int;
 
-/// It is never closed, as the driver keeps threads of its own.
+/// A loaded library of the driver. It is never closed, as the driver keeps threads of its own.
 #[derive(Clone, Copy)]
 struct DriverLibrary(&'static Library);
 
@@ -75,7 +75,7 @@ fn text(call: impl FnOnce(*mut c_char) -> Status) -> Option<String> {
     Some(text.to_string_lossy().into_owned())
 }
 
-/// 12040 is 12.4.
+/// Decodes a CUDA version from the driver's integer form, in which 12040 is 12.4.
 fn cuda_version(number: c_int) -> Option<CudaVersion> {
     u32::try_from(number)
         .ok()

@@ -1,4 +1,4 @@
-//! Asking NVML, the library behind nvidia-smi.
+//! Asks NVML, the library behind nvidia-smi, for the GPUs.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -62,7 +62,7 @@ fn read(nvml: DriverLibrary) -> Result<Answer, String> {
         let get = nvml.function::<GetDevice>("nvmlDeviceGetHandleByIndex_v2")?;
         for index in 0..number(|out| count(out)).map_err(meaning)? {
             let Ok(device) = number(|out| get(index, out)) else {
-                // It keeps its place, as CUDA_VISIBLE_DEVICES counts it.
+                // An unreadable GPU keeps its place in the list, as CUDA_VISIBLE_DEVICES counts it.
                 answer.gpus.push(Sighting::default());
                 continue;
             };

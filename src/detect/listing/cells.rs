@@ -1,4 +1,8 @@
-//! Cutting a line into cells.
+//! Splits a line of a table into cells, with CSV's quoting (<https://www.rfc-editor.org/rfc/rfc4180>).
+//!
+//! ```text
+//! node7,"A100, 80 GB",550.54.14
+//! ```
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,14 +13,14 @@ use csv::{Position, Reader, ReaderBuilder, StringRecord};
 use super::Line;
 use crate::words;
 
-/// A comma comes last, since it is also a decimal sign and a part of names.
+/// The cell separators, in the order tried. A comma is last, since it is also a decimal sign and a part of names.
 const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
 const MOST_LINES_IN_A_CELL: usize = 100;
 
-/// Keeps its readers, which take long to build.
+/// Splits lines into cells. It caches its CSV readers, which take long to build.
 #[derive(Default)]
 pub(super) struct Cutter {
-    /// By their separator.
+    /// One CSV reader for each separator.
     readers: BTreeMap<u8, Reader<Cursor<String>>>,
 }
 
@@ -28,7 +32,7 @@ pub(super) fn separator(text: &str) -> Option<u8> {
 }
 
 impl Cutter {
-    /// The first record, and its count of lines: a quoted cell may hold line breaks.
+    /// The first record in `lines`, and how many lines it spans: a quoted cell may hold line breaks.
     pub(super) fn record<'a>(
         &mut self,
         lines: &[Line<'a>],
@@ -53,7 +57,7 @@ impl Cutter {
         (words::join(texts().take(count), " ").into(), count)
     }
 
-    /// Each cell is trimmed.
+    /// Splits `text` into cells, and trims each one.
     pub(super) fn cut<'a>(&mut self, text: &'a str, separator: u8) -> Vec<Cow<'a, str>> {
         if !text.contains('"') {
             return text
@@ -86,7 +90,7 @@ impl Cutter {
     }
 }
 
-/// A cell that says that there is nothing to say.
+/// Whether a cell is empty, or holds a placeholder such as "N/A" or "none".
 pub(super) fn is_void(cell: &str) -> bool {
     let cell = cell.trim_matches(['[', ']', '(', ')', '<', '>', '-', ':', '–', '—']);
     [

@@ -1,4 +1,10 @@
-//! The output of CUDA's deviceQuery sample.
+//! Reads the output of deviceQuery, one of the CUDA samples (<https://github.com/NVIDIA/cuda-samples>).
+//!
+//! ```text
+//! Device 0: "Tesla K20c"
+//!   CUDA Driver Version / Runtime Version          8.0 / 8.0
+//!   CUDA Capability Major/Minor version number:    3.5
+//! ```
 
 use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, is_number, squeezed, strip};
@@ -14,7 +20,7 @@ const OWN_LINES: [&str; 6] = [
     "Test PASSED",
 ];
 
-/// How many lines were this reader's.
+/// Returns how many lines it consumed, or `None` if the first line is not from deviceQuery.
 pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     let Some(name) = device_in(lines[0].text) else {
         let text = lines[0].text.trim_end();
@@ -25,7 +31,7 @@ pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
             || strip(text, "Detected").is_some() && after(text, "Capable").is_some();
         return is_own.then_some(1);
     };
-    // A paste may have lost its indentation, so the block ends at the next line with a meaning.
+    // A paste may have lost its indentation, so a device's block ends at the next line that starts something else.
     let is_next = |text: &str| {
         device_in(text).is_some()
             || ["deviceQuery", "Result", "GPU 0:", "+--"]
@@ -61,7 +67,7 @@ pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     Some(block.len())
 }
 
-/// Enough of a line to compare its start, cheaply.
+/// Collapses white space only if `text` has a tab, which is cheap and enough to compare the line's start.
 fn squeezed_start(text: &str) -> std::borrow::Cow<'_, str> {
     if text.contains('\t') {
         squeezed(text).into()

@@ -1,4 +1,4 @@
-//! Gathering what the readers find: one GPU per model, driver and processor, with the machines that have it.
+//! Collects what the readers find: one `Gpu` per model, driver and host processor, with the machines that have it.
 
 use std::collections::hash_map::Entry;
 use std::path::Path;
@@ -12,11 +12,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::words;
 
 const MOST_SHOWN: usize = 10;
-/// Past this, it is not a listing.
+/// After this many faults, the file is taken not to be a listing, and reading stops.
 const MOST_FAULTS: usize = 500;
 const MOST_SPELLINGS: usize = 10_000;
 
-/// Where and under which driver a GPU is.
+/// Where a GPU was listed (the line and the host), and that host's driver and processor.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Placement<'a> {
     pub line: usize,
@@ -43,7 +43,7 @@ type Spelling = (
     Option<CudaVersion>,
     Option<&'static str>,
 );
-/// A model's name and capability, its driver and its host's processor.
+/// The key by which GPUs are merged: the model's name and compute capability, the driver and the host's processor.
 type Group = (String, Sm, Option<Driver>, Option<&'static str>);
 
 pub(super) struct Fleet<'a> {
@@ -56,12 +56,12 @@ pub(super) struct Fleet<'a> {
     by_spelling: HashMap<Spelling, Result<Vec<usize>>>,
     likenesses: HashMap<String, Likeness>,
     candidates: HashMap<String, Option<Vec<Sm>>>,
-    /// Rows whose capability is not their name's.
+    /// The rows whose stated compute capability does not match the GPU's name.
     contradictions: Vec<String>,
-    /// Grows with each GPU and each remark, so that a machine with neither is seen.
+    /// Counts the GPUs and remarks so far, so that a machine that adds neither can be noticed.
     heard: usize,
     heard_before_host: usize,
-    /// Whether a line has been understood, after which none is a title.
+    /// Whether a line has been understood yet. After that, no line is taken for a title.
     has_begun: bool,
     faults: Vec<(usize, Error)>,
     without_gpu: Vec<String>,
@@ -130,7 +130,7 @@ impl<'a> Fleet<'a> {
         likeness
     }
 
-    /// Whether `cc` is one that `name` can have. An unknown name can have any but its driver's CUDA.
+    /// Whether the GPU `name` can have the capability `cc`. An unknown name can have any but its driver's CUDA version.
     pub(super) fn may_have(&mut self, name: &str, cc: Sm, placement: Placement<'_>) -> bool {
         let catalog = self.catalog;
         let find = || {
@@ -146,7 +146,7 @@ impl<'a> Fleet<'a> {
         }
     }
 
-    /// Whether `version` is what nvidia-smi shows beside this driver.
+    /// Whether `version` is the CUDA version that nvidia-smi shows beside this driver.
     pub(super) fn is_cuda_of(&self, driver: Option<&str>, version: &str) -> bool {
         driver.and_then(Catalog::branch_in).is_some_and(|branch| {
             Some(self.catalog.driver_of_branch(branch).cuda) == CudaVersion::parse(version)
@@ -234,7 +234,7 @@ impl<'a> Fleet<'a> {
                     self.groups.len() - 1
                 })
         };
-        // One model goes by one name, however it was spelled.
+        // Prefer the catalog's name, so that a model has one name however the listing spelled it.
         let by_name = self
             .catalog
             .identify(&gpu.name)
@@ -246,7 +246,7 @@ impl<'a> Fleet<'a> {
         slot.insert(groups).clone()
     }
 
-    /// A machine that is listed with no GPU.
+    /// Records a machine that is listed with no GPU.
     pub(super) fn add_none(&mut self, placement: Placement<'_>) {
         (self.heard, self.has_begun) = (self.heard + 1, true);
         let host = placement
@@ -258,7 +258,8 @@ impl<'a> Fleet<'a> {
             .push(host.unwrap_or_else(|| format!("line {}", placement.line)));
     }
 
-    /// A machine's complaint is no title, and nor is a lone word with a digit, which may be a new GPU.
+    /// Records a line as a title. An error message, or a lone word with a digit (perhaps a new GPU), is a fault
+    /// instead.
     pub(super) fn title(&mut self, line: usize, text: &str) {
         const COMPLAINTS: [&str; 11] = [
             "fail",
@@ -352,7 +353,7 @@ impl<'a> Fleet<'a> {
                 ..gpu
             }
         };
-        // A name that was only tried has no entry.
+        // A group whose name was only looked up, and never added, has no hosts and is dropped.
         let gpus: Vec<_> = self
             .groups
             .into_iter()

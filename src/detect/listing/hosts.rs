@@ -1,4 +1,10 @@
-//! Telling which machine each line is from.
+//! Works out which machine each line of a listing is from, by a `host: ` prefix or by a heading.
+//!
+//! ```text
+//! node1: GPU 0: Tesla T4
+//! ==> node2.txt <==
+//! GPU 0: A100-SXM4-40GB
+//! ```
 
 use foldhash::HashMap;
 
@@ -6,7 +12,7 @@ use super::fleet::Fleet;
 use super::{Line, is_number, strip};
 use crate::catalog::Likeness;
 
-/// Labels that programs print, where a tool that runs a command on many machines prints a host.
+/// Words that programs print before a colon, and that must not be mistaken for the host in a `host: ` prefix.
 const NOT_HOSTS: [&str; 12] = [
     "gpu",
     "gpus",
@@ -24,13 +30,13 @@ const NOT_HOSTS: [&str; 12] = [
 
 pub(super) struct Section<'a> {
     pub host: Option<&'a str>,
-    /// Where it starts.
+    /// The number of the line on which the section starts.
     pub number: usize,
     pub lines: Vec<Line<'a>>,
 }
 
-/// Knows the `host: ` of pdsh and clush, whose lines are mixed, and the headings of dshbak, pssh, Ansible,
-/// `head` and a shell's prompt. Blank lines and comments are left out.
+/// Groups the lines by machine, without blank lines and comments. It knows the `host: ` prefix of pdsh and clush, whose
+/// lines are interleaved, and the headings of dshbak, pssh, Ansible, `head` and a shell's prompt.
 pub(super) fn sections<'a>(content: &'a str, fleet: &mut Fleet<'_>) -> Vec<Section<'a>> {
     let lines = content
         .lines()
@@ -50,7 +56,7 @@ pub(super) fn sections<'a>(content: &'a str, fleet: &mut Fleet<'_>) -> Vec<Secti
             .split_whitespace()
             .next()
             .filter(|host| is_boxed && is_host(host) && text.split_whitespace().count() <= 2);
-        // As `hostname; nvidia-smi` prints it.
+        // A host's name alone on a line, as `hostname; nvidia-smi` prints it.
         let bare = Some(text.trim()).filter(|host| {
             is_host(host)
                 && !host.contains(',')
@@ -68,7 +74,7 @@ pub(super) fn sections<'a>(content: &'a str, fleet: &mut Fleet<'_>) -> Vec<Secti
             });
         } else if let Some(host) = prompt(text) {
             headed = sections.len();
-            // A prompt with nothing after it says nothing of its machine.
+            // A prompt with no output after it says nothing about its machine.
             let has_output = lines.peek().is_some_and(|next| prompt(next.text).is_none());
             sections.push(Section {
                 host: host.filter(|_| has_output),
@@ -97,7 +103,7 @@ pub(super) fn sections<'a>(content: &'a str, fleet: &mut Fleet<'_>) -> Vec<Secti
     sections
 }
 
-/// "A100: 8".
+/// Whether a line is a GPU's name and a count, as in "A100: 8", and not a host's prefix.
 fn is_count_of(label: &str, rest: &str, fleet: &mut Fleet<'_>) -> bool {
     is_number(rest.trim()) && fleet.likeness(label) == Likeness::Name
 }
@@ -133,12 +139,12 @@ fn prefix(text: &str) -> Option<(&str, &str)> {
     let rest = rest
         .strip_prefix([' ', '\t'])
         .or(rest.is_empty().then_some(""))?;
-    // A comma outside brackets parts cells.
+    // A comma outside brackets separates cells, so the text is not one host.
     let is_one = host
         .split('[')
         .next()
         .is_some_and(|start| !start.contains(','));
-    // `srun -l` gives the task's number.
+    // `srun -l` prints the task's number in place of a host.
     ((is_host(host) || is_number(host))
         && is_one
         && !NOT_HOSTS
@@ -179,7 +185,7 @@ fn heading(text: &str) -> Option<&str> {
         .filter(|host| is_host(host))
 }
 
-/// `user@host:~$ nvidia-smi`, with its host where it shows one.
+/// Recognises a shell prompt such as `user@host:~$ nvidia-smi`. The inner value is the host, if that is known.
 fn prompt(text: &str) -> Option<Option<&str>> {
     if text.starts_with("$ ")
         || text.starts_with("PS ") && text.contains("> ")
@@ -197,7 +203,7 @@ fn prompt(text: &str) -> Option<Option<&str>> {
         .split([':', ' ', ']'])
         .next()
         .filter(|host| is_host(host))?;
-    // These tell of other machines.
+    // These commands print the GPUs of other machines, and not those of the prompt's host.
     let is_remote = [
         "ssh", "pdsh", "clush", "srun", "sinfo", "scontrol", "kubectl", "cat", "ansible",
     ]

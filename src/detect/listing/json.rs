@@ -1,4 +1,11 @@
-//! `kubectl get nodes -o json` and `archfit detect --json`, alone, in an array or one after another.
+//! Reads `kubectl get nodes -o json` and `archfit detect --json`, alone, in an array or one after another.
+//!
+//! ```text
+//! {"items": [{"kind": "Node", "metadata": {"name": "gpu1", "labels": {"nvidia.com/gpu.product": "Tesla-T4"}}}]}
+//! {"host": "gpu2", "driver": "550.54.14", "gpus": [{"name": "Tesla T4", "cc": "7.5"}]}
+//! ```
+//!
+//! The `nvidia.com` labels are set by GPU Feature Discovery: <https://github.com/NVIDIA/k8s-device-plugin>.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -13,7 +20,7 @@ use crate::catalog::cpu_called;
 use crate::detect::Sighting;
 
 const MOST_TITLES: usize = 8;
-/// The best first. Karpenter's and a cluster's own labels may name another maker's device.
+/// The node labels that name a GPU model, best first. Karpenter's and a cluster's own may name a non-NVIDIA device.
 const MODEL_LABELS: [&str; 9] = [
     "nvidia.com/gpu.product",
     "cloud.google.com/gke-accelerator",
@@ -105,7 +112,7 @@ fn is_start(text: &str) -> bool {
         })
 }
 
-/// What is before the JSON, and the rest, where that is all of a file but a title.
+/// Splits a file into its title lines and its JSON. `None` unless all that follows the title is JSON.
 pub(super) fn start_in(content: &str) -> Option<(&str, &str)> {
     let mut lines = content
         .lines()
@@ -113,7 +120,7 @@ pub(super) fn start_in(content: &str) -> Option<(&str, &str)> {
         .take(MOST_TITLES);
     let first = lines.find(|line| is_start(line))?;
     let (titles, rest) = content.split_at(first.as_ptr().addr() - content.as_ptr().addr());
-    // Under a host's heading, more headings follow.
+    // JSON under a host's heading is read section by section, since more headings follow.
     (!rest.contains("\n==")
         && !rest.contains("\n--")
         && !titles.contains("==")
@@ -122,7 +129,7 @@ pub(super) fn start_in(content: &str) -> Option<(&str, &str)> {
     .then_some((titles, rest))
 }
 
-/// All that is left of one machine's lines.
+/// If the first line starts JSON, reads all of this machine's remaining lines as JSON and returns their count.
 pub(super) fn read_lines(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     is_start(lines[0].text).then(|| {
         read(
@@ -169,7 +176,7 @@ fn without_place(cause: &serde_json::Error) -> String {
 
 struct Reader<'a, 'f, 'p> {
     text: &'a str,
-    /// How far lines have been counted, and the line there.
+    /// The byte offset up to which lines have been counted. `line` is the line number at that offset.
     offset: usize,
     line: usize,
     fleet: &'f mut Fleet<'p>,
@@ -264,7 +271,7 @@ impl<'a> Reader<'a, '_, '_> {
             "nvidia.com/gpu.compute.minor",
         ])
         .and_then(|text| Sm::parse(&text));
-        // Despite their name, these give the newest CUDA that the driver runs.
+        // Despite their names, these labels give the newest CUDA that the driver runs.
         let cuda = pair([
             "nvidia.com/cuda.runtime-version.major",
             "nvidia.com/cuda.runtime-version.minor",

@@ -1,11 +1,16 @@
-//! The output of lspci, also with `-n`, `-nn`, `-mm`, `-k` and `-v`.
+//! Reads the output of lspci, also with `-n`, `-nn`, `-mm`, `-k` and `-v`. The manual page lspci(8) describes it.
+//!
+//! ```text
+//! 53:00.0 3D controller: NVIDIA Corporation GH100 [H100 SXM5 80GB] (rev a1)
+//! 04:00.0 0302: 10de:102d (rev a1)
+//! ```
 
 use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, is_indented, strip};
 
 const GPU_CLASSES: [&str; 5] = ["VGA", "3D", "Display", "0300", "0302"];
 
-/// How many lines were this reader's. Other makers' devices are in every machine, and go unremarked.
+/// Returns how many lines it consumed. Every machine has other makers' devices, so those are skipped silently.
 pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     let description = description_in(lines[0].text)?;
     let is_gpu = GPU_CLASSES

@@ -1,4 +1,4 @@
-//! The GPUs of other machines, from what people and tools write about them.
+//! Reads the GPUs of other machines from a listing: a spreadsheet, a list of names or a tool's output.
 //!
 //! The lines are sorted by machine, and then each is given to the reader that knows its shape. So one
 //! file may hold several kinds of listing.
@@ -27,13 +27,13 @@ const MOST_MEBIBYTES: u64 = 256;
 
 #[derive(Clone, Copy)]
 struct Line<'a> {
-    /// From 1.
+    /// The line number, counted from 1.
     number: usize,
-    /// Without a host's prefix. Never blank.
+    /// The line without any `host: ` prefix. It is never blank.
     text: &'a str,
 }
 
-/// Reads a file, a pipe, or standard input for `-`. The GPUs are never none.
+/// Reads a listing from a file, a pipe, or standard input for `-`. A listing with no GPU is an error.
 pub(crate) fn read(path: &Path) -> Result<Machine> {
     let (text, path) = if path == Path::new("-") {
         let name = Path::new("standard input");
@@ -95,7 +95,7 @@ fn read_sections(content: &str, fleet: &mut Fleet<'_>) {
     }
 }
 
-/// How many lines the first one and those that `belong` to it are.
+/// The length of the block made of the first line and the lines after it for which `belongs` is true.
 fn extent(lines: &[Line<'_>], belongs: impl Fn(&str) -> bool) -> usize {
     1 + lines[1..]
         .iter()
@@ -126,7 +126,7 @@ fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// With single spaces for tabs and runs.
+/// Replaces each run of white space in `text` with a single space, and trims the ends.
 fn squeezed(text: &str) -> String {
     crate::words::join(text.split_whitespace(), " ")
 }

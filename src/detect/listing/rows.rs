@@ -1,4 +1,9 @@
-//! Lines that no program's reader knows: rows of a table, or a plain list.
+//! Reads the lines that are no known program's output: the rows of a table, or a plain list.
+//!
+//! ```text
+//! host,gpu
+//! node7,Tesla T4
+//! ```
 
 use std::borrow::Cow;
 
@@ -9,7 +14,7 @@ use super::unheaded::Unheaded;
 use super::{Line, slurm, strip};
 use crate::catalog::Likeness;
 
-/// Keeps the last heading, which holds for the next machine's lines too.
+/// Remembers the most recent table heading, which applies to the next machine's lines too.
 #[derive(Default)]
 pub(super) struct Reader {
     cutter: Cutter,
@@ -19,10 +24,10 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// Gives how many lines were read.
+    /// Reads one row or heading, and returns how many lines it consumed.
     pub(super) fn read(&mut self, lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> usize {
         let line = lines[0];
-        // Excel's hint at the separator, and the rule under a Markdown heading.
+        // Skip Excel's `sep=` hint, and the rule under a Markdown table's heading.
         if strip(line.text, "sep=").is_some() || !line.text.contains(char::is_alphanumeric) {
             return 1;
         } else if let Some(heading) = slurm::Heading::parse(line.text) {
@@ -67,7 +72,7 @@ impl Reader {
         count
     }
 
-    /// A space stands for columns that are lined up with two or more.
+    /// Splits a record into cells. A space as `separator` means columns that are lined up with two or more spaces.
     fn cut<'a>(&mut self, record: &'a str, separator: u8) -> Vec<Cow<'a, str>> {
         match separator {
             b' ' => record
@@ -81,7 +86,7 @@ impl Reader {
         }
     }
 
-    /// A row such as `gpu1,unknown` has a cell that could head a column.
+    /// Whether `row` is data and not a heading. A row such as `gpu1,unknown` has a cell that could head a column.
     fn is_data(&self, row: &[Cow<'_, str>], separator: u8) -> bool {
         let is_numbered = row.first().is_some_and(|cell| {
             cell.ends_with(|c: char| c.is_ascii_digit()) && !cell.contains(' ')
@@ -92,7 +97,7 @@ impl Reader {
             })
     }
 
-    /// Whatever stands above a heading is a title, even "A100 cluster".
+    /// Whether `row` stands shortly above a table's heading, which makes it a title, even if it is "A100 cluster".
     fn is_above_heading(
         &mut self,
         lines: &[Line<'_>],

@@ -1,11 +1,19 @@
-//! Slurm's generic resources, as sinfo, scontrol and slurm.conf show them.
+//! Reads Slurm's generic resources (GRES), as sinfo, scontrol and slurm.conf show them.
+//!
+//! ```text
+//! gpunode118   gpu:Quadro_RTX_4000:2,shard:Quadro_RTX_4000:128
+//! NodeName=node083 Arch=x86_64 CoresPerSocket=32
+//!    Gres=cpu:amd:1,gpu:nvidia_a100-sxm4-40gb:4(S:0-1)
+//! ```
+//!
+//! The format is described at <https://slurm.schedmd.com/gres.html>.
 
 use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, hosts, is_indented, is_number, strip};
 use crate::catalog::Likeness;
 use crate::words;
 
-/// `sinfo -O` cuts a column at this width, with no sign of it.
+/// `sinfo -O` truncates a column at this width by default, and does not mark the cut.
 const USUAL_WIDTH: usize = 20;
 const WIDER: &str = r#"list them whole with `sinfo -N -o "%N %G %f"`"#;
 
@@ -41,7 +49,7 @@ impl Heading {
     }
 }
 
-/// A node of `scontrol show node` or slurm.conf. Gives how many lines it has.
+/// Reads one node of `scontrol show node` or slurm.conf, and returns how many lines it consumed.
 pub(super) fn read_node(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     strip(lines[0].text, "NodeName=")?;
     let block = &lines[..extent(lines, is_indented)];
@@ -68,7 +76,7 @@ pub(super) fn read_node(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usi
     Some(block.len())
 }
 
-/// False where the line is not sinfo's.
+/// Reads one row of sinfo's output. Returns false if the line is not from sinfo.
 pub(super) fn read_row(line: Line<'_>, heading: Option<&Heading>, fleet: &mut Fleet<'_>) -> bool {
     if after(line.text, "gpu:").is_none()
         && after(line.text, "(null)").is_none()
@@ -147,7 +155,7 @@ fn add(gres: &str, features: &[&str], placement: Placement<'_>, fleet: &mut Flee
     }
     let (mut untyped, mut has_model) = (false, false);
     for model in entries(gres).filter_map(gpu_in) {
-        // A MIG slice is of one of the node's other GPUs.
+        // A MIG slice, such as `1g.10gb`, is a part of one of the node's other GPUs, and names no model.
         let is_slice = model.starts_with(|c: char| c.is_ascii_digit()) && model.contains("g.");
         if model.is_empty() || is_slice {
             untyped = true;
@@ -213,7 +221,7 @@ fn gpu_in(entry: &str) -> Option<&str> {
     })
 }
 
-/// Commas within `(S:0,1)` part nothing.
+/// Splits a GRES list at its commas, except for those in parentheses, as in `(S:0,1)`.
 fn entries(gres: &str) -> impl Iterator<Item = &str> {
     split_outside(gres, '(', ')')
 }

@@ -1,14 +1,22 @@
-//! nvidia-smi's table, `-L` and `-q`.
+//! Reads nvidia-smi's default table, and its output with `-L` and `-q`. Here is a line of each:
+//!
+//! ```text
+//! |   0  NVIDIA GeForce RTX 3060        On  |   00000000:01:00.0  On |                  N/A |
+//! GPU 0: A100-SXM4-40GB (UUID: GPU-00000000-0000-0000-0000-000000000001)
+//!     Product Name                          : NVIDIA GeForce RTX 5090
+//! ```
+//!
+//! NVIDIA's manual is at <https://docs.nvidia.com/deploy/nvidia-smi/index.html>.
 
 use super::fleet::{Fleet, Placement};
 use super::{Line, after, extent, is_indented, is_number, squeezed, strip};
 use crate::arch::CudaVersion;
 
-/// What ends the first cell of a GPU's row: persistence on Linux, the driver model on Windows.
+/// The words that end the first cell of a GPU's row: the persistence mode on Linux, the driver model on Windows.
 const MODES: [&str; 7] = ["On", "Off", "N/A", "ERR!", "WDDM", "TCC", "MCDM"];
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 
-/// How many lines were this reader's.
+/// Returns how many lines it consumed, or `None` if the first line is not from nvidia-smi.
 pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     let Line { number, text } = lines[0];
     let text = text.trim();
@@ -38,7 +46,7 @@ pub(super) fn read(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
     (is_date(text) || is_slice).then_some(1)
 }
 
-/// Whether nvidia-smi or `nvidia-smi -L` prints this first.
+/// Whether `text` is the first line that nvidia-smi or `nvidia-smi -L` prints.
 pub(super) fn starts_output(text: &str) -> bool {
     is_date(text) || text.starts_with("GPU 0:")
 }
@@ -100,7 +108,7 @@ fn table(lines: &[Line<'_>], fleet: &mut Fleet<'_>) -> Option<usize> {
         }
     }
     check(banner, fleet);
-    // The list of processes is a table of its own, but a table of some other program's is not ours.
+    // nvidia-smi's list of processes is a table with no GPU rows. Another program's table is left to other readers.
     let is_ours = has_rows || driver.is_some() || banner.is_some();
     Some(if is_ours { lines.len() } else { 1 }).filter(|_| is_ours || is_border(lines[0].text))
 }

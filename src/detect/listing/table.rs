@@ -1,4 +1,9 @@
-//! A table with a heading: a spreadsheet's export, or nvidia-smi's CSV.
+//! Reads a table with a heading: a spreadsheet's export, or the CSV of `nvidia-smi --query-gpu`.
+//!
+//! ```text
+//! index, name, driver_version, memory.total [MiB]
+//! 0, NVIDIA H200, 610.57.04, 143771 MiB
+//! ```
 
 use std::borrow::Cow;
 
@@ -10,7 +15,7 @@ use crate::catalog::{Catalog, Likeness, cpu_called};
 use crate::detect::{Sighting, sighting};
 use crate::words;
 
-/// Parts of the headings of what is measured or counted of a GPU.
+/// Words in a heading that mark a column as a measurement or a count, and not as a GPU's name.
 const MEASURES: [&str; 14] = [
     "count", "num", "qty", "mem", "ram", "uuid", "index", "util", "temp", "power", "serial",
     "clock", "slot", "mode",
@@ -19,11 +24,11 @@ const MEASURES: [&str; 14] = [
 #[derive(Clone, Copy, PartialEq)]
 enum Column {
     Gpu,
-    /// "Second GPU", "GPU notes" or no heading at all: a name in it counts, and anything else does not.
+    /// A column headed "Second GPU", "GPU notes" or nothing. A GPU's name in it counts, and other text is ignored.
     Maybe,
-    /// The GPU where no other column gives it: "Model" may also be the server's.
+    /// A column that names the GPU only if no other does, since "Model" may also mean the server's model.
     Model,
-    /// The GPU in nvidia-smi's CSV, but the machine beside a column for the GPU.
+    /// A column headed "Name". It names the GPU in nvidia-smi's CSV, but the machine if there is a GPU column too.
     Name,
     Host,
     Capability,
@@ -133,7 +138,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// `None` where `cells` are no heading.
+    /// Makes a table with `cells` as its heading, or returns `None` if they are not a heading.
     pub(super) fn with_heading(
         cells: &[Cow<'_, str>],
         separator: u8,
@@ -286,7 +291,7 @@ impl Table {
                 },
                 placement,
             ),
-            // A row that is cut short, or one with a count alone, does not say that there is none.
+            // A row that is cut short, or that has only a count, does not prove that the machine has no GPU.
             [] if first(Column::Gpu).is_some()
                 || cells.len() < self.columns.len()
                     && cells.len()
@@ -319,7 +324,7 @@ impl Table {
                 .iter()
                 .for_each(|name| fleet.add_name(name, placement)),
         }
-        // Such as the second half of `T4,A100` in a cell that should have been quoted.
+        // Cells past the last column may name GPUs too, as when `T4,A100` should have been quoted.
         for extra in cells.iter().skip(self.columns.len()) {
             if fleet.likeness(extra) != Likeness::Other {
                 fleet.add_name(extra, placement);
@@ -328,7 +333,7 @@ impl Table {
     }
 }
 
-/// The names in "2x T4 + A100", but not in "A100, 80 GB".
+/// Splits a cell that names several GPUs, such as "2x T4 + A100". "A100, 80 GB" stays whole.
 fn several<'a>(cell: &'a str, fleet: &mut Fleet<'_>) -> Vec<&'a str> {
     const JOINTS: [char; 5] = [',', ';', '+', '&', '/'];
     if !cell.contains(JOINTS) || fleet.likeness(cell) == Likeness::Name {
@@ -342,7 +347,7 @@ fn several<'a>(cell: &'a str, fleet: &mut Fleet<'_>) -> Vec<&'a str> {
     if names.len() > 1 { names } else { vec![cell] }
 }
 
-/// The 550 of `550.54.14`, of `nvidia-driver-550-open` and of Windows' own `31.0.15.5012`.
+/// Finds the driver version in a cell such as `550.54.14`, `nvidia-driver-550-open` or Windows' `31.0.15.5012`.
 fn driver_in(cell: &str) -> Option<String> {
     if let [_, "0" | "21", third, fourth] = cell.split('.').collect::<Vec<_>>()[..] {
         return Some(

@@ -1,4 +1,9 @@
-//! Rows with no heading, whose cells are known by their shapes. A plain list has rows of one cell.
+//! Reads rows with no heading, whose cells are recognised by their shapes. A plain list has rows of one cell.
+//!
+//! ```text
+//! node7, Tesla T4, 7.5, 550.54.14
+//! RTX 3070
+//! ```
 
 use std::borrow::Cow;
 
@@ -9,7 +14,7 @@ use crate::catalog::{Catalog, Likeness};
 use crate::detect::{Sighting, sighting};
 use crate::words;
 
-/// After so many rows that start with a host, the names of hosts are no longer looked up.
+/// After this many rows that start with a host, a host's name is no longer checked against the GPU names.
 const ROWS_TO_BE_SURE: usize = 50;
 
 #[derive(Default)]
@@ -116,7 +121,7 @@ impl Unheaded {
         }
     }
 
-    /// The first cell of `node7,Tesla T4`, or the first word of `node7 Tesla T4`.
+    /// Removes and returns the host: the first cell of `node7,Tesla T4`, or the first word of `node7 Tesla T4`.
     fn take_host<'a>(
         &mut self,
         cells: &mut Vec<&'a str>,
@@ -151,12 +156,12 @@ impl Unheaded {
     }
 }
 
-/// `550.54.14`, but not a power limit of `350.00`.
+/// Whether a cell is a driver version such as `550.54.14`, and not a power limit such as `350.00`.
 fn is_driver(cell: &str) -> bool {
     cell.contains(['.', ',']) && !cell.ends_with(".00") && Catalog::branch_in(cell).is_some()
 }
 
-/// A UUID or a bus id, whose pieces can look like models, and a time or an address.
+/// Whether a cell cannot be a GPU: a UUID or a bus id, whose pieces can look like models, a time or an address.
 fn is_surely_other(cell: &str) -> bool {
     let is_id = cell.len() > 11
         && cell
@@ -166,7 +171,7 @@ fn is_surely_other(cell: &str) -> bool {
     is_id || !cell.contains(char::is_alphabetic)
 }
 
-/// "Jetson boards in the lab", but not "RTX 3075" or "Jetson Orn Nano".
+/// Whether `text` is a phrase such as "Jetson boards in the lab", and not a misspelt name such as "Jetson Orn Nano".
 fn is_prose(text: &str) -> bool {
     text.split_whitespace().count() > 3 && !text.contains(|c: char| c.is_ascii_digit())
 }
