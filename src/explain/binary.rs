@@ -1,4 +1,4 @@
-//! What the verifier says of the files that the user names.
+//! Verifies the binaries that the user names, and adds the result to the findings from the log.
 
 use std::path::PathBuf;
 
@@ -41,7 +41,7 @@ pub(super) fn consult(
         .filter(|text| facts.catalog.driver(text).is_ok())
         .fold(request, Request::driver);
     let options = VerifyOptions::default();
-    // The exceptions of a gate would hide the very file that is looked for.
+    // The project's settings are ignored: their exceptions would hide the very file that is looked for.
     let report = verify::with_config(paths, &request, &options, &Config::default(), &mut |_| {})?;
     if report.targets.is_empty() {
         warnings.push(
@@ -95,7 +95,7 @@ pub(super) fn consult(
     Ok(())
 }
 
-/// A log cannot tell the verifier's finer causes apart.
+/// Maps a verifier's problem to the broader kind that a log can show, as a log cannot tell finer causes apart.
 fn kind_of(problem: &Diagnostic) -> Option<FindingKind> {
     match problem.kind {
         kind if kind.is_missing_code() => Some(FindingKind::MissingArch),

@@ -1,5 +1,5 @@
-//! Streaming a log, and keeping the parts that may matter: its start, its end, and the lines around
-//! each known text between them.
+//! Streams a log, and keeps the parts that may matter: its start, its end, and the lines around each known error
+//! message in between.
 
 use std::hash::BuildHasher;
 use std::io::{self, Read};
@@ -14,18 +14,18 @@ use super::transcript::Piece;
 
 /// A log up to this size is kept whole, so that wrapped text is found too.
 const CHUNK: usize = 256 << 10;
-/// What one thread searches at a time.
+/// How many bytes one thread searches at a time.
 const PART: usize = 32 << 10;
-/// What a window may reach on either side of a text.
+/// How many bytes a kept window may reach on either side of a match.
 const MARGIN: usize = 1024;
 const LINES_AROUND: usize = 3;
-/// For each text: how many different lines are kept, and how many are looked at to find those.
+/// The limits for each template: how many different lines are kept, and how many matches are examined to find them.
 const MOST_WINDOWS: usize = 8;
 const MOST_LOOKS: usize = 4096;
 
 pub(super) struct Excerpt {
     pub pieces: Vec<Piece>,
-    /// For each template: how often its anchor stands in what was not kept.
+    /// For each template, how often its anchor occurs in the parts of the log that were not kept.
     pub left_out: Vec<usize>,
 }
 
@@ -51,7 +51,8 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
         .transpose()
         .map_err(io::Error::other)?;
     let mut seen = vec![HashSet::default(); anchors.len()];
-    // The buffer starts on `line`. Before `next` it has been searched, and before `kept` it need not be kept again.
+    // The buffer starts on `line`. The bytes before `next` have been searched, and those before `kept` are kept
+    // already.
     let (mut line, mut next, mut kept) = (1, 0, 0);
     while let (Some(finder), false) = (&finder, is_over) {
         let end = buffer.len() - MARGIN;
@@ -98,7 +99,7 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
     Ok(excerpt)
 }
 
-/// The start and the number of each anchor that begins in `range`, in order. Its parts are searched at once.
+/// The offset and index of each anchor that begins in `range`, in order. The range is searched in parallel.
 fn anchors_in(
     finder: &AhoCorasick,
     bytes: &[u8],
@@ -139,7 +140,7 @@ fn window(bytes: &[u8], at: usize) -> std::ops::Range<usize> {
     start..end
 }
 
-/// What follows a text on its line. What precedes it is mostly a time.
+/// Hashes a line from the match at `at` onward, to spot repeats. What precedes a match is mostly a timestamp.
 fn shape_of_line(bytes: &[u8], at: usize) -> u64 {
     const MOST_BYTES: usize = 96;
     let rest = &bytes[at..bytes.len().min(at + MOST_BYTES)];
@@ -147,14 +148,14 @@ fn shape_of_line(bytes: &[u8], at: usize) -> u64 {
         .hash_one(&rest[..memchr::memchr(b'\n', rest).unwrap_or(rest.len())])
 }
 
-/// Makes `buffer` a whole chunk. Returns whether the log has ended before that.
+/// Reads until `buffer` holds a whole chunk. Returns whether the log ended before that.
 fn fill(log: &mut impl Read, buffer: &mut Vec<u8>) -> io::Result<bool> {
     while buffer.len() < CHUNK {
         let (start, room) = (buffer.len(), CHUNK - buffer.len());
         if log.take(room as u64).read_to_end(buffer)? == 0 {
             return Ok(true);
         }
-        // PowerShell appends UTF-16 to any file, and its ASCII is that with a NUL after each letter.
+        // PowerShell appends UTF-16 to any file. Dropping the NUL after each letter turns that back into ASCII.
         if memchr::memchr(0, &buffer[start..]).is_some() {
             buffer.retain(|&byte| byte != 0);
         }

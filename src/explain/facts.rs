@@ -18,9 +18,9 @@ const MOST_GPUS: usize = 8;
 pub(super) struct Facts<'c> {
     pub catalog: &'static Catalog,
     pub clues: &'c [Clue],
-    /// One for each architecture.
+    /// The GPUs, with one kept for each architecture.
     pub gpus: Vec<Gpu>,
-    /// nvcc's release.
+    /// The CUDA release of the nvcc in use.
     pub toolkit: Option<CudaVersion>,
 
     /// The release that the framework was built with.
@@ -28,7 +28,7 @@ pub(super) struct Facts<'c> {
     pub driver: Option<Driver>,
     pub mode: Option<String>,
     pub processes: Vec<String>,
-    /// Only for this machine.
+    /// The installed toolkits. They are known only if the failure was on this machine.
     pub toolkits: Vec<Toolkit>,
 
     pub is_own_build: bool,
@@ -42,7 +42,7 @@ impl<'c> Facts<'c> {
         warnings: &mut Vec<String>,
     ) -> Self {
         let catalog = Catalog::current();
-        // An error's own words beat the rest of the log.
+        // A value in the error message itself takes priority over one from the rest of the log.
         let values = |name: &'static str| {
             let matches = symptoms
                 .iter()
@@ -105,7 +105,7 @@ impl<'c> Facts<'c> {
             ))
         });
         let sm = gpus.first().map_or(Sm::from_number(0), |gpu| gpu.cc);
-        // As in `2.7.1+cu126`.
+        // Parses the CUDA version in a wheel's tag, such as the 126 of `2.7.1+cu126`.
         let of_tag = |tag: &str| {
             CudaVersion::parse(&format!(
                 "{}.{}",
@@ -162,7 +162,7 @@ impl<'c> Facts<'c> {
             .map(|(_, value)| value.as_str())
     }
 
-    /// The code that the log says the program holds.
+    /// The SASS and PTX that the program holds, according to the log.
     pub(super) fn built(&self) -> Vec<Code> {
         let listed = self.values("built").flat_map(str::split_whitespace);
         let listed = listed
@@ -177,7 +177,7 @@ impl<'c> Facts<'c> {
         codes
     }
 
-    /// The value of `--gpu`, as one word of a shell.
+    /// The value of `--gpu` that names these GPUs, quoted as one shell word.
     pub(super) fn gpu_argument(&self) -> String {
         let name = |gpu: &Gpu| {
             let is_same = self
@@ -198,7 +198,7 @@ impl<'c> Facts<'c> {
     }
 }
 
-/// `None` for a major alone.
+/// The release that a `--cuda` value names, or `None` if it fits several, as a major version alone does.
 fn release_of(catalog: &Catalog, text: &str) -> crate::Result<Option<CudaVersion>> {
     Ok(match ToolkitSpec::parse(catalog, text, Path::new(""))? {
         ToolkitSpec::Path(path) => Some(Toolkit::at(&path, "--cuda")?.version),
@@ -210,7 +210,7 @@ fn release_of(catalog: &Catalog, text: &str) -> crate::Result<Option<CudaVersion
     })
 }
 
-/// Each of `texts` may start with a name. Where capabilities are shown, only they count.
+/// The GPUs whose names start any of `texts`. If the log has `shown` compute capabilities, only those count.
 fn gpus_in<'t>(
     catalog: &Catalog,
     texts: impl Iterator<Item = &'t str>,

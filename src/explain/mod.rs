@@ -1,4 +1,4 @@
-//! From a log to the cause of its error, and the command that fixes it.
+//! Finds the cause of an error in a log, and the command that fixes it.
 
 mod binary;
 mod excerpt;
@@ -24,17 +24,17 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct ExplainOptions {
-    /// The GPUs on which it failed, each as for [`Request::gpu`](crate::Request::gpu).
+    /// The GPUs on which the program failed, each written as for [`Request::gpu`](crate::Request::gpu).
     pub gpus: Vec<String>,
     /// The toolkit's version, or its path.
     pub cuda: Option<String>,
     /// The driver's version, or its CUDA version.
     pub driver: Option<String>,
-    /// It failed on this machine: add its GPUs, driver, toolkits and processes.
+    /// Whether the failure was on this machine. If so, its GPUs, driver, toolkits and processes are considered too.
     pub here: bool,
     /// Libraries, wheels or environments to search for the file that lacks the code.
     pub binaries: Vec<PathBuf>,
-    /// The log is of a build of archfit's own, whose settings were already fixed.
+    /// Whether the log is from a build that archfit ran, and whose settings it had already fixed.
     pub(crate) is_own_build: bool,
 }
 
@@ -42,10 +42,10 @@ pub struct ExplainOptions {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The most likely cause first. Empty where nothing was recognised.
+    /// The findings, with the most likely cause first. It is empty if nothing was recognised.
     #[serde(serialize_with = "json::findings")]
     pub findings: Vec<Diagnostic>,
-    /// What the user should know.
+    /// Warnings for the user, such as a hint that was left out.
     pub warnings: Vec<String>,
 }
 
@@ -61,7 +61,7 @@ pub fn explain(log: impl Read, options: &ExplainOptions) -> Result<Explanation> 
     explain_named(log, Path::new("the log"), options)
 }
 
-/// As [`explain`], for a file.
+/// Does the same as [`explain`], for the log in a file.
 pub fn explain_file(path: impl AsRef<Path>, options: &ExplainOptions) -> Result<Explanation> {
     let path = path.as_ref();
     explain_named(

@@ -47,7 +47,7 @@ pub(super) struct ClueRow {
     texts: Vec<Template>,
 }
 
-/// The first is the likeliest to be the cause.
+/// How likely a symptom is to be the cause, with the likeliest first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Rank {
@@ -59,7 +59,7 @@ pub(super) enum Rank {
     Warning,
 }
 
-/// The first says the most, where a line shows several.
+/// The software that a log can name. If a line shows several, the earliest variant is the most specific.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Software {
@@ -67,7 +67,7 @@ pub(super) enum Software {
     Caffe,
     Opencv,
     Triton,
-    /// One of PyTorch's.
+    /// A compiled extension of PyTorch.
     Extension,
     Pytorch,
     Jax,
@@ -83,9 +83,9 @@ pub(super) enum Software {
 /// A signature that the log shows.
 pub(super) struct Symptom {
     pub signature: &'static Signature,
-    /// In the log's order; never empty.
+    /// The matches, in the log's order. There is at least one.
     pub matches: Vec<Match>,
-    /// How many more there are.
+    /// How many more matches were counted but not read.
     pub more: usize,
 }
 
@@ -110,7 +110,7 @@ impl Signatures {
             .chain(self.clues.iter().flat_map(|row| &row.texts))
     }
 
-    /// `left_out` has a count for each of [`Self::templates`].
+    /// Finds the symptoms and clues in `transcript`. `left_out` has a count for each of [`Self::templates`].
     pub(super) fn find(
         &'static self,
         transcript: &Transcript,

@@ -1,4 +1,4 @@
-//! The texts of `targets/errors.toml`, as patterns.
+//! Compiles the message templates of `targets/errors.toml` into regular expressions.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -13,9 +13,9 @@ const ARCH: &str = r"\d{1,2}\.\d[af]?\b|\d{2,3}[af]?";
 const VERSION: &str = r"\d{1,2}\.\d{1,2}";
 const SIZE: &str = r"\d[\d.]{0,12} ?(?:[KMGT]i?B?\b)?";
 const LIBRARY: &str = r"(?:cudart|cublas|cublasLt|cudnn\w{0,24}|cufft|curand|cusolver|cusparse|cusparseLt|cupti|nvrtc|nvinfer\w{0,12}|nvJitLink|nvToolsExt|nccl|npp\w{0,6})\.so[.\d]{0,12}";
-/// What each name in braces stands for.
+/// The regular expression for each placeholder, which a template writes as a name in braces.
 const VALUES: [(&[&str], &str); 14] = [
-    // The GPU's own, one that a compiler was asked for or refused, and one that the code needs.
+    // Architectures: the GPU's own, one that a compiler was asked for or refused, and one that the code needs.
     (&["cc", "asked", "target", "needed", "least"], ARCH),
     (
         &["built"],
@@ -43,7 +43,7 @@ const VALUES: [(&[&str], &str); 14] = [
     (&["file"], r"[^\s=(]{1,300}\.(?:cu|cuh|cpp|cc|c|h|hpp|inl)"),
     (&["environment"], r#"(?:[A-Za-z]:)?[^\s"':(]{1,300}"#),
     (&["library"], LIBRARY),
-    // The rest of a call and its message, and not of a path.
+    // This matches the rest of a call and its message, but not the rest of a path.
     (&["call"], r"(?:[^\n/]{0,120}?)"),
     (&["package", "program"], r"\S{1,200}"),
     (&["other"], r"[\w.]{1,40}?"),
@@ -52,14 +52,14 @@ const QUOTE: &str = r#"\\?['"`‘’“”]?"#;
 const GAP: &str = r"(?s:.{0,240}?)";
 /// How far a match may reach from its anchor.
 const REACH: usize = 500;
-/// More are counted, but not read.
+/// Matches past this number are counted, but not read.
 const MOST_MATCHES: usize = 64;
 
 #[derive(Debug, Deserialize)]
 #[serde(from = "String")]
 pub(super) struct Template {
     text: String,
-    /// Its longest fixed part, in lower case.
+    /// The template's longest literal part, in lower case. The log is searched for this first.
     pub anchor: String,
     pattern: OnceLock<(Regex, Vec<&'static str>)>,
 }
@@ -106,7 +106,7 @@ impl Template {
                     source.extend(part.chars().map(|c| match c {
                         '…' => GAP.to_owned(),
                         ' ' => r"\s*".to_owned(),
-                        // A terminal wraps within a word.
+                        // A terminal may wrap a line in the middle of a word.
                         _ => regex_lite::escape(&c.to_string()) + r"\n?",
                     }));
                 } else if part == "quote" {
@@ -131,7 +131,7 @@ impl Template {
         })
     }
 
-    /// The first matches, and how many more times its anchor stands there.
+    /// The first matches in `transcript`, and how many more times the anchor occurs after them.
     pub(super) fn find(&self, transcript: &Transcript) -> (Vec<Match>, usize) {
         let (text, mut found, mut done) = (&transcript.text, Vec::new(), 0);
         let mut places = transcript.places_of(&self.anchor);

@@ -18,13 +18,13 @@ const ENTITIES: [(&str, &str); 6] = [
     ("\u{a0}", " "),
 ];
 
-/// Evidence marks, the times of CI systems, BuildKit's step and time, and a rank of torchrun's.
+/// Matches line prefixes: a `>` quote mark, a CI timestamp, BuildKit's step and time, and torchrun's rank.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(?:\s*(?:>|\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]?|#\d+ \d+\.\d+|\[rank\d+\]:))*")
         .expect("the pattern is fixed")
 });
 
-/// Some lines of a log that follow each other.
+/// A run of consecutive lines from a log.
 pub(super) struct Piece {
     pub first_line: usize,
     pub bytes: Vec<u8>,
@@ -32,13 +32,13 @@ pub(super) struct Piece {
 
 #[derive(Default)]
 pub(super) struct Transcript {
-    /// Each line has single spaces, and is not blank.
+    /// The cleaned log, with single spaces between words and no blank lines.
     pub text: String,
-    /// Where each starts in `text`, and its number in the log.
+    /// For each line, its offset in `text` and its line number in the log.
     lines: Vec<(usize, usize)>,
     /// `text` in lower case and with no white space, so that a wrapped message is whole.
     squeezed: Vec<u8>,
-    /// Where each line starts in that.
+    /// The offset of each line in `squeezed`.
     squeezed_starts: Vec<usize>,
 }
 
@@ -88,7 +88,7 @@ impl Transcript {
         }
     }
 
-    /// Where a text in lower case starts, however it is spaced.
+    /// The offsets in `text` at which the lower-case `anchor` occurs, ignoring white space.
     pub(super) fn places_of(&self, anchor: &str) -> impl Iterator<Item = usize> + use<'_> {
         let needle: Vec<_> = anchor.bytes().filter(|byte| *byte != b' ').collect();
         // Matches come in order, so the walk along a long line is not begun again for each.
@@ -112,14 +112,14 @@ impl Transcript {
             })
     }
 
-    /// Counts only the lines that were kept and are not blank.
+    /// The index of the line that holds the offset `place`. Only lines that were kept and are not blank count.
     pub(super) fn row_of(&self, place: usize) -> usize {
         self.lines
             .partition_point(|&(start, _)| start <= place)
             .saturating_sub(1)
     }
 
-    /// The lines that `range` touches, as one.
+    /// Quotes the lines that `range` touches, joined into one line of evidence.
     pub(super) fn quote(&self, range: &Range<usize>) -> Evidence {
         let (start, line) = self.lines[self.row_of(range.start)];
         let end = self
@@ -146,7 +146,7 @@ impl Transcript {
     }
 }
 
-/// Also where a paste has lost the escape character, or shows it as a sign.
+/// Removes ANSI colour codes, also where a paste has lost the escape character or shows it as a symbol.
 fn without_colours(line: &str) -> String {
     let mut parts = line.split('[');
     let mut plain = parts.next().unwrap_or_default().to_owned();

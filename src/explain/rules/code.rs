@@ -1,4 +1,4 @@
-//! Programs that have no code for the GPU.
+//! Rules for programs that have no code for the GPU.
 
 use super::{Case, perhaps};
 use crate::arch::{Code, CudaVersion, Support};
@@ -29,7 +29,7 @@ impl Case<'_> {
         (facts().map(|(_, facts)| facts.first).max(), last.min())
     }
 
-    /// The GPUs in a consumer's spelling.
+    /// The GPUs' architectures, written in the given build system's format.
     pub(super) fn spelled(&self, format: Format) -> Option<String> {
         let (first, _) = self.releases();
         let archs = words::join(
@@ -51,7 +51,7 @@ impl Case<'_> {
             .ok()
     }
 
-    /// The setting that takes the GPUs in the software at hand, with its value or a word on that.
+    /// The setting that selects architectures in the failing software, with its value or a phrase in place of one.
     pub(super) fn setting(&self) -> String {
         let value = if self.facts.gpus.is_empty() {
             " to your GPU's architecture"
@@ -61,7 +61,7 @@ impl Case<'_> {
         self.setting_name() + value
     }
 
-    /// With its value, where the GPUs are known.
+    /// The name of the setting that selects architectures, with its value if the GPUs are known.
     pub(super) fn setting_name(&self) -> String {
         let with = |name: &str, format| {
             self.spelled(format).map_or(name.to_owned(), |value| {
@@ -118,7 +118,7 @@ impl Case<'_> {
         }
     }
 
-    /// The release that the failing program was built with, where it predates the GPU or has dropped it.
+    /// A sentence that says so, if the failing program's CUDA release predates the GPU or has dropped it.
     fn wrong_release(&self) -> Option<String> {
         let (first, last) = self.releases();
         let brings_own = matches!(self.software(), Some(Software::Pytorch));
@@ -236,7 +236,7 @@ impl Case<'_> {
         }
     }
 
-    /// A framework compares the GPU with its own list, and not always by the rule.
+    /// Handles a framework's warning that its list lacks the GPU. That may be false, if compatible code is there.
     pub(super) fn listed_code(&mut self) {
         self.missing_code();
         let (table, built) = (&self.facts.catalog.architectures, self.facts.built());
@@ -256,7 +256,7 @@ impl Case<'_> {
         }
     }
 
-    /// These errors have to do with CUDA only where the GPU is a board's.
+    /// Handles a wrong processor or glibc. Such errors concern CUDA only if the GPU is on a board, such as a Jetson.
     pub(super) fn wrong_platform(&mut self) -> Option<()> {
         let board = self.facts.gpus.iter().find_map(|gpu| gpu.board.as_ref())?;
         let (cause, option) = if self.says("glibc") {

@@ -1,4 +1,4 @@
-//! Drivers that are older than the program.
+//! Rules for drivers that are older than the program.
 
 use super::{Case, perhaps};
 use crate::arch::CudaVersion;
@@ -11,7 +11,7 @@ impl Case<'_> {
         self.facts.runtime.or(self.facts.toolkit)
     }
 
-    /// "Upgrade the driver to 530 or newer".
+    /// The advice to upgrade, such as "Upgrade the driver to 530 or newer".
     fn upgrade(&self, cuda: Option<CudaVersion>) -> String {
         if self.facts.gpus.iter().any(|gpu| gpu.board.is_some()) {
             return format!(
@@ -68,7 +68,7 @@ impl Case<'_> {
         );
     }
 
-    /// The driver rejects the code, because either is too old for the other.
+    /// Handles code that the driver rejects: either the driver is too old, or the code was not built for this GPU.
     pub(super) fn bad_image(&mut self) {
         let versions = self.facts.driver.as_ref().zip(self.program_release());
         let (first, last) = self.releases();

@@ -1,4 +1,4 @@
-//! From symptoms and facts to findings, the root cause first.
+//! Turns symptoms and facts into findings, with the root cause first.
 
 mod code;
 mod driver;
@@ -74,7 +74,8 @@ pub(super) fn findings(
         .iter()
         .filter_map(|symptom| Case::new(facts, transcript, symptom).reasoned())
         .collect();
-    // Builds print that they saw no GPU in any case. archfit's own has named the GPUs, so it is no cause there.
+    // Builds print that they saw no GPU in any case. When archfit runs the build it names the GPUs, so that is
+    // harmless.
     cases.retain(|case| {
         !(facts.is_own_build
             && case.rank == Rank::Echo
@@ -121,7 +122,7 @@ pub(super) fn findings(
     findings
 }
 
-/// The first line that looks like an error of any kind.
+/// The number of the first line that looks like an error of any kind.
 fn other_failure(transcript: &Transcript) -> Option<usize> {
     const SIGNS: [&str; 4] = [
         "traceback (most recent call last)",
@@ -136,8 +137,8 @@ fn other_failure(transcript: &Transcript) -> Option<usize> {
     transcript.quote(&(place..place + 1)).line
 }
 
-/// The errors that the log gives by their number alone. Old numbers were used again, so a text on or
-/// beside the line counts for more.
+/// Finds the errors that the log gives by their number alone. CUDA has reused old numbers, so an error message on the
+/// same line or the next one takes priority.
 fn by_number(
     signatures: &'static Signatures,
     transcript: &Transcript,
@@ -157,7 +158,7 @@ fn by_number(
             .flat_map(|symptom| &symptom.matches)
             .any(|found| (row(&clue.found)..=row(&clue.found) + 1).contains(&row(found)))
     };
-    // "CUDA error 7 : some other text" is that other error.
+    // In "CUDA error 7 : some other text", the text says which error it is, so the number is ignored.
     let stands_alone = |clue: &Clue| {
         let rest =
             transcript.text[clue.found.range.end..].trim_start_matches([' ', ')', ':', '(', '"']);
@@ -224,7 +225,7 @@ impl<'c> Case<'c> {
         }
     }
 
-    /// `None` where the rule finds that the text shows nothing.
+    /// Applies the signature's rule. Returns `None` if the rule finds that the message is not a sign of this problem.
     fn reasoned(mut self) -> Option<Self> {
         match self.symptom.signature.rule {
             None => {}
@@ -258,7 +259,7 @@ impl<'c> Case<'c> {
         Some(self)
     }
 
-    /// A value in the error's own words.
+    /// The value that the placeholder `name` captured in the error message itself.
     fn value(&self, name: &str) -> Option<&'c str> {
         self.symptom
             .matches
@@ -283,7 +284,7 @@ impl<'c> Case<'c> {
         row(&clue.found).abs_diff(row(&self.symptom.matches[0]))
     }
 
-    /// The nearest clue with this value, if it is on the error's line or beside it.
+    /// The nearest clue that has a value for `name`, if it is on the error's line or close to it.
     fn near(&self, name: &str) -> Option<&'c Match> {
         let having = self
             .facts
@@ -295,7 +296,7 @@ impl<'c> Case<'c> {
             .map(|clue| &clue.found)
     }
 
-    /// What printed the error: the most telling name beside it, or else the nearest.
+    /// The software that printed the error: the most specific one named near the error, or else the nearest one.
     fn software(&self) -> Option<Software> {
         let named = self
             .facts
@@ -332,12 +333,12 @@ impl<'c> Case<'c> {
         );
     }
 
-    /// `archfit COMMAND --gpu …`.
+    /// The command line `archfit COMMAND --gpu …` for these GPUs.
     fn for_gpus(&self, command: &str) -> String {
         format!("archfit {command} --gpu {}", self.facts.gpu_argument())
     }
 
-    /// "Tesla T4 (sm_75)", or "the GPU".
+    /// The GPUs as a message names them: "Tesla T4 (sm_75)", or "the GPU" if none is known.
     fn gpus(&self) -> String {
         Some(words::list(&self.facts.gpus))
             .filter(|list| !list.is_empty())
@@ -345,7 +346,7 @@ impl<'c> Case<'c> {
     }
 }
 
-/// Words that depend on a fact, or nothing where it is not known. A whole sentence begins with its space.
+/// The text that `sentence` makes of `value`, or nothing for `None`. A whole sentence must begin with a space.
 fn perhaps<T>(value: Option<T>, sentence: impl FnOnce(T) -> String) -> String {
     value.map(sentence).unwrap_or_default()
 }

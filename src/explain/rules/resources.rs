@@ -1,4 +1,4 @@
-//! Programs that run out of something, or into something.
+//! Rules for programs that run out of registers or memory, find the GPU busy, or access an illegal address.
 
 use super::{Case, perhaps};
 use crate::arch::launch::{self, MOST_THREADS};
@@ -26,7 +26,7 @@ impl Case<'_> {
             ),
             None => "A Jetson TX1, TX2 or Nano has only half as many as other GPUs.".to_owned(),
         };
-        // Of a chain of callers, the innermost CUDA file is the place.
+        // In a chain of callers, the nearest `.cu` file is taken as the place of the launch.
         let near = self
             .facts
             .clues

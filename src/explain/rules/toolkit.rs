@@ -1,4 +1,4 @@
-//! Builds that stop at an architecture, or at the host's compiler.
+//! Rules for builds that fail on an architecture, or on the host compiler.
 
 use super::{Case, perhaps};
 use crate::arch::{Arch, Code, CudaVersion, Suffix};
@@ -9,7 +9,7 @@ use crate::words;
 const WHICH_NVCC: &str = "`nvcc --version`, for the nvcc that the build calls, settles it. The version that nvidia-smi shows is the driver's, and not a toolkit's.";
 
 impl Case<'_> {
-    /// Writes the GPUs in place of the project's list. In a build of archfit's own, that has been tried.
+    /// The command that writes the GPUs into the project: `fix`, or `build --force-arch` if archfit has tried that.
     fn rewrite_command(&self) -> String {
         self.for_gpus(if self.facts.is_own_build {
             "build --force-arch"
@@ -18,7 +18,7 @@ impl Case<'_> {
         })
     }
 
-    /// Builds with a release between `first` and `last`: an installed one, or else one that can be installed.
+    /// The command that builds with a release from `first` to `last`: an installed one, or else an installable one.
     fn build_command(&self, target: Arch, first: CudaVersion, last: Option<CudaVersion>) -> String {
         let (catalog, (own_first, own_last)) = (self.facts.catalog, self.releases());
         let fits = |version: &CudaVersion| {
@@ -37,7 +37,8 @@ impl Case<'_> {
         } else {
             self.facts.gpu_argument()
         };
-        // With no driver known, the oldest major that a package client has runs on the most, and still takes today's g++.
+        // If the driver is unknown, use the oldest installable major: it runs on the most drivers, and takes today's
+        // g++.
         let installable = catalog
             .versions()
             .find(|version| fits(version) && catalog.recipe(*version).is_some());
@@ -95,7 +96,7 @@ impl Case<'_> {
         } else {
             self.facts.toolkit
         };
-        // nvcc stops at the first target that it lacks, so it took those before.
+        // nvcc stops at the first target that it lacks, so it accepted the targets before that one.
         let asked = self
             .facts
             .values("asked")

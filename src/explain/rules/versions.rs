@@ -1,4 +1,4 @@
-//! Parts that were built for other releases, or other GPUs, than those that they meet.
+//! Rules for components that were built for another CUDA release or GPU than the one they are used with.
 
 use super::{Case, perhaps};
 use crate::arch::CudaVersion;
