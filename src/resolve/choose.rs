@@ -8,7 +8,7 @@ use crate::host::OnProgress;
 use crate::toolkit::{self, Toolkit, ToolkitSpec, VersionSpec};
 
 impl Goal {
-    /// A plan for printing or for a config: a toolkit need not be installed.
+    /// Makes a plan to print or to write into a config, for which the toolkit need not be installed.
     ///
     /// `configured` is `None` where there is no project; otherwise the toolkits that the project
     /// points at, which are tried first.
@@ -40,7 +40,7 @@ impl Goal {
         }
     }
 
-    /// A plan with an installed toolkit. One is installed first if none serves and `install` says so.
+    /// Makes a plan with an installed toolkit. If none can build for the GPUs and `install` is set, one is installed.
     pub(crate) fn plan_to_build(
         &self,
         configured: Vec<Toolkit>,
@@ -102,8 +102,8 @@ impl Goal {
             && self.last_release.is_none_or(|last| release <= last)
     }
 
-    /// The outer error ends the search; the inner one is why the installed toolkits do not serve.
-    /// A spare toolkit that does not serve is passed over in silence unless `blame_spares`.
+    /// Tries the installed toolkits. The outer error ends the search; the inner one says why none of them will do. A
+    /// spare toolkit that will not do is skipped silently unless `blame_spares` is set.
     fn with_installed(
         &self,
         configured: Vec<Toolkit>,
@@ -178,7 +178,7 @@ impl Goal {
 
     fn with_any_release(&self) -> Result<Plan> {
         let compilers = Compiler::serving(self.catalog, &self.gpus);
-        // Those that call each GPU by the number given, so that no flag depends on a guess.
+        // Prefer releases that know each GPU by the number given, so that no flag depends on a guess.
         let as_named =
             |compiler: &&Compiler| self.gpus.iter().all(|gpu| compiler.builds(gpu.arch()));
         let for_drivers =

@@ -8,7 +8,7 @@ use crate::toolkit::Toolkit;
 pub(super) struct Compiler {
     pub catalog: &'static Catalog,
     pub version: CudaVersion,
-    /// What nvcc itself lists; it beats the tables.
+    /// The architectures that nvcc itself lists. They take priority over the catalog.
     listed: Option<Vec<Arch>>,
 }
 
@@ -29,7 +29,7 @@ impl Compiler {
         }
     }
 
-    /// The releases that serve all of `gpus` with SASS, oldest first.
+    /// The releases that can build SASS for all of `gpus`, oldest first.
     pub(super) fn serving(catalog: &'static Catalog, gpus: &[Gpu]) -> Vec<Self> {
         let releases = catalog
             .versions()
@@ -93,7 +93,7 @@ impl Compiler {
             .is_none_or(|driver| driver.runs(self.version))
     }
 
-    /// The newest card architecture that this toolkit builds, for a GPU that is too new for it.
+    /// The newest non-Tegra architecture that this toolkit builds, as a fallback for a GPU that is too new for it.
     pub(super) fn stand_in_for(&self, gpu: &Gpu) -> Option<Arch> {
         let older = self
             .catalog

@@ -9,7 +9,7 @@ use crate::catalog::{Catalog, Gpu, Listed};
 use crate::detect::{Machine, detect, listing};
 use crate::error::{Error, ErrorKind, Result};
 
-/// Never empty. `origin` names where `lists` stand, if not in the call itself.
+/// Collects the named and listed GPUs, or fails if there are none. `origin` is where `lists` came from, for errors.
 pub(super) fn gather(
     lists: &[String],
     listings: &[PathBuf],
@@ -26,7 +26,7 @@ pub(super) fn gather(
     for path in listings {
         absorb(&mut fleet, listing::read(path)?);
     }
-    // A name says nothing of the driver, so as a target of its own it would pass where its hosts fail.
+    // Drop a named GPU that a listing has too: with no driver of its own, it would pass where its hosts fail.
     declared.gpus.retain(|named| {
         let same = fleet
             .gpus
@@ -39,7 +39,7 @@ pub(super) fn gather(
         !is_listed
     });
     absorb(&mut declared, fleet);
-    // An unset shell variable must not turn a gate off.
+    // An empty list is an error, so that an unset shell variable cannot turn a CI check off.
     if declared.gpus.is_empty() {
         return Err(no_gpu(&declared, "the list of GPUs is empty"));
     }
@@ -109,10 +109,10 @@ fn add_list(list: &str, declared: &mut Machine) -> Result<()> {
     Ok(())
 }
 
-/// The architectures of a list in a consumer's spelling, in its order.
+/// Reads a list of architectures in a build system's format, keeping its order. `None` if `text` is not one.
 fn spelled(text: &str) -> Result<Option<Vec<Gpu>>> {
     let catalog = Catalog::current();
-    // A bare 750 is a GeForce.
+    // A bare number such as 750 is a GeForce model, and not an architecture.
     let is_known = |code: &Code| catalog.architectures.get(code.arch.sm).is_some();
     let has_form = text.contains(['_', '-', '+', '.', '=']);
     let Some(list) = listed::read(text)

@@ -11,13 +11,13 @@ use crate::words;
 
 pub(crate) const HOW_TO_COPY: &str = "copy it from the board: `rsync -aR board:/lib :/usr/lib :/usr/include :/usr/local :/etc/nv_tegra_release DIR`";
 
-/// What the user says of the machines that the GPUs are in.
+/// What the user has said about the machines that hold the GPUs.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Host {
     pub jetpack: Option<String>,
     pub target: Option<String>,
     pub sysroot: Option<PathBuf>,
-    /// cargo has set the target. A crate for a board is also checked and tested on a PC.
+    /// Whether cargo set the target. A mismatch is then no error, as a crate for a board is also tested on a PC.
     pub is_of_cargo: bool,
 }
 
@@ -91,7 +91,7 @@ impl Host {
         Ok(())
     }
 
-    /// `l4t` is that of the board that archfit runs on.
+    /// The platform of `board`. `l4t` is the Linux for Tegra version of the board that archfit runs on, if any.
     fn of_board(
         &self,
         gpu: &mut Gpu,
@@ -107,7 +107,7 @@ impl Host {
         let known = named.or(l4t
             .and_then(CudaVersion::parse_start)
             .and_then(|l4t| catalog.jetpack(l4t)));
-        // DRIVE has a system of its own, which the tables lack.
+        // NVIDIA DRIVE does not run JetPack, and the catalog lacks its operating system.
         let mut all = catalog
             .jetpacks_of(board)
             .filter(|_| !gpu.name.starts_with("DRIVE"));
@@ -132,7 +132,7 @@ impl Host {
             .as_deref()
             .map(|text| catalog.jetpack_for(board, text))
             .transpose()?;
-        // The newest JetPack must not stand in for the one that it would have told.
+        // The sysroot would have told the JetPack, so a missing one must not fall back to the newest JetPack.
         if let Some(path) = self
             .sysroot
             .as_ref()

@@ -1,4 +1,4 @@
-//! A list of architectures in any consumer's spelling, read back.
+//! Parses a list of architectures in the format of any build system or compiler.
 
 use crate::arch::{Code, Ending, ListEntry};
 use crate::nvcc::gencode;
@@ -6,15 +6,15 @@ use crate::nvcc::gencode;
 /// Variables that say nothing of architectures, or only that a list is to be used.
 const SWITCHES: [&str; 2] = ["CUDA_ARCH_NAME", "CUDA_GENERATION"];
 
-/// What a list asks for.
+/// The SASS and PTX that a list asks for.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Codes {
     pub codes: Vec<Code>,
-    /// False for bare numbers, such as `7.5;8.6`, which leave PTX open.
+    /// Whether the list says which PTX to build. Bare numbers, such as `7.5;8.6`, do not.
     pub settles_ptx: bool,
 }
 
-/// `None` where any part of `text` is something else, such as a GPU's name.
+/// Parses `text` as a list of architectures. `None` if any part of it is something else, such as a GPU's name.
 pub(crate) fn read(text: &str) -> Option<Codes> {
     let text = text.replace(['"', '\'', '\\'], "");
     let words: Vec<_> = text.split_whitespace().collect();
@@ -29,7 +29,7 @@ pub(crate) fn read(text: &str) -> Option<Codes> {
     (!list.codes.is_empty()).then_some(list)
 }
 
-/// Also CuPy's `arch=compute_86,code=sm_86;…`, and either as the value of a variable.
+/// Parses nvcc's flags or CuPy's `arch=compute_86,code=sm_86;…`, alone or as the value of a variable.
 fn of_nvcc(text: &str) -> Option<Codes> {
     let start = ["-gencode", "--g", "-arch", "arch="]
         .iter()
@@ -86,7 +86,7 @@ fn of_clang(words: &[&str]) -> Option<Codes> {
     })
 }
 
-/// Numbers, alone or as the values of CMake's, PyTorch's, Caffe's and OpenCV's variables.
+/// Parses architecture numbers, alone or as the values of CMake's, PyTorch's, Caffe's and OpenCV's variables.
 fn of_variables(words: &[&str]) -> Option<Codes> {
     let (mut entries, mut variable) = (Vec::new(), "");
     for word in words.iter().filter(|word| !["export", "-D"].contains(word)) {

@@ -1,4 +1,4 @@
-//! GPUs + toolkit + policy → a [`Plan`], or the reason why none exists.
+//! Turns the GPUs, the toolkit and the options into a [`Plan`], or into the reason why none exists.
 
 mod choose;
 mod compiler;

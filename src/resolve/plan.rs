@@ -13,41 +13,41 @@ use crate::toolkit::Toolkit;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// Machine code, lowest first.
+    /// The machine code (SASS) to build, lowest architecture first.
     pub sass: Vec<Code>,
-    /// PTX, lowest first.
+    /// The PTX to build, lowest architecture first.
     pub ptx: Vec<Code>,
-    /// The GPUs that it serves.
+    /// The GPUs that the plan is for.
     pub gpus: Vec<Gpu>,
-    /// The release that it was checked against; `None` where none was named or found.
+    /// The CUDA release that the plan was checked against, or `None` if none was named or found.
     pub cuda: Option<CudaVersion>,
     /// The installed toolkit that was chosen.
     pub toolkit: Option<Toolkit>,
-    /// What the user should know.
+    /// Warnings for the user, such as a driver that is too old for the toolkit.
     pub warnings: Vec<String>,
-    /// The toolkits that may end up building it. Never empty.
+    /// The toolkits that may end up building the plan. There is at least one.
     #[serde(skip)]
     pub(super) compilers: Vec<Compiler>,
 }
 
-/// Why a [`Plan`] has a code.
+/// Why a [`Plan`] includes one SASS or PTX target.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Purpose {
     /// The SASS or PTX.
     pub code: Code,
-    /// The plan's GPUs that would load it.
+    /// The plan's GPUs that would load this code.
     pub gpus: Vec<Gpu>,
     /// For PTX, the other GPUs whose driver can compile it, in words.
     pub also: Option<String>,
 }
 
 impl Plan {
-    /// Which GPUs each of its codes is for.
+    /// Says which GPUs each of the plan's SASS and PTX targets is for.
     pub fn purposes(&self) -> Vec<Purpose> {
         let purpose = |code: Code| {
             let is_used = |gpu: &&Gpu| {
-                // A GPU that was named with a suffix is there for that code.
+                // A GPU that was named with a suffix, such as `sm_90a`, is matched with that code first.
                 let own = self.codes().filter(|own| own.arch == gpu.arch());
                 let best = self
                     .architectures()
@@ -72,13 +72,13 @@ impl Plan {
         self.codes().map(purpose).collect()
     }
 
-    /// Whether every toolkit in question builds `arch`.
+    /// Whether every toolkit that may build this plan supports `arch`.
     pub(crate) fn can_build(&self, arch: Arch) -> bool {
         self.compilers.iter().all(|compiler| compiler.builds(arch))
     }
 
-    /// This plan with the codes that a project already lists, and those of them that no toolkit in
-    /// question builds.
+    /// Returns this plan extended with the codes that a project already lists, and the listed codes that were dropped
+    /// because none of the plan's toolkits builds them.
     pub(crate) fn keeping(&self, listed: &[Code]) -> (Self, Vec<Code>) {
         let is_buildable = |code: &Code| {
             self.compilers
@@ -89,8 +89,8 @@ impl Plan {
         (self.with_codes(self.codes().chain(kept)), dropped)
     }
 
-    /// Keeps the `a` or `f` form in which a project lists a named GPU's architecture: its code may
-    /// not compile without.
+    /// Keeps the `a` or `f` suffix with which a project lists a named GPU's architecture, since the project's code may
+    /// not compile without it.
     pub(crate) fn with_suffixes_of(&self, listed: &[Code]) -> Self {
         let is_named = |sm| self.gpus.iter().any(|gpu| gpu.cc == sm && !gpu.is_bare());
         let special = |sm| {
@@ -111,7 +111,7 @@ impl Plan {
         self.with_codes(kept)
     }
 
-    /// The same GPUs and toolkit with other code.
+    /// A copy of this plan that builds `codes` instead, for the same GPUs and toolkit.
     pub(crate) fn with_codes(&self, codes: impl IntoIterator<Item = Code>) -> Self {
         let (sass, ptx) = split(codes.into_iter().collect());
         Self {
@@ -121,7 +121,7 @@ impl Plan {
         }
     }
 
-    /// SASS, then PTX.
+    /// All of the plan's codes: the SASS, and then the PTX.
     pub(crate) fn codes(&self) -> impl Iterator<Item = Code> {
         self.sass.iter().chain(&self.ptx).copied()
     }
@@ -147,7 +147,7 @@ impl Plan {
         })
     }
 
-    /// The one of `listed` that a GPU of architecture `gpu` would load.
+    /// The code in `listed` that a GPU of architecture `gpu` would load.
     pub(crate) fn loaded(&self, listed: impl IntoIterator<Item = Code>, gpu: Sm) -> Option<Code> {
         self.architectures().best(listed, gpu)?.code()
     }
@@ -164,7 +164,7 @@ impl Plan {
     }
 }
 
-/// SASS and PTX apart. nvcc refuses `sm_100` beside `sm_100f`, which serves the same GPUs.
+/// Separates SASS from PTX. It drops `sm_100` beside `sm_100f`: nvcc refuses the pair, and both serve the same GPUs.
 pub(super) fn split(codes: BTreeSet<Code>) -> (Vec<Code>, Vec<Code>) {
     let has_family_twin = |code: &Code| {
         *code == Code::sass(code.arch.sm)

@@ -11,7 +11,7 @@ use crate::words;
 
 const MOST_NAMES: usize = 6;
 
-/// `compiler` cannot serve `gpu`.
+/// The error for a `gpu` that `compiler` cannot build for.
 pub(super) fn for_gpu(goal: &Goal, compiler: &Compiler, gpu: &Gpu) -> Error {
     let (version, code) = (compiler.version, Code::sass(gpu.arch()));
     let serving = Compiler::serving(goal.catalog, std::slice::from_ref(gpu));
@@ -51,7 +51,7 @@ pub(super) fn for_gpu(goal: &Goal, compiler: &Compiler, gpu: &Gpu) -> Error {
     Error::new(ErrorKind::NoPlan, message, help)
 }
 
-/// No release serves all the GPUs.
+/// The error for GPUs that no single release can build for.
 pub(super) fn for_fleet(goal: &Goal) -> Error {
     Error::new(
         ErrorKind::NoPlan,
@@ -60,7 +60,7 @@ pub(super) fn for_fleet(goal: &Goal) -> Error {
     )
 }
 
-/// A fleet has one GPU once for each of its drivers.
+/// Lists the GPUs' names without repeats, since a fleet has a GPU once for each of its drivers.
 fn names(gpus: &[Gpu]) -> String {
     let mut names: Vec<_> = gpus.iter().map(Gpu::to_string).collect();
     words::keep_first_of_each(&mut names);
@@ -81,7 +81,7 @@ fn way_out(goal: &Goal) -> String {
     }
 }
 
-/// The fewest builds that serve the GPUs, each with as new a toolkit as its members allow.
+/// Advises the fewest builds that cover the GPUs, each with the newest toolkit that its GPUs allow.
 fn split(goal: &Goal) -> String {
     let serving = |gpus: &[Gpu]| Compiler::serving(goal.catalog, gpus);
     let mut gpus: Vec<_> = goal
@@ -140,7 +140,7 @@ fn split(goal: &Goal) -> String {
     )
 }
 
-/// "CUDA 11.1 to 13.5".
+/// The range of the releases in words, such as "CUDA 11.1 to 13.5".
 pub(super) fn range(compilers: &[Compiler]) -> Option<String> {
     let (first, last) = (compilers.first()?.version, compilers.last()?.version);
     Some(if first == last {

@@ -37,7 +37,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// A request that says nothing yet.
+    /// Creates an empty request.
     pub fn new() -> Self {
         Self::default()
     }
@@ -80,7 +80,7 @@ impl Request {
         self
     }
 
-    /// Builds the fewest SASS targets that cover the GPUs, and not each GPU's own.
+    /// Builds the fewest SASS targets that cover the GPUs, instead of one for each GPU's own architecture.
     pub fn minimal(mut self, minimal: bool) -> Self {
         self.minimal = minimal;
         self
@@ -104,7 +104,7 @@ impl Request {
         self
     }
 
-    /// As a build script means it: for cargo's target, and with the variables of other CUDA crates.
+    /// Adapts the request to a build script: it is for cargo's target, and obeys the variables of other CUDA crates.
     pub(crate) fn for_cargo(mut self, target: String) -> Self {
         (self.host.target, self.host.is_of_cargo) = (Some(target), true);
         self
@@ -178,7 +178,7 @@ impl Request {
         Ok(self.gpus_with(config)?.0)
     }
 
-    /// None, and not this machine's, where none is declared.
+    /// The GPUs that the user declared. If there are none, the result is empty: this machine's are not detected.
     pub(crate) fn declared_gpus(&self, config: &Config) -> Result<Vec<Gpu>> {
         Ok(self.declared(config)?.unwrap_or_default().gpus)
     }
@@ -187,7 +187,7 @@ impl Request {
         Ok(self.goal(folder)?.gpus)
     }
 
-    /// The GPUs, and whether they were detected for want of a declaration.
+    /// The GPUs, and whether they were detected because none was declared.
     fn gpus_with(&self, config: &Config) -> Result<(Machine, bool)> {
         let declared = self.declared(config)?;
         let is_detected = declared.is_none();
@@ -271,9 +271,9 @@ impl Machine {
 #[derive(Clone)]
 pub(crate) struct Goal {
     pub catalog: &'static Catalog,
-    /// Never empty.
+    /// The GPUs to build for. There is at least one.
     pub gpus: Vec<Gpu>,
-    /// Detected GPUs are added to a project's list; declared ones replace it.
+    /// Whether the GPUs were detected. Detected GPUs are added to a project's list; declared ones replace it.
     pub detected: bool,
     pub warnings: Vec<String>,
     pub host: Host,
@@ -286,7 +286,7 @@ pub(crate) struct Goal {
 }
 
 impl Goal {
-    /// The same goal with a release (`12.4`) or a major (`12`). `None` where the user named a toolkit.
+    /// This goal restricted to a release (`12.4`) or a major version (`12`). `None` if the user named a toolkit.
     pub(crate) fn narrowed_to(&self, release: &str) -> Option<Self> {
         let spec = VersionSpec::parse(self.catalog, release)
             .ok()
@@ -308,7 +308,7 @@ impl Goal {
         .plan(None)
     }
 
-    /// Each board whose driver is not known gets that of its JetPack.
+    /// Gives each board whose driver is not known the driver of its JetPack.
     pub(crate) fn with_jetpack_drivers(mut self) -> Self {
         for gpu in self.gpus.iter_mut().filter(|gpu| gpu.driver.is_none()) {
             let jetpack = gpu.platform.as_ref().and_then(|platform| platform.jetpack);
@@ -317,7 +317,7 @@ impl Goal {
         self
     }
 
-    /// A named GPU that this machine has is most likely this machine's, and runs under its driver.
+    /// Gives this machine's driver to each named GPU that this machine has too, since it is most likely the same GPU.
     pub(crate) fn with_local_driver(mut self) -> Self {
         let local = if self.detected {
             Vec::new()

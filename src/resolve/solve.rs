@@ -107,7 +107,7 @@ fn codes_for(
     }
 }
 
-/// Without the plain SASS whose GPU runs other SASS of `codes`. A suffix was asked for, so it stays.
+/// Drops each plain SASS target whose GPU can run other SASS in `codes`. One with a suffix was asked for, and stays.
 fn fewest(codes: &BTreeSet<Code>, table: &Architectures) -> BTreeSet<Code> {
     let (plain, mut kept): (BTreeSet<_>, _) = codes
         .iter()
@@ -171,7 +171,7 @@ fn early_driver_warning(goal: &Goal, gpu: &Gpu) -> Option<String> {
         .then(|| format!("{driver} is older than {gpu}, which needs driver {first}"))
 }
 
-/// Why code that builds may still not start on a board.
+/// A warning that says why the code, though it builds, may not start on a board.
 fn board_warning(compiler: &Compiler, gpu: &Gpu) -> Option<String> {
     let version = compiler.version;
     let board = compiler
