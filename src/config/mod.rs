@@ -20,10 +20,10 @@ const HELP: &str = r#"the settings look like gpus = ["RTX 3070"], cuda = "12.9",
 pub enum Ptx {
     /// No PTX: the code runs on the named GPUs' generations alone.
     None,
-    /// The highest architecture, so that later GPUs can compile it.
+    /// PTX for the highest architecture only, so that later GPUs can compile it.
     #[default]
     Highest,
-    /// Every architecture.
+    /// PTX for every architecture.
     All,
 }
 
@@ -34,7 +34,7 @@ pub(crate) struct Config {
     _version: serde::de::IgnoredAny,
     #[serde(default, deserialize_with = "texts")]
     pub gpus: Vec<String>,
-    /// Once the file is read, from the working folder.
+    /// The paths of GPU listings. After the file is read, they are resolved against `folder`.
     #[serde(default, deserialize_with = "texts")]
     pub gpus_from: Vec<PathBuf>,
     #[serde(default, deserialize_with = "text")]
@@ -59,14 +59,14 @@ pub(crate) struct Config {
     pub strict: bool,
     #[serde(default, rename = "exception")]
     pub exceptions: Vec<Exception>,
-    /// Where the file lies; a relative `cuda` or `sysroot` path starts here.
+    /// The folder that holds the file. A relative `cuda` or `sysroot` path starts here.
     #[serde(skip)]
     pub folder: PathBuf,
     #[serde(skip)]
     is_in_manifest: bool,
 }
 
-/// Read before the rest, since a later format has keys that this one would call misspelt.
+/// The format version, which is read first, since a later format has keys that this one would call misspelt.
 #[derive(Deserialize)]
 struct Versioned {
     #[serde(default, deserialize_with = "text")]
@@ -89,7 +89,7 @@ impl Versioned {
     }
 }
 
-/// What leads to the table in Cargo.toml.
+/// The parts of Cargo.toml that lead to the `metadata.archfit` table.
 #[derive(Deserialize)]
 struct Manifest<T> {
     package: Option<Section<T>>,
@@ -122,14 +122,14 @@ pub(crate) struct Exception {
     pub path: Option<String>,
     #[serde(default, deserialize_with = "texts")]
     pub kernel: Vec<String>,
-    /// Empty for all.
+    /// The GPUs that the exception applies to. An empty list means all of them.
     #[serde(default, deserialize_with = "texts")]
     pub gpus: Vec<String>,
     pub reason: String,
 }
 
 impl std::fmt::Display for Exception {
-    /// "path `a.so` and kernel `k`".
+    /// Writes what the exception matches, such as "path `a.so` and kernel `k`".
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let parts = [
             ("package", self.package.as_slice()),
@@ -165,7 +165,7 @@ impl Config {
         })
     }
 
-    /// The nearest file in `start` or above it; the defaults where there is none.
+    /// Reads the nearest settings file in `start` or above it, or returns the defaults if there is none.
     pub(crate) fn find(start: &Path) -> Result<Self> {
         let start = crate::host::files::real(start);
         for folder in start.ancestors() {
@@ -189,7 +189,7 @@ impl Config {
 
     fn in_folder(folder: &Path) -> Result<Option<Self>> {
         let (manifest, own) = (folder.join(MANIFEST), folder.join(FILE_NAME));
-        // The fault of a manifest that does not concern archfit is for cargo to report.
+        // A manifest that does not mention archfit is not parsed: its errors are for cargo to report.
         if Text::read(&manifest)
             .is_ok_and(|text| text.content.contains("metadata") && text.content.contains("archfit"))
         {
@@ -215,7 +215,7 @@ impl Config {
         settings::read(path, HELP).map(Some)
     }
 
-    /// A manifest's table over the `archfit.toml` beside it, whose demands must not get lost.
+    /// Lays a manifest's settings over those of the `archfit.toml` beside it, whose requirements must not get lost.
     fn over(mut self, own: Self) -> Self {
         if self.gpus.is_empty() && self.gpus_from.is_empty() {
             (self.gpus, self.gpus_from) = (own.gpus, own.gpus_from);
