@@ -1,4 +1,4 @@
-//! Keeping the gate that `init` writes as strict as the GPUs that it was given.
+//! Keeps the CI check that `init` writes as strict as the GPUs that `init` was given.
 
 use std::path::{Path, PathBuf};
 
@@ -11,8 +11,8 @@ use crate::words;
 
 const FLEET_FILE: &str = "archfit-fleet.json";
 
-/// The listings that hold what a GPU's name does not: its drivers, processors and hosts. One in the
-/// project is referred to. Any other would not be there in CI, so it comes with the text of a copy.
+/// The paths of the listings to keep, since they hold drivers, processors and hosts, which a GPU's name does not. A
+/// listing outside the project would be missing in CI, so the text of a copy is returned with the path.
 pub(super) fn listings_to_keep(
     root: &Path,
     request: &Request,
@@ -54,7 +54,7 @@ fn fleet_text<'a>(gpus: impl Iterator<Item = &'a Gpu>) -> String {
     format!("[\n{}\n]\n", words::join(machines, ",\n"))
 }
 
-/// The job gates what the settings say. It must not seem to gate a GPU or driver that they lack.
+/// Fails if the request has a GPU or driver that the settings lack, since the CI job would only seem to check it.
 pub(super) fn check_gate_covers(root: &Path, path: &Path, request: &Request) -> Result<()> {
     let no_settings = Config::default();
     if request.declared_gpus(&no_settings)?.is_empty() {

@@ -31,7 +31,7 @@ pub enum Ci {
 }
 
 impl InitOptions {
-    /// Each with its content.
+    /// The path and content of each file to write besides `archfit.toml`.
     fn other_files(&self) -> impl Iterator<Item = (&'static str, String)> {
         let job = self.ci.map(|ci| match ci {
             Ci::Github => (
@@ -53,11 +53,11 @@ impl InitOptions {
     }
 }
 
-/// What [`init`] writes. With any file beside it, an `archfit.toml` that is there stays, and counts.
+/// What [`init`] writes. If any other file is asked for, an existing `archfit.toml` is kept and used.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct InitOptions {
-    /// Replace files that are there.
+    /// Replace files that exist already.
     pub force: bool,
     /// Also write a job that verifies wheels.
     pub ci: Option<Ci>,
@@ -73,13 +73,13 @@ pub struct InitOptions {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct InitReport {
-    /// The GPUs that the file names.
+    /// The GPUs that the settings file names.
     pub gpus: Vec<Gpu>,
-    /// The files, but for those that already had their content.
+    /// The edits to the files. A file that already had the right content is left out.
     pub edits: Vec<FileEdit>,
     /// The files for a cross-build.
     pub cross: Option<CrossReport>,
-    /// What the user should know.
+    /// Warnings for the user.
     pub warnings: Vec<String>,
 }
 
@@ -124,7 +124,7 @@ pub fn init(
         .map_or(goal.warnings.clone(), |found| found.plan.warnings.clone());
     warnings.extend(recovery);
     let mut edits = Vec::new();
-    // With no GPU declared, the job would gate nothing.
+    // With no GPU declared, the CI job would check nothing.
     if keeps_config
         && options.ci.is_some()
         && Request::new()
@@ -184,7 +184,7 @@ fn write_wrappers(root: &Path, toolchain: &Toolchain) -> Result<CrossReport> {
     ))
 }
 
-/// `None` where it has this content already.
+/// The edit that writes `content` to `path`, or `None` if the file has that content already.
 fn new_file(path: PathBuf, content: String, force: bool) -> Result<Option<Edit>> {
     let edit = Edit {
         before: files::read_if_present(&path)?,
@@ -216,9 +216,9 @@ fn config_text(
         .collect();
     words::keep_first_of_each(&mut entries);
     let mut settings = vec![("gpus", format!("[\n{}]", entries.concat()))];
-    // Where no toolkit is named, a fleet that none serves is still one to verify for.
+    // Plan only if a toolkit is named: GPUs that no single toolkit builds for can still be verified against.
     if goal.toolkit.is_some() {
-        // A path holds on this machine alone.
+        // A toolkit's path is valid only on this machine, so its version is written instead.
         let plan = goal.plan(None)?;
         let cuda = goal
             .version_spec()
@@ -264,7 +264,7 @@ fn config_text(
     Ok(TEMPLATE.lines().map(fill).collect())
 }
 
-/// The catalog's name where that gives this very GPU back, and else its architecture.
+/// One line of the `gpus` list: the catalog's name if that resolves to this very GPU, or else its architecture.
 fn entry(gpu: &Gpu, catalog: &Catalog) -> String {
     let is_same = |named: &Gpu| named.cc == gpu.cc && !named.is_bare();
     let by_name = |name: &str| {
@@ -285,7 +285,7 @@ fn entry(gpu: &Gpu, catalog: &Catalog) -> String {
         )
     });
     let code = Code::sass(gpu.arch());
-    // Its name tells the processor too.
+    // A cloud instance's name is kept, since it tells the processor too.
     if let Some(instance) = &gpu.instance {
         return format!("    {},  # {gpu}\n", serde_json::Value::from(&**instance));
     }
