@@ -24,7 +24,7 @@ use crate::words;
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(60);
 const MEGABYTE: u64 = 1_000_000;
-/// A download is reported each time that it has gained so much.
+/// A download reports its progress each time this many more bytes have arrived.
 const REPORT_EVERY: u64 = 50 * MEGABYTE;
 
 #[derive(Deserialize)]
@@ -49,7 +49,7 @@ struct Server {
     address: String,
 }
 
-/// Merges the components of `order` into `folder`.
+/// Downloads the components of `order`, and unpacks them all into `folder`.
 pub(super) fn fetch(order: &Order<'_>, folder: &Path, progress: OnProgress<'_>) -> Result<()> {
     let server = Server::new(order.product);
     let archives = server.list(order)?;
@@ -99,7 +99,7 @@ impl Server {
         }
     }
 
-    /// A mirror's address may hold a password, and an error's cause may repeat the address.
+    /// Removes a mirror's login from `text`. Its address may hold a password, and an error may repeat the address.
     fn without_login(&self, text: String) -> String {
         let after_scheme = self
             .address
@@ -156,7 +156,7 @@ impl Server {
         Ok(archives)
     }
 
-    /// Into a file with no name, which is checked before anything is unpacked from it.
+    /// Downloads `archive` into a temporary file, and checks its SHA-256 before anything is unpacked from it.
     fn download(
         &self,
         archive: &Archive,
@@ -196,7 +196,7 @@ impl Server {
     }
 }
 
-/// Each archive has one top folder, whose content goes into `folder`.
+/// Unpacks an archive. Each has one top folder, whose content goes into `folder`.
 fn unpack(file: File, name: &str, folder: &Path) -> io::Result<()> {
     let draft = tempfile::tempdir_in(folder)?;
     if name.ends_with(".zip") {

@@ -29,7 +29,7 @@ pub(crate) struct ErrorLines {
 }
 
 impl ErrorLines {
-    /// Runs `command` in silence. `None` where it succeeds.
+    /// Runs `command` without showing its output. Returns its error lines, or `None` if it succeeds.
     pub(crate) fn of_failure(command: &Command) -> Result<Option<Self>> {
         let mut lines = Self::default();
         let status = process::stream(command, &mut |progress| lines.note(progress))?;

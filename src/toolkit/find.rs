@@ -70,7 +70,7 @@ fn add(found: &mut Vec<Toolkit>, source: &str, places: impl IntoIterator<Item = 
     }
 }
 
-/// A shell that has read the env.sh of a cross-build points at its scripts.
+/// Whether `place` is among a cross-build's wrappers, at which a shell points once it has read their env.sh.
 pub(crate) fn is_for_cross_builds(place: &Path) -> bool {
     place
         .ancestors()

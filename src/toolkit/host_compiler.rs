@@ -14,23 +14,23 @@ use crate::words;
 
 const WRAPPER: &str = include_str!("../../templates/compiler.sh");
 
-/// An installed compiler, in place of one that is too new.
+/// An installed C++ compiler to use in place of one that is too new for nvcc.
 pub(crate) struct Replacement {
     pub compiler: PathBuf,
-    /// What nvcc said of the other.
+    /// What nvcc said when it refused the original compiler.
     pub refusal: String,
 }
 
-/// `None` where nvcc takes the compiler that it would be given: `named`, or its default. nvcc itself
-/// is asked, as the limit differs between the updates of a release. With `install`, one is fetched
-/// where none on this machine fits.
+/// Finds another host compiler if nvcc refuses `named` or its default, and returns `None` if nvcc accepts that one.
+/// nvcc itself is asked, as the limit differs between the updates of a release. With `install`, a compiler is
+/// downloaded if none on this machine fits.
 pub(crate) fn replacement(
     toolkit: &Toolkit,
     named: Option<&str>,
     install: bool,
     progress: OnProgress<'_>,
 ) -> Result<Option<Replacement>> {
-    // The stand-in for nvcc drops a compiler that is not there.
+    // A named compiler that is not installed is ignored here, as the stand-in for nvcc drops it too.
     let named = named.filter(|name| which::which(name).is_ok() || Path::new(name).is_dir());
     let refusal = match probe(toolkit, named) {
         Ok(()) => None,
@@ -84,7 +84,7 @@ pub(crate) fn replacement(
     Err(Error::new(ErrorKind::MissingTool, message, help))
 }
 
-/// Installs conda-forge's g++ of this major, and returns its path.
+/// Installs conda-forge's g++ of this major version, and returns its path.
 fn fetch(major: &str, cuda: CudaVersion, progress: OnProgress<'_>) -> Result<PathBuf> {
     let (name, cpu) = (format!("g++-{major}"), std::env::consts::ARCH);
     let packages = [format!(
@@ -100,7 +100,7 @@ fn fetch(major: &str, cuda: CudaVersion, progress: OnProgress<'_>) -> Result<Pat
         let (prefix, bin) = (folder.join("env"), folder.join("bin"));
         files::create_dir(&bin)?;
         order.fetch(&prefix, lock, progress)?;
-        // By itself it sees only a C library of its own, and none of the libraries that the system has.
+        // By default, conda's g++ sees only its own C library, and none of the system's libraries.
         let system = match Path::new("/usr/include/stdio.h").exists() {
             true => format!(
                 "--sysroot=/ -B/usr/lib/{cpu}-linux-gnu -L/usr/lib/{cpu}-linux-gnu -idirafter /usr/include/{cpu}-linux-gnu -Wl,-rpath-link,/usr/lib/{cpu}-linux-gnu"
@@ -119,7 +119,7 @@ fn fetch(major: &str, cuda: CudaVersion, progress: OnProgress<'_>) -> Result<Pat
     Ok(folder.join("bin/g++"))
 }
 
-/// Preprocesses an empty file. The error is nvcc's output.
+/// Tests whether nvcc accepts `compiler`, by preprocessing an empty file. The error is nvcc's output.
 pub(crate) fn probe(toolkit: &Toolkit, compiler: Option<&str>) -> Result<(), String> {
     let nothing = if cfg!(windows) { "NUL" } else { "/dev/null" };
     let mut arguments = vec!["-E", "-x", "cu", nothing, "-o", nothing];
@@ -136,7 +136,7 @@ pub(crate) fn probe(toolkit: &Toolkit, compiler: Option<&str>) -> Result<(), Str
     }
 }
 
-/// As in "#error -- unsupported GNU version! gcc versions later than 14 are not supported! The…".
+/// Extracts nvcc's refusal, as in "#error -- unsupported GNU version! gcc versions later than 14 are not…".
 pub(crate) fn refusal_in(output: &str) -> Option<String> {
     let line = output.lines().find_map(|line| {
         Some(line.split_once("-- unsupported ")?.1).filter(|rest| rest.contains(" version"))
@@ -147,7 +147,7 @@ pub(crate) fn refusal_in(output: &str) -> Option<String> {
     ))
 }
 
-/// g++ before clang++, each newest first as far as its name tells.
+/// The C++ compilers on this machine: g++ before clang++, and each newest first, judging by the file name.
 fn installed(toolkit: &Toolkit) -> Vec<PathBuf> {
     let red_hat = files::children(Path::new("/opt/rh"))
         .into_iter()
@@ -182,8 +182,8 @@ fn installed(toolkit: &Toolkit) -> Vec<PathBuf> {
 }
 
 impl Replacement {
-    /// The variables under which a build uses it, for host code too: the objects must agree on
-    /// their C++ library. Links for the usual names are made below `scratch`.
+    /// Returns a folder of links (`gcc`, `g++` and so on) below `scratch`, and the variables that make a build use this
+    /// compiler. Host code uses it too, since all objects must agree on their C++ library.
     pub(crate) fn environment(
         &self,
         scratch: &Path,

@@ -13,7 +13,7 @@ use crate::nvcc::options::HOST_COMPILER;
 use crate::words;
 
 const PROBE: &str = include_str!("../../templates/probe.cu");
-/// About what a package client downloads for nvcc and the runtime.
+/// The approximate size of what pip or conda downloads for nvcc and the runtime.
 const MEGABYTES: u32 = 100;
 
 /// Installs a release (`12.9`) or the newest of a major (`13`) for this user, unless archfit has
@@ -22,7 +22,7 @@ pub fn install_toolkit(version: &str, progress: impl FnMut(Progress<'_>)) -> Res
     install_toolkit_with(version, &[""; 0], progress)
 }
 
-/// As [`install_toolkit`], and adds libraries to it, such as `cublas` or `cudnn`.
+/// Does the same as [`install_toolkit`], and adds libraries to the toolkit, such as `cublas` or `cudnn`.
 pub fn install_toolkit_with(
     version: &str,
     with: &[impl AsRef<str>],
@@ -120,13 +120,13 @@ fn try_out(toolkit: &Toolkit, version: CudaVersion, progress: OnProgress<'_>) ->
 pub(crate) struct ForeignRuntime {
     version: CudaVersion,
     cpu: &'static str,
-    /// As NVIDIA's manifests call it.
+    /// The platform's name in NVIDIA's manifests.
     platform: &'static str,
     pip: Vec<String>,
 }
 
 impl ForeignRuntime {
-    /// `None` where no source has it. With `is_tegra`, it is a Jetson's own and not that for servers.
+    /// Returns `None` if no source has this runtime. `is_tegra` asks for a Jetson's runtime, not that for Arm servers.
     pub(crate) fn new(
         catalog: &Catalog,
         version: CudaVersion,
@@ -163,7 +163,7 @@ impl ForeignRuntime {
         Ok(store::home()?.join(format!("{}-runtime-{machine}", self.version)))
     }
 
-    /// The folder of its libraries, if it was fetched before.
+    /// The folder of the runtime's libraries, if it has been downloaded before.
     pub(crate) fn installed(&self) -> Option<PathBuf> {
         Some(libraries_in(&self.folder().ok()?)).filter(|libraries| libraries.is_dir())
     }
@@ -189,7 +189,7 @@ impl ForeignRuntime {
             progress,
         )?;
         match std::fs::rename(fetched, &folder) {
-            // Another archfit may have been quicker.
+            // The folder may exist because another archfit process has just installed it.
             Err(cause) if !folder.exists() => Err(Error::io("create", &folder, cause)),
             _ => Ok(libraries_in(&folder)),
         }
@@ -201,7 +201,7 @@ fn libraries_in(prefix: &Path) -> PathBuf {
     of_pip.unwrap_or(prefix.to_owned()).join("lib")
 }
 
-/// pip puts the toolkit one level down, in `nvidia/cu13`.
+/// The toolkit's root within an install folder. pip puts it further down, in `nvidia/cu13`.
 fn root_in(prefix: &Path) -> PathBuf {
     let is_toolkit = |folder: &PathBuf| folder.join("bin").is_dir();
     files::children(&prefix.join("nvidia"))
@@ -210,7 +210,7 @@ fn root_in(prefix: &Path) -> PathBuf {
         .unwrap_or(prefix.to_owned())
 }
 
-/// The toolkits whose install ran to its end.
+/// The root folders of the toolkits that archfit has finished installing.
 pub(super) fn finished() -> Vec<PathBuf> {
     let prefixes = store::home()
         .map(|home| files::children(&home))

@@ -25,26 +25,26 @@ pub(crate) fn runtime_folder(root: &Path) -> PathBuf {
     .unwrap_or(root.to_owned())
 }
 
-/// The runtime library, where `-lcudart` would not find it for want of the plain name.
+/// The versioned runtime library, if there is no plain `libcudart.so` for `-lcudart` to find.
 fn unlinkable_runtime(toolkit: &Toolkit) -> Option<PathBuf> {
     let lib = toolkit.path.join("lib");
     let versioned = lib.join(format!("{RUNTIME}.{}", toolkit.version.major));
     (versioned.exists() && !lib.join(RUNTIME).exists()).then_some(versioned)
 }
 
-/// Gives `root` the toolkit's `include` and `lib64`, where it has none.
+/// Links the toolkit's `include` and `lib64` into `root`, unless `root` has them already.
 pub(super) fn link_runtime(toolkit: &Toolkit, root: &Path) -> Result<()> {
     let runtime = runtime_folder(&toolkit.path);
     files::link_if_absent(&runtime.join("include"), &root.join("include"))?;
     files::link_if_absent(&library_folder(toolkit), &root.join("lib64"))
 }
 
-/// Adds the missing links to a toolkit of archfit's own.
+/// Adds the missing links to a toolkit that archfit installed.
 pub(super) fn complete(toolkit: &Toolkit) -> Result<()> {
     if cfg!(unix) {
         link_runtime(toolkit, &toolkit.path)?;
     }
-    // nvlink loads this for `-dlto`, and pip's wheel has it elsewhere.
+    // nvlink loads libnvvm from `nvvm/lib64` for `-dlto`, but pip's wheel has it in `lib`.
     let (optimiser, expected) = (
         toolkit.path.join("lib/libnvvm.so.4"),
         toolkit.path.join("nvvm/lib64"),
@@ -75,7 +75,7 @@ pub(crate) fn search_paths(
     if runtime != toolkit.path {
         folders.push(("CPATH", runtime.join("include")));
     }
-    // CUDA 13 has moved Thrust and CUB there, where only nvcc looks by itself.
+    // CUDA 13 has moved Thrust and CUB into `cccl`, which only nvcc searches by default.
     let moved = runtime.join("include/cccl");
     if moved.is_dir() {
         folders.push(("CPLUS_INCLUDE_PATH", moved));
@@ -103,8 +103,8 @@ pub(crate) fn library_folder(toolkit: &Toolkit) -> PathBuf {
         .unwrap_or(runtime.join("lib"))
 }
 
-/// For Makefiles such as darknet's, which look in /usr/local/cuda alone. Not for CMake, which would
-/// take these folders for the compiler's own, and then fail without them.
+/// Search paths for Makefiles such as darknet's, which look only in /usr/local/cuda. They are not for CMake, which
+/// would take these folders for the compiler's own, and then fail without them.
 pub(crate) fn usual_paths(toolkit: &Toolkit) -> Vec<(&'static str, PathBuf)> {
     let runtime = runtime_folder(&toolkit.path);
     let lib = library_folder(toolkit);

@@ -1,7 +1,7 @@
-//! Adding cuBLAS and its like to a toolkit.
+//! Adds libraries such as cuBLAS to a toolkit.
 //!
-//! Each library is installed into a folder of its own, with `include` and `lib`. A toolkit of archfit's
-//! gets links to its files. Any other toolkit stays untouched, and a build is told of the folder.
+//! Each library is installed into a folder of its own, with `include` and `lib`. A toolkit that archfit installed gets
+//! links to the library's files. Any other toolkit stays untouched, and a build is told of the folder.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, files};
 use crate::words;
 
-/// Before this major, CUDA comes from a conda client and not from pip.
+/// The first major version of CUDA that is installed with pip. Earlier ones come from a conda client.
 const FIRST_OF_PIP: u32 = 13;
 
 pub(super) fn named(name: &str) -> Result<&'static CudaLibrary> {
@@ -39,7 +39,7 @@ fn is_archfits(toolkit: &Toolkit) -> bool {
     store::home().is_ok_and(|home| files::real(&toolkit.path).starts_with(files::real(&home)))
 }
 
-/// Whether the toolkit has it, or archfit has installed it for that release.
+/// Whether the toolkit has `library`, or archfit has installed it separately for that release.
 pub(crate) fn is_present(toolkit: &Toolkit, library: &CudaLibrary) -> bool {
     let is_installed = store::finished(&folder_name(toolkit, library)).is_some();
     is_in(toolkit, library) || is_installed && !is_archfits(toolkit)
@@ -54,7 +54,7 @@ fn is_in(toolkit: &Toolkit, library: &CudaLibrary) -> bool {
     headers.join(&library.headers[0]).exists() && library.stub.as_ref().is_none_or(can_link)
 }
 
-/// The folders of the installed libraries that a toolkit of someone else's lacks.
+/// The folders of the libraries that archfit installed separately, for a toolkit that is not its own and lacks them.
 pub(crate) fn beside(toolkit: &Toolkit) -> Vec<PathBuf> {
     let libraries = Packages::builtin().libraries.iter();
     let lacking = libraries.filter(|library| !is_archfits(toolkit) && !is_in(toolkit, library));
@@ -109,7 +109,7 @@ pub(crate) fn add(
         layout::runtime_folder(&toolkit.path),
         layout::library_folder(toolkit),
     );
-    // conda's nvcc has a second folder below `targets`, and CMake links from that one alone.
+    // conda's nvcc has a second library folder below `targets`, and CMake links only from that one.
     let of_nvcc = files::real(&runtime.join("include")).with_file_name("lib");
     let first_header = folder.join("include").join(&library.headers[0]);
     let found = ["lib", "bin", "include"].map(|name| files::walk(&folder.join(name), |_| true));
@@ -163,7 +163,7 @@ fn fetch(
     order.fetch(folder, lock, progress)
 }
 
-/// Moves the headers and libraries from where the source has put them into `folder`.
+/// Moves the headers and libraries into `folder`, from wherever pip, conda or an archive has put them.
 fn gather(library: &CudaLibrary, fetched: &Path, folder: &Path) -> io::Result<()> {
     let is_conda = fetched.join("conda-meta").exists();
     let roots = [
@@ -201,7 +201,7 @@ fn gather(library: &CudaLibrary, fetched: &Path, folder: &Path) -> io::Result<()
     Ok(())
 }
 
-/// pip ships `libcublas.so.13`, and `-lcublas` looks for `libcublas.so`.
+/// Adds unversioned links: pip ships `libcublas.so.13`, but `-lcublas` looks for `libcublas.so`.
 fn add_plain_names(lib: &Path) -> Result<()> {
     for path in files::children(lib) {
         if let Some((stem, _)) = files::name(&path).split_once(".so.") {
@@ -214,7 +214,7 @@ fn add_plain_names(lib: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Lets a program link against the driver's library on a machine that has no driver.
+/// Builds a stub library, so that a program can link against the driver's library on a machine with no driver.
 fn make_stub(toolkit: &Toolkit, library: &CudaLibrary, stub: &Stub, folder: &Path) -> Result<()> {
     let stubs = folder.join("lib/stubs");
     let output = stubs.join(format!("lib{}.so", stub.name));

@@ -1,4 +1,4 @@
-//! Finding, asking and installing CUDA toolkits.
+//! Finds, queries and installs CUDA toolkits.
 
 #[cfg(feature = "downloads")]
 mod archives;
@@ -35,26 +35,27 @@ const NVCC: &str = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Toolkit {
-    /// Its release.
+    /// The toolkit's CUDA release.
     pub version: CudaVersion,
     /// The folder that holds `bin/nvcc`.
     #[serde(serialize_with = "crate::words::lossy_path")]
     pub path: PathBuf,
     /// Where it was found, such as `PATH` or `CUDA_HOME`.
     pub source: String,
-    /// The compiler.
+    /// The path of the toolkit's nvcc.
     #[serde(serialize_with = "crate::words::lossy_path")]
     pub nvcc: PathBuf,
-    /// What its nvcc says it builds for, where the tables cannot know.
+    /// The architectures that its nvcc says it builds. They are asked for only if the release is newer than the
+    /// catalog.
     #[serde(skip)]
     pub(crate) listed: Option<Vec<Arch>>,
-    /// It is on the machine, but nothing says that the user builds with it.
+    /// Whether the toolkit is merely on the machine, with nothing to suggest that the user builds with it.
     #[serde(skip)]
     pub(crate) is_spare: bool,
 }
 
 impl Toolkit {
-    /// The toolkit at `place`: its folder, its `bin` or its nvcc.
+    /// Opens the toolkit at `place`, which may be its root folder, its `bin` folder or its nvcc.
     pub(crate) fn at(place: &Path, source: &str) -> Result<Self> {
         let broken = |why: String| {
             let help =
@@ -81,7 +82,7 @@ impl Toolkit {
                 codes.map(|code| code.arch).collect::<Vec<_>>()
             };
             let mut archs = in_text(&ask("--list-gpu-code")?);
-            // nvcc leaves the `a` and `f` targets out.
+            // nvcc's list leaves out the `a` and `f` targets, so they are read from ptxas's help.
             let help = process::query(&nvcc.with_file_name("ptxas"), &["--help"])
                 .map(|answer| answer.output);
             let mut suffixed = in_text(&help.unwrap_or_default());
@@ -130,7 +131,7 @@ impl Toolkit {
         nvcc_at(place).is_some_and(|nvcc| files::real(&nvcc) == files::real(&self.nvcc))
     }
 
-    /// Whether a bare `nvcc` runs this toolkit's.
+    /// Whether the `nvcc` on PATH is this toolkit's.
     pub(crate) fn is_on_path(&self) -> bool {
         which::which("nvcc").is_ok_and(|nvcc| self.is_at(&nvcc))
     }
@@ -138,11 +139,11 @@ impl Toolkit {
 
 fn nvcc_at(place: &Path) -> Option<PathBuf> {
     let mut place = std::path::absolute(place).ok()?;
-    // A build folder or a shell may still point at the shadow of an earlier build.
+    // A build folder or a shell may still point at the shadow toolkit of an earlier build.
     if !is_for_cross_builds(&place) {
         place = shadow::instructions_at(&place).map_or(place, |given| given.nvcc);
     }
-    // Other links keep their names: `/usr/local/cuda` is the better one to write into a config.
+    // Symlinks are otherwise left unresolved: `/usr/local/cuda` is the better path to write into a config.
     if place.components().any(|part| part == Component::ParentDir) {
         place = files::real(&place);
     }

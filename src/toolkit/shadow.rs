@@ -9,19 +9,19 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::{env, files};
 use crate::nvcc::{Instructions, Record};
 
-/// `src/stand_in`, as the build script has compiled it.
+/// The executable of `src/stand_in`, which the build script compiles.
 const STAND_IN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/stand-in.exe"));
-/// A toolkit in `/usr` or in a conda environment shares its `bin` with other programs.
+/// How the names of CUDA's programs begin. A toolkit in `/usr` or in conda shares its `bin` with other programs.
 const TOOLS: [&str; 7] = ["nv", "cuobj", "cuda", "cu++", "ptxas", "fatbinary", "bin2c"];
 
-/// Where the shadow of `toolkit` lies. Each toolkit has its own, so that CMake notices a change.
+/// The shadow of `toolkit`, which is not created here. Each toolkit has its own, so that CMake notices a change.
 pub(crate) fn of(toolkit: &Toolkit, scratch: &Path) -> Toolkit {
     let name = format!(
         "cuda-{}-{:08x}",
         toolkit.version,
         hash(files::real(&toolkit.nvcc)) as u32
     );
-    // Builds seldom quote the toolkit's path.
+    // Builds seldom quote the toolkit's path, so the cache folder is used if `scratch` would need quotes.
     let parent = match env::cache_dir() {
         Some(cache) if !files::is_plain(scratch) => {
             cache.join(format!("shadows/{:016x}", hash(scratch)))
@@ -42,7 +42,7 @@ fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// Makes the links. On Windows they would need a privilege, so there the shadow is its nvcc alone.
+/// Fills `shadow` with links to `toolkit`. On Windows links need a privilege, so there the shadow has only its nvcc.
 pub(crate) fn link(toolkit: &Toolkit, shadow: &Toolkit) -> Result<()> {
     let bin = shadow.path.join("bin");
     files::create_dir(&bin)?;
@@ -74,7 +74,7 @@ pub(crate) fn link(toolkit: &Toolkit, shadow: &Toolkit) -> Result<()> {
             format!("CUDA Version {}.0\n", toolkit.version).as_bytes(),
         )?;
     }
-    // Its newer releases look only below `targets`, as in NVIDIA's own installs.
+    // Newer releases of meson look only below `targets`, as in NVIDIA's own installs.
     let targets = shadow.path.join("targets");
     if !targets.is_symlink() {
         let own = targets.join(format!("{}-linux", std::env::consts::ARCH));
@@ -96,7 +96,7 @@ pub(crate) fn tools(toolkit: &Toolkit) -> Vec<PathBuf> {
     tools
 }
 
-/// What its nvcc was told, if `place` is a shadow toolkit or that nvcc.
+/// The stand-in's instructions, if `place` is a shadow toolkit or its nvcc.
 pub(crate) fn instructions_at(place: &Path) -> Option<Instructions> {
     let mut stand_ins = [place.join("bin").join(NVCC), place.to_owned()].into_iter();
     stand_ins.find_map(|nvcc| StandIn { nvcc }.instructions())
@@ -108,15 +108,15 @@ pub(crate) struct StandIn {
 }
 
 impl StandIn {
-    /// Those that it was last given.
+    /// The instructions that the stand-in was last given.
     pub(crate) fn instructions(&self) -> Option<Instructions> {
         let text = std::fs::read_to_string(self.nvcc.with_file_name(Instructions::FILE)).ok()?;
         Some(Instructions::parse(&text))
     }
 
-    /// Writes the program and its instructions.
+    /// Writes the stand-in's executable and its instructions.
     ///
-    /// A compiler cache in front of it sees the project's flags, and not the plan's. sccache knows a
+    /// A compiler cache in front of the stand-in sees the project's flags, and not the plan's. sccache identifies a
     /// compiler by its bytes and ccache by its date, so both are made to change with the instructions.
     pub(crate) fn instruct(&self, instructions: &Instructions) -> Result<()> {
         if STAND_IN.is_empty() {
@@ -145,7 +145,7 @@ impl StandIn {
         Ok(())
     }
 
-    /// Has it record each call that `build` makes, and returns them in their order.
+    /// Runs `build` while the stand-in records each call of nvcc, and returns the records in order.
     pub(crate) fn watch<T>(&self, build: impl FnOnce() -> T) -> Result<(T, Vec<Record>)> {
         let folder = self.nvcc.with_file_name(Instructions::CALLS);
         files::remove(&folder)?;

@@ -10,16 +10,16 @@ use crate::catalog::{Catalog, Client, Packages};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress, env, process, python};
 
-/// Takes the place of the address of NVIDIA's archives.
+/// The environment variable that names a mirror of NVIDIA's archives.
 pub(super) const MIRROR: &str = "ARCHFIT_NVIDIA_MIRROR";
-/// What NVIDIA's manifests call a Jetson before CUDA 13.
+/// The name of a Jetson's platform in NVIDIA's manifests, before CUDA 13.
 pub(super) const JETSON: &str = "linux-aarch64";
 
-/// One thing to fetch, as each source calls it. A source that has no name for it cannot deliver it.
+/// One thing to download, with its name in each source. A source for which it has no name cannot deliver it.
 pub(super) struct Order<'a> {
     pub title: &'a str,
     pub version: CudaVersion,
-    /// About what a package client downloads.
+    /// The approximate size of what pip or conda downloads.
     pub megabytes: u32,
     pub pip: &'a [String],
     /// The processor to ask pip for, where it is not this machine's.
@@ -32,7 +32,7 @@ pub(super) struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    /// For a part of CUDA itself, on this machine.
+    /// An order for a part of CUDA itself, for this machine's platform.
     pub(super) fn new(title: &'a str, version: CudaVersion) -> Self {
         Self {
             title,
@@ -56,7 +56,7 @@ impl<'a> Order<'a> {
         }
     }
 
-    /// With the packages of the release's recipe.
+    /// Adds the pip or conda packages that the catalog's recipe lists for the release.
     pub(super) fn with_recipe(mut self, catalog: &'a Catalog) -> Self {
         match catalog.recipe(self.version) {
             Some(recipe) if recipe.client == Client::Pip => self.pip = &recipe.packages,
@@ -66,12 +66,12 @@ impl<'a> Order<'a> {
         self
     }
 
-    /// Fills `folder`. A package client comes first, as it has the user's mirrors and a cache. It holds
-    /// `lock` too, and so keeps it if archfit is killed.
+    /// Downloads the order into `folder`. pip or conda is preferred, as it has the user's mirrors and a cache. The
+    /// client's process holds `lock` too, so the lock lasts even if archfit is killed.
     pub(super) fn fetch(&self, folder: &Path, lock: &File, progress: OnProgress<'_>) -> Result<()> {
         let has_archives =
             cfg!(feature = "downloads") && self.label.is_some() && !self.components.is_empty();
-        // The clients lay a toolkit out in a way that Windows' builds do not know.
+        // pip and conda lay a toolkit out in a way that builds on Windows do not expect.
         let prefers_archives = has_archives && (cfg!(windows) || env::text(MIRROR).is_some());
         let client = self
             .conda_command(folder)
@@ -125,7 +125,7 @@ impl<'a> Order<'a> {
             return None;
         }
         let python = python::program()?;
-        // Debian's Python comes without it.
+        // Debian's Python comes without pip.
         let has_pip = process::query(&python, &["-I", "-m", "pip", "--version"]);
         if has_pip.is_ok_and(|answer| !answer.status.success()) {
             return None;
@@ -133,7 +133,7 @@ impl<'a> Order<'a> {
         let mut pip = Command::new(python);
         pip.args(["-m", "pip", "install", "--only-binary", ":all:", "--target"])
             .arg(folder);
-        // A recipe pins each of its parts.
+        // A recipe pins every package that it needs, so pip need not resolve dependencies.
         let is_pinned = |package: &String| package.contains("==") && !package.contains('[');
         pip.args(self.pip.iter().all(is_pinned).then_some("--no-deps"));
         for cpu in self.pip_cpu.iter() {

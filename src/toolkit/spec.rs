@@ -1,4 +1,4 @@
-//! What `--cuda` can say: a release, or a place.
+//! The value of `--cuda`: a release, or a path.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ pub(crate) enum ToolkitSpec {
 }
 
 impl ToolkitSpec {
-    /// A relative path starts at `base`.
+    /// Parses a version or a path. A relative path starts at `base`.
     pub(crate) fn parse(catalog: &Catalog, text: &str, base: &Path) -> Result<Self> {
         if text.trim().chars().all(|c| c.is_ascii_digit() || c == '.') {
             VersionSpec::parse(catalog, text).map(Self::Version)
@@ -32,7 +32,7 @@ impl ToolkitSpec {
 pub(crate) struct VersionSpec {
     label: String,
     range: VersionReq,
-    /// The releases meant, newest first. Never empty.
+    /// The releases that match, newest first. There is at least one.
     pub releases: Vec<CudaVersion>,
 }
 

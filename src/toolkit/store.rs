@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{OnProgress, Progress, env, files};
 
-/// Written last. A conda prefix cannot be moved, so an install cannot be made elsewhere and renamed.
+/// The file that marks an install as complete. A conda prefix cannot be moved, so it cannot be renamed into place.
 const FINISHED_MARK: &str = ".archfit-finished";
 
 pub(super) fn home() -> Result<PathBuf> {
@@ -20,13 +20,13 @@ pub(super) fn home() -> Result<PathBuf> {
     Ok(cache.join("toolkits"))
 }
 
-/// The folder of this name, if its install ran to its end.
+/// The store's folder called `name`, if its install was completed.
 pub(super) fn finished(name: &str) -> Option<PathBuf> {
     Some(home().ok()?.join(name)).filter(|folder| folder.join(FINISHED_MARK).exists())
 }
 
-/// Has `fill` make the folder of this name, unless that was done before. It gets the lock that keeps
-/// other installs out. Where it fails, nothing is left.
+/// Calls `fill` to make the store's folder called `name`, unless that is complete already. `fill` is given the lock
+/// that keeps other installs out. If it fails, the folder is removed.
 pub(super) fn install(
     name: &str,
     progress: OnProgress<'_>,
@@ -55,7 +55,7 @@ pub(super) fn install(
     filled.map(|()| folder)
 }
 
-/// Has the next [`install`] of this name start afresh.
+/// Marks `folder` as incomplete, so that the next [`install`] into it starts afresh.
 pub(super) fn discard(folder: &Path) -> Result<()> {
     files::remove(&folder.join(FINISHED_MARK))
 }
