@@ -27,7 +27,7 @@ pub(super) fn ask(compiler: &Path, flag: &str) -> Option<String> {
     Some(answer.output.trim().to_owned())
 }
 
-/// Never empty. Those that the environment names come first, then the plain name, then the newest.
+/// The cross compilers, or an error if none: those that the environment names, the unversioned one, then the newest.
 pub(super) fn installed(platform: &Platform) -> Result<Vec<PathBuf>> {
     let triple = platform.triple();
     let cpu = triple.split('-').next().unwrap_or_default();
@@ -68,7 +68,7 @@ pub(super) fn installed(platform: &Platform) -> Result<Vec<PathBuf>> {
 }
 
 impl Toolchain {
-    /// nvcc itself is asked, through a kit that is thrown away.
+    /// Picks the first of `compilers` that nvcc accepts. nvcc itself is asked, through temporary wrappers.
     pub(super) fn choose_compiler(&mut self, compilers: Vec<PathBuf>) -> Result<()> {
         let scratch = tempfile::tempdir()
             .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))?;
@@ -99,7 +99,7 @@ impl Toolchain {
         ))
     }
 
-    /// With no sysroot, a program is linked against the compiler's own libraries.
+    /// Warns if the compiler's own libraries, which are linked when there is no sysroot, are too new for the platform.
     pub(super) fn library_warning(&self) -> Option<String> {
         let versions = |name: &str| {
             Some(

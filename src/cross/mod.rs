@@ -1,4 +1,4 @@
-//! Building for a machine with another processor: finding the parts, and joining them into a kit.
+//! Cross-compiling: finds the compiler, sysroot and runtime for another processor, and writes wrappers that use them.
 
 mod compiler;
 mod runtime;
@@ -24,7 +24,7 @@ use crate::words;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct CrossReport {
-    /// What it is for, in words.
+    /// The target platform, in words.
     pub platform: String,
     /// The C++ compiler.
     #[serde(serialize_with = "words::lossy_path")]
@@ -37,7 +37,7 @@ pub struct CrossReport {
     pub folder: PathBuf,
 }
 
-/// Parts that are known to fit each other and the platform.
+/// A cross toolchain, whose parts are known to work with each other and with the target platform.
 pub(crate) struct Toolchain {
     pub plan: Plan,
     pub toolkit: Toolkit,
@@ -47,7 +47,7 @@ pub(crate) struct Toolchain {
     runtime: Runtime,
 }
 
-/// `None` where this machine can build for the GPUs as for itself.
+/// The platform to cross-compile for, or `None` if a native build will do for these GPUs.
 pub(crate) fn platform(goal: &Goal) -> Result<Option<Platform>> {
     let foreign = goal
         .gpus
@@ -93,7 +93,7 @@ pub(crate) fn platform(goal: &Goal) -> Result<Option<Platform>> {
 }
 
 impl Toolchain {
-    /// What costs nothing to check is checked before anything is installed.
+    /// Finds or installs the toolchain's parts. The cheap checks are made before anything is installed.
     pub(crate) fn find(
         goal: &Goal,
         platform: Platform,
@@ -136,7 +136,7 @@ impl Toolchain {
         Ok(found)
     }
 
-    /// For a folder: "orin", or "aarch64" where there is no board.
+    /// A short name for the toolchain's folder, such as "orin", or "aarch64" if there is no board.
     pub(crate) fn name(&self) -> String {
         let short = |gpu: &Gpu| {
             Some(
@@ -199,7 +199,7 @@ fn check_driver(goal: &Goal, cuda: Option<CudaVersion>) -> Result<()> {
     ))
 }
 
-/// An installed toolkit that has a runtime for the platform, or else the platform's own release.
+/// Plans with an installed toolkit that has a runtime for the platform, or else with the platform's own release.
 fn plan_for(search: &runtime::Search<'_>, progress: OnProgress<'_>) -> Result<(Plan, Toolkit)> {
     let (goal, install) = (search.goal, search.install);
     if matches!(goal.toolkit, Some(ToolkitSpec::Path(_))) {

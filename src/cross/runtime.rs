@@ -24,7 +24,7 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// A board on which the runtime for servers would link, and then not run.
+    /// A board among the GPUs on which the runtime for Arm servers would link, but not run.
     fn tegra(&self, cuda: CudaVersion) -> Option<&Board> {
         self.goal
             .gpus
@@ -33,7 +33,7 @@ impl Search<'_> {
             .find(|board| !board.takes_server_runtime(cuda))
     }
 
-    /// As NVIDIA names it below `targets`, without "-linux".
+    /// The platform's folder name in a toolkit's `targets`, without "-linux".
     fn flavour(&self, cuda: CudaVersion) -> &str {
         match self.platform.cpu {
             "aarch64" if self.tegra(cuda).is_none() => "sbsa",
@@ -51,7 +51,7 @@ impl Search<'_> {
                 .map(|target| target.join("lib"))
                 .find(has_runtime)
         };
-        // What the board itself has is right, under whatever name.
+        // The runtime in the board's sysroot is the right one, whatever its folder is called.
         let on_board = self
             .sysroot
             .into_iter()
@@ -83,7 +83,7 @@ impl Search<'_> {
             (None, Some(download)) if self.install => download.install(progress)?,
             _ => return Err(self.missing(cuda)),
         };
-        // pip's runtime lacks the compiler's own headers; the toolkit's serve every processor.
+        // pip's runtime lacks the compiler's own headers. The toolkit's headers work for every processor.
         let own = Some(libraries.with_file_name("include"))
             .filter(|headers| headers.join("crt/host_config.h").exists());
         Ok(Runtime {

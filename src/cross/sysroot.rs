@@ -14,7 +14,7 @@ pub(super) struct Sysroot {
     pub library_folders: Vec<PathBuf>,
     pub c_headers: Vec<PathBuf>,
     pub cxx_headers: Vec<PathBuf>,
-    /// Where its g++ keeps libstdc++ for the linker.
+    /// The folder in which the sysroot's g++ keeps libstdc++ for the linker.
     gcc_folder: PathBuf,
 }
 
@@ -99,7 +99,7 @@ impl Sysroot {
         })
     }
 
-    /// JetPack's toolkits. Their link, /usr/local/cuda, leads out of a copy.
+    /// The toolkits in the sysroot, found by their versioned names, since the link /usr/local/cuda leads out of a copy.
     pub(super) fn toolkits(&self) -> Vec<(CudaVersion, PathBuf)> {
         let with_version = |folder: PathBuf| {
             Some((
@@ -113,8 +113,8 @@ impl Sysroot {
             .collect()
     }
 
-    /// The libraries that the linker would miss, each with its name: its own GCC's, and those whose links are
-    /// absolute and so lead out of the copy.
+    /// The name and path of each library that the linker would miss: those of the sysroot's own GCC, and those whose
+    /// symlinks are absolute and so lead out of the copy.
     pub(super) fn hidden_libraries(&self) -> Vec<(String, PathBuf)> {
         let inside = |link: &Path| {
             Some(

@@ -1,7 +1,7 @@
-//! A folder that looks like a toolkit of the other machine, and runs on this one.
+//! The wrappers of a cross-build: a folder that looks like a toolkit of the target machine, and runs on this one.
 //!
-//! Its `lib64` has the other processor's libraries, and its nvcc takes no other host compiler and no
-//! other architectures. So no line that a project lacks can give code for the wrong machine.
+//! Its `lib64` has the target's libraries, and its nvcc always uses the cross compiler and the plan's architectures. So
+//! a project that lacks a setting still cannot produce code for the wrong machine.
 
 use std::path::{Path, PathBuf};
 
@@ -25,7 +25,7 @@ const BINUTILS: [&str; 8] = [
 
 #[derive(Default)]
 pub(crate) struct WrapperOptions {
-    /// Those through which the project's Makefile finds its toolkit or its platform.
+    /// The variables through which the project's Makefile finds its toolkit or its platform.
     pub make_variables: Vec<String>,
 }
 
@@ -33,7 +33,7 @@ pub(crate) struct Wrappers {
     pub toolkit: Toolkit,
     /// What `env.sh` sets, apart from PATH.
     pub variables: Vec<(&'static str, String)>,
-    /// What its nvcc does to each call.
+    /// The instructions for the wrappers' nvcc, which say how to change each call.
     pub instructions: Instructions,
 }
 
@@ -69,7 +69,7 @@ fn links_in(folder: &str, targets: impl IntoIterator<Item = PathBuf>) -> Entries
 }
 
 impl Toolchain {
-    /// A kit that differs from the one in `folder` replaces it, with all that was built there.
+    /// Writes the wrappers into `folder`. If different ones are there, they are deleted, with all that was built there.
     pub(crate) fn write_wrappers(
         &self,
         folder: &Path,
@@ -129,7 +129,7 @@ impl Toolchain {
             ["CUDA_HOME", "CUDA_PATH", "CUDA_TOOLKIT_ROOT"]
                 .map(|name| (name, folder.display().to_string())),
         );
-        // By name, as a path with a space would be split.
+        // The compilers are given by name alone, since a path with a space would be split.
         variables.extend([
             ("CC", format!("{triple}-gcc")),
             ("CXX", format!("{triple}-g++")),
@@ -211,7 +211,8 @@ impl Toolchain {
         ]
     }
 
-    /// Debian's compiler looks in its own folders before a sysroot's, so each folder is named.
+    /// The compiler flags for the sysroot. Each folder is named, since Debian's compiler searches its own folders
+    /// first.
     fn sysroot_flags(&self, folder: &Path, is_cxx: bool) -> String {
         let Some(sysroot) = &self.sysroot else {
             return String::new();
@@ -268,7 +269,7 @@ impl Toolchain {
             .filter_map(|tool| Some((tool, sibling(format!("{prefix}{tool}"))?)))
         {
             entries.push((format!("bin/{triple}-{tool}"), Entry::Link(path.clone())));
-            // This machine's compiler, named by its path for a build's own tools, finds `ld` on PATH.
+            // `ld` gets no plain name: the native compiler, which a build runs for its own tools, finds `ld` on PATH.
             entries.extend(
                 (*tool != "ld").then(|| (format!("plain-names/{tool}"), Entry::Link(path))),
             );
@@ -285,7 +286,8 @@ impl Toolchain {
         entries
     }
 
-    /// nvcc reads the profile beside the name that it was called by, so a link to it gets its own.
+    /// The links to CUDA's tools and libraries. nvcc reads the profile beside the path it is called by, so ours
+    /// applies.
     fn cuda(&self, folder: &Path) -> Entries {
         let mut entries = vec![(
             "driver/nvcc.profile".to_owned(),
@@ -320,7 +322,7 @@ impl Toolchain {
             ("nvvm", self.toolkit.path.join("nvvm")),
         ];
         entries.extend(folders.map(|(name, target)| (name.to_owned(), Entry::Link(target))));
-        // Where CMake and NVIDIA's samples look in a cross-build.
+        // CMake and NVIDIA's samples look below `targets` in a cross-build.
         for target in [self.platform.cpu, "sbsa"] {
             entries.extend(links_in(
                 &format!("targets/{target}-linux"),
