@@ -26,7 +26,7 @@ fn raw(name: &str) -> Option<OsString> {
     exact(name).filter(|value| !value.is_empty())
 }
 
-/// For a variable that means something when it is empty.
+/// Reads a variable for which an empty value is not the same as an unset one.
 pub(crate) fn text_or_empty(name: &str) -> Option<String> {
     exact(name).map(|value| value.to_string_lossy().into_owned())
 }

@@ -37,7 +37,7 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     Draft::new(path, bytes)?.put_in_place()
 }
 
-/// As [`write_atomically`]. A file that has these bytes keeps its date.
+/// Like [`write_atomically`], but leaves a file that has these bytes already, so that it keeps its date.
 pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
     match read_if_present(path)? {
         Some(old) if old == bytes => Ok(()),
@@ -45,7 +45,7 @@ pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
     }
 }
 
-/// Writes a new file that can be run.
+/// Writes an executable file.
 pub(crate) fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
     write_atomically(path, bytes)?;
     #[cfg(unix)]
@@ -54,7 +54,7 @@ pub(crate) fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// A file's next content, whole on the disk beside it. Dropping it leaves the file as it was.
+/// A file's new content, in a temporary file beside it. Dropping the draft leaves the file as it was.
 pub(crate) struct Draft {
     path: PathBuf,
     content: tempfile::TempPath,
@@ -83,7 +83,7 @@ impl Draft {
             #[cfg(unix)]
             {
                 use std::os::unix::fs::{MetadataExt, fchown};
-                // Only root may give a file away, and only root needs to.
+                // A failure is ignored: only root may change a file's owner, and only root needs to.
                 let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
             }
             draft.as_file().set_permissions(old.permissions())?;
@@ -98,7 +98,7 @@ impl Draft {
         moved.map_err(|failure| Error::io("write", &self.path, failure.error))
     }
 
-    /// Removes what a killed run left in a folder.
+    /// Removes the drafts that a killed run left in `folder`.
     pub(crate) fn sweep(folder: &Path) {
         let is_draft = |path: &&PathBuf| name(path).ends_with(Self::SUFFIX);
         for draft in starting_with(folder, Self::PREFIX).iter().filter(is_draft) {
@@ -168,7 +168,7 @@ pub(crate) fn real(path: &Path) -> PathBuf {
     resolved(path).unwrap_or_else(|_| path.to_owned())
 }
 
-/// On Windows without a leading `\\?\`, which few programs take.
+/// The canonical path. On Windows it has no leading `\\?\`, which few programs accept.
 pub(crate) fn resolved(path: &Path) -> io::Result<PathBuf> {
     let resolved = fs::canonicalize(path)?;
     #[cfg(windows)]
@@ -213,7 +213,7 @@ pub(crate) fn starting_with(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// The file of this name, or else of this name in another letter case.
+/// The file `wanted` in `folder`, or else one whose name differs only in letter case.
 pub(crate) fn named(folder: &Path, wanted: &str) -> Option<PathBuf> {
     let any_case = || {
         children(folder)
@@ -237,7 +237,7 @@ pub(crate) fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
-/// A file of another owner keeps its date.
+/// Sets a file's modification time if it can. A file of another owner keeps its date.
 pub(crate) fn set_modified(path: &Path, time: SystemTime) {
     let now = path.metadata().and_then(|metadata| metadata.modified());
     let open = || File::options().read(true).write(cfg!(windows)).open(path);
@@ -250,7 +250,7 @@ pub(crate) fn set_modified(path: &Path, time: SystemTime) {
 #[derive(Default)]
 pub(crate) struct Tree {
     pub files: Vec<PathBuf>,
-    /// Not followed.
+    /// The symbolic links, which are not followed.
     pub symlinks: Vec<PathBuf>,
     pub errors: Vec<Error>,
 }

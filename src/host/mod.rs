@@ -17,12 +17,12 @@ pub enum Progress<'a> {
     Output(&'a str),
     /// Something that the user should know before a long step. The report repeats it.
     Warning(&'a str),
-    /// How far reading has got. It comes about ten times a second, and not at all in a quick job.
+    /// How far the reading of binaries has got. It is sent about ten times a second, and not at all in a quick job.
     #[non_exhaustive]
     Read {
-        /// Bytes on disk that are done with.
+        /// How many bytes of the files on disk have been dealt with.
         done: u64,
-        /// Bytes on disk that have been found so far.
+        /// How many bytes the files found so far have on disk.
         total: u64,
     },
 }

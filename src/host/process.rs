@@ -16,7 +16,7 @@ use crate::words;
 
 const QUERY_TIME: Duration = Duration::from_secs(10);
 const QUERY_BYTES: usize = 1 << 20;
-/// A longer line is passed on in parts.
+/// A line of output that is longer than this is passed on in parts.
 const LINE_BYTES: usize = 8 << 10;
 /// How long a silent job may keep archfit from noticing an interrupt.
 const READ_TIME: Duration = Duration::from_millis(100);
@@ -58,7 +58,7 @@ pub(crate) fn stream(command: &Command, progress: OnProgress<'_>) -> Result<Exit
     stream_until(command, &AtomicBool::new(false), progress)
 }
 
-/// As [`stream`], and ends the job with all that it started once `stop` is set.
+/// Like [`stream`], but once `stop` is set, it ends the job and every process that the job started.
 pub(crate) fn stream_until(
     command: &Command,
     stop: &AtomicBool,
@@ -68,7 +68,7 @@ pub(crate) fn stream_until(
         .map_err(|cause| not_run(command, cause))
 }
 
-/// As [`stream`]. The job holds `lock` too, as its empty input, and keeps it if archfit is killed.
+/// Like [`stream`], but the job inherits `lock` as its empty input, and so still holds it if archfit is killed.
 pub(crate) fn stream_holding(
     command: &Command,
     lock: &File,
@@ -157,8 +157,8 @@ fn follow(exec: Exec, stop: &AtomicBool, progress: OnProgress<'_>) -> io::Result
     }
 }
 
-/// Ctrl-C reaches the whole job by itself, but a signal to archfit alone does not. make removes its
-/// half-written files when it is asked to end.
+/// Signals the job and its descendants. Ctrl-C reaches them all by itself, but a signal sent to archfit alone does not.
+/// SIGTERM comes first, since make then removes its half-written files.
 #[cfg(unix)]
 fn terminate(job: &Job, by_force: bool) {
     use rustix::process::{Pid, Signal, kill_process};

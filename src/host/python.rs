@@ -11,8 +11,8 @@ pub(crate) fn program() -> Option<PathBuf> {
         .ok()
 }
 
-/// The folders that it imports from. An environment's interpreter is not run, since that would run
-/// the `.pth` files of a project that is installed in it.
+/// The folders that the user's Python imports from. A virtual environment's interpreter is not run, since that would
+/// run the `.pth` files of a project that is installed in it.
 pub(crate) fn package_folders() -> Vec<PathBuf> {
     let mut folders = env::paths("PYTHONPATH");
     let program = program();
@@ -48,7 +48,7 @@ fn site_packages(prefix: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The interpreter whose packages an environment also sees.
+/// The base interpreter of a virtual environment, if the environment also sees that interpreter's packages.
 fn shared_base(prefix: &Path) -> Option<PathBuf> {
     let config = Text::read(&prefix.join("pyvenv.cfg")).ok()?.content;
     let value = |key| {
@@ -60,7 +60,7 @@ fn shared_base(prefix: &Path) -> Option<PathBuf> {
     Some(Path::new(home).join("python3"))
 }
 
-/// `-S` keeps `.pth` files from running, and `-I` the working folder from being imported.
+/// Asks Python for its package folders. `-S` keeps `.pth` files from running, and `-I` ignores the working folder.
 fn ask(program: &Path) -> Vec<PathBuf> {
     const SCRIPT: &str =
         "import site; print(site.getusersitepackages(), *site.getsitepackages(), sep='\\n')";

@@ -1,4 +1,4 @@
-//! TOML files as people write them.
+//! Reads TOML files leniently, as people write them by hand.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::words;
 const SYNTAX: &str = r#"start a title with `#`, put text and versions such as "550.54.14" in straight quotes, and use commas between items and no semicolons"#;
 const LEAST_SIMILARITY: f64 = 0.7;
 
-/// Keys may have any letter case, and a version with one dot needs no quotes.
+/// Reads a TOML file. Keys may have any letter case, and a version with one dot needs no quotes.
 pub(crate) fn read<T: DeserializeOwned>(path: &Path, help: &str) -> Result<T> {
     let text = Text::read(path)?;
     let refuse = |cause: toml::de::Error, message: &str, help: &str| {
@@ -43,7 +43,7 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path, help: &str) -> Result<T> {
     })
 }
 
-/// One of an enum's values, in any letter case.
+/// Deserialises one of an enum's values, in any letter case.
 pub(crate) fn choice<'de, D: serde::Deserializer<'de>, T: DeserializeOwned>(
     input: D,
 ) -> Result<Option<T>, D::Error> {
@@ -72,7 +72,7 @@ pub(crate) fn text<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<
     Ok(Some(Scalar::deserialize(input)?.into()))
 }
 
-/// A list, or its only item.
+/// Deserialises a list, or a single value that stands for a list of one.
 pub(crate) fn texts<'de, D: serde::Deserializer<'de>, T: From<String>>(
     input: D,
 ) -> Result<Vec<T>, D::Error> {
@@ -121,7 +121,7 @@ fn normalise_value(value: &mut DeValue<'_>) -> Result<(), toml::de::Error> {
     Ok(())
 }
 
-/// Rewords serde's "unknown field `x`, expected one of `a`, `b`", and finds the nearest.
+/// Rewords serde's "unknown field `x`, expected one of `a`, `b`", and suggests the most similar name.
 fn explain(message: &str) -> (String, Option<String>) {
     let kinds = [("unknown field `", "key"), ("unknown variant `", "value")];
     let found = kinds.iter().find_map(|(start, kind)| {

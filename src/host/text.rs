@@ -19,13 +19,13 @@ pub(crate) type Splice = (Range<usize>, String);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Text {
-    /// Without the byte order mark; line ends are as they were.
+    /// The text without its byte order mark. Line ends are as they were in the file.
     pub content: String,
     bom: Bom,
 }
 
 impl Text {
-    /// The content of a new file.
+    /// Makes the text of a new file, which has no byte order mark.
     pub(crate) fn new(content: String) -> Self {
         Self {
             content,
@@ -35,7 +35,7 @@ impl Text {
 
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let text = Self::read_from(files::open(path)?, path, MOST_MEBIBYTES)?;
-        // make, CMake and TOML would all read it as one line.
+        // make, CMake and TOML would all read such a file as one line.
         if !text.content.contains('\n') && text.content.trim_end().contains('\r') {
             let message = format!("`{}` ends its lines with CR alone", path.display());
             return Err(Error::new(
@@ -47,7 +47,7 @@ impl Text {
         Ok(text)
     }
 
-    /// `path` names `input` in errors.
+    /// Reads and decodes `input`. `path` is only used to name it in errors.
     pub(crate) fn read_from(input: impl Read, path: &Path, most_mebibytes: u64) -> Result<Self> {
         let refuse = |why: &str, help: &str| {
             Error::new(
@@ -98,7 +98,7 @@ impl Text {
         }
     }
 
-    /// The same file with changes that do not overlap. Insertions at one place keep their order.
+    /// A copy of the text with `splices` applied, which must not overlap. Insertions at one place keep their order.
     pub(crate) fn spliced(&self, mut splices: Vec<Splice>) -> Self {
         splices.sort_by_key(|(range, _)| (range.start, range.end));
         let (mut content, mut done) = (String::with_capacity(self.content.len()), 0);
@@ -111,7 +111,7 @@ impl Text {
         Self { content, ..*self }
     }
 
-    /// The whole lines of `range`, if they hold nothing else.
+    /// Widens `range` to whole lines, or returns `None` if those lines hold anything else but white space.
     pub(crate) fn own_lines(&self, range: &Range<usize>) -> Option<Range<usize>> {
         let before = self.content[..range.start].trim_end_matches([' ', '\t']);
         let after = self.content[range.end..].trim_start_matches([' ', '\t', '\r']);
@@ -122,7 +122,7 @@ impl Text {
             .then(|| before.len()..self.content.len() - after.len())
     }
 
-    /// Where a slice of the content lies.
+    /// The byte range of `part`, which must be a slice of the content.
     pub(crate) fn place_of(&self, part: &str) -> Range<usize> {
         let start = part.as_ptr().addr() - self.content.as_ptr().addr();
         start..start + part.len()
@@ -179,7 +179,7 @@ fn utf8(bytes: &[u8]) -> String {
     let raw = |byte: u8| char::from_u32(RAW_BYTE + u32::from(byte));
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
-        // Only this byte starts a character as high as the private ones.
+        // Only the byte 0xf4 can start a character in the private-use range that carries raw bytes.
         let plain = memchr::memchr(0xf4, chunk.valid().as_bytes()).unwrap_or(chunk.valid().len());
         text += &chunk.valid()[..plain];
         for c in chunk.valid()[plain..].chars() {
