@@ -7,9 +7,10 @@ use crate::host::env;
 use crate::nvcc::FLAG_VARIABLES;
 use crate::words;
 
-/// cargo sets the first three. PATH differs between a shell and an editor, which would rebuild in turns.
+/// Variables that cause no rerun. cargo sets the first three. PATH differs between a shell and an editor, so each would
+/// make the other rebuild.
 const UNWATCHED: [&str; 4] = ["OUT_DIR", "TARGET", "CARGO_MANIFEST_DIR", "PATH"];
-/// nvcc reads these by itself.
+/// The variables that nvcc reads by itself.
 const OF_NVCC: [&str; 3] = [FLAG_VARIABLES[0], FLAG_VARIABLES[1], "NVCC_CCBIN"];
 
 pub(super) fn required(name: &str) -> Result<PathBuf> {
@@ -42,7 +43,7 @@ pub(super) fn watch_variables() {
         .for_each(|name| tell("rerun-if-env-changed", name));
 }
 
-/// The files of a rule from `nvcc -M`, which has one on each line.
+/// The files that a make rule from `nvcc -M` depends on. nvcc prints one on each line.
 pub(super) fn prerequisites(rule: &str) -> impl Iterator<Item = PathBuf> {
     let lines = rule.split_once(" : ").map_or("", |(_, rest)| rest).lines();
     let names = lines.map(|line| {

@@ -10,7 +10,7 @@ use crate::host::env;
 use crate::resolve::Plan;
 use crate::toolkit::{Toolkit, layout};
 
-/// What builds for cargo's target.
+/// The plan, toolkit and environment with which to build for cargo's target.
 pub(super) struct ForTarget {
     plan: Plan,
     toolkit: Toolkit,
@@ -72,7 +72,7 @@ impl ForTarget {
         let is_shared_only =
             folder.join("libcudart.so").exists() && !folder.join("libcudart_static.a").exists();
         cargo::tell("rustc-link-search", &format!("native={}", folder.display()));
-        // With no kind, the system's linker looks for it, and knows where Debian keeps it.
+        // With no `static=`, the system's linker looks for the library, and it knows where Debian keeps it.
         cargo::tell(
             "rustc-link-lib",
             if is_shared_only {
@@ -85,7 +85,7 @@ impl ForTarget {
 }
 
 impl BuildScript {
-    /// `None` on docs.rs.
+    /// The tools for cargo's target, which are found on first use. `None` on docs.rs.
     fn for_target(&self) -> Result<Option<&ForTarget>> {
         let Some(tools) = &self.tools else {
             return Ok(None);

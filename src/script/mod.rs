@@ -38,9 +38,9 @@ const OPTIONS: &str = "in a build script, ARCHFIT_GPUS stands for `--gpu`, ARCHF
 pub struct BuildScript {
     out: PathBuf,
     flags: Vec<OsString>,
-    /// The source of each output so far.
+    /// Maps each output made so far to its source, to catch two sources with the same output name.
     made: Mutex<HashMap<PathBuf, PathBuf>>,
-    /// `None` on docs.rs.
+    /// The plan and the compilers. `None` on docs.rs, which has no toolkit.
     tools: Option<Tools>,
     #[cfg(any(feature = "cc", feature = "cmake"))]
     for_target: std::sync::OnceLock<Result<crates::ForTarget>>,
@@ -51,17 +51,17 @@ struct Tools {
     goal: Goal,
     plan: Plan,
     toolkit: Toolkit,
-    /// In place of a default that is too new for nvcc.
+    /// The host compiler to use if the default one is too new for nvcc.
     host_compiler: Option<PathBuf>,
 }
 
 impl BuildScript {
-    /// With all that the environment and the package's settings say.
+    /// Sets up a build from the environment and the package's settings.
     pub fn new() -> Result<Self> {
         Self::with(&Request::new())
     }
 
-    /// What `request` says beats the environment and the settings. Its target is always cargo's.
+    /// Sets up a build in which `request` overrides the environment and the settings. The target is always cargo's.
     pub fn with(request: &Request) -> Result<Self> {
         let (out, package) = (
             cargo::required("OUT_DIR")?,
@@ -98,7 +98,7 @@ impl BuildScript {
         self.device_code(source.as_ref(), "fatbin", |plan| plan.gencode_words())
     }
 
-    /// Compiles `kernels.cu` to `kernels.ptx` in `OUT_DIR`, for the lowest GPU. The driver compiles that
+    /// Compiles `kernels.cu` to `kernels.ptx` in `OUT_DIR`, for the lowest architecture. The driver compiles that PTX
     /// for each GPU, and must be as new as the toolkit.
     pub fn ptx(&self, source: impl AsRef<Path>) -> Result<PathBuf> {
         self.device_code(source.as_ref(), "ptx", |plan| {
@@ -111,7 +111,7 @@ impl BuildScript {
         self.check(path.as_ref(), &[path.as_ref()])
     }
 
-    /// `parts` are what counts of `path`.
+    /// Verifies `parts`, which are the files or folders of `path` that matter. Errors name `path`.
     fn check(&self, path: &Path, parts: &[&Path]) -> Result<()> {
         let Some(Tools { plan, .. }) = &self.tools else {
             return Ok(());
@@ -216,7 +216,7 @@ impl BuildScript {
         self.verify(&output).map(|()| output)
     }
 
-    /// `nvcc` has the flags that `source` is compiled with.
+    /// Tells cargo to watch the headers that `source` includes. `nvcc` must have the flags that compile `source`.
     fn watch_headers(&self, mut nvcc: Command, source: &Path) -> Result<()> {
         let rule = self.out.join("headers.d");
         nvcc.arg("-M").arg(source).arg("-o").arg(&rule);
