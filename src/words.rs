@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-/// "a, b, c".
+/// Joins the items with commas: "a, b, c".
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     join(items, ", ")
 }
@@ -17,7 +17,7 @@ pub(crate) fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &s
         .join(separator)
 }
 
-/// "a, b and 7 more".
+/// Lists at most `most` items, and counts the rest: "a, b and 7 more".
 pub(crate) fn list_some<T: Display>(items: &[T], most: usize) -> String {
     match items.split_at_checked(most) {
         Some((shown, rest)) if !rest.is_empty() => {
@@ -27,7 +27,7 @@ pub(crate) fn list_some<T: Display>(items: &[T], most: usize) -> String {
     }
 }
 
-/// "1 module", "2 modules".
+/// Writes a number with its noun in the singular or plural: "1 module", "2 modules".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -45,7 +45,7 @@ pub(crate) fn shell_word(text: &str) -> String {
     shlex::try_quote(text).map_or_else(|_| text.replace('\0', ""), Into::into)
 }
 
-/// `path` from `root` where it lies below it.
+/// `path` relative to `root`, or unchanged if it is not below `root`.
 pub(crate) fn relative<'a>(path: &'a Path, root: &Path) -> &'a Path {
     path.strip_prefix(root).unwrap_or(path)
 }
