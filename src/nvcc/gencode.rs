@@ -10,13 +10,13 @@ pub(super) const OPTIONS: [&str; 3] = ["-gencode", "-arch", "-code"];
 /// One architecture flag in a list of words.
 #[derive(Debug, Clone)]
 pub(crate) struct Flag {
-    /// The option, and its value where that is a word of its own.
+    /// The indices of the flag's words: the option, and its value if that is a word of its own.
     pub words: Range<usize>,
-    /// What it builds, as far as it says so outright.
+    /// The SASS and PTX that the flag names explicitly.
     pub codes: Vec<Code>,
-    /// What it builds for link-time optimisation.
+    /// The architectures that the flag builds for link-time optimisation.
     pub lto: Vec<Arch>,
-    /// Whether it says something else, such as `native` or a variable.
+    /// Whether the flag's value cannot be read as a list of codes, as with `native` or a variable.
     pub is_vague: bool,
 }
 
@@ -41,7 +41,7 @@ pub(crate) fn flags(words: &[&str]) -> Vec<Flag> {
             if flag.words.len() == 2 && flag.is_vague && !may_name_a_gpu(value) {
                 continue;
             }
-            // Alone, it stands for that code and its PTX. Beside `-code`, it builds nothing.
+            // Alone, `-arch` stands for that code and its PTX. Beside `-code`, it builds nothing.
             let ptx = codes([&flag]).into_iter().map(|code| Code::ptx(code.arch));
             flag.codes = ptx.chain(flag.codes).collect();
             if has_code {
@@ -53,7 +53,7 @@ pub(crate) fn flags(words: &[&str]) -> Vec<Flag> {
     found
 }
 
-/// Reads `lto_86`.
+/// Parses a target for link-time optimisation, such as `lto_86`.
 pub(super) fn lto_target(name: &str) -> Option<Arch> {
     Arch::parse(name.strip_prefix("lto_")?)
 }

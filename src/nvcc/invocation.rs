@@ -1,4 +1,4 @@
-//! One call of nvcc, with all that reaches it: arguments, options files and two variables.
+//! One call of nvcc, with all of its input: the arguments, the options files and two environment variables.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,9 +8,9 @@ use std::process::Command;
 use super::options::{self, Argument};
 use super::{Targets, gencode};
 
-/// nvcc puts the words of the first before its arguments, and those of the second after them.
+/// nvcc puts the words of the first variable before its arguments, and those of the second after them.
 pub(crate) const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
-/// An options file can name itself.
+/// How deep options files may nest. There must be a limit, since one can name itself.
 const DEEPEST_NESTING: usize = 8;
 const SOURCE_ENDINGS: [&str; 7] = ["cu", "c", "cc", "cpp", "cxx", "ptx", "cup"];
 
@@ -56,12 +56,12 @@ impl Invocation {
         self.words.iter().map(String::as_str).collect()
     }
 
-    /// Its options and inputs, with those of its options files and variables.
+    /// The call's options and inputs, including those from its options files and variables.
     pub(crate) fn parts(&self) -> Vec<Argument<'_>> {
         options::arguments(&self.words())
     }
 
-    /// Whether it has any of the options with these short spellings.
+    /// Whether the call has any of the options with these short spellings.
     pub(super) fn has(&self, names: &[&str]) -> bool {
         self.parts().iter().any(|part| names.contains(&part.name))
     }
@@ -74,7 +74,7 @@ impl Invocation {
         options::values(&self.words(), "")
     }
 
-    /// The files that it compiles.
+    /// The source files that the call compiles.
     pub(crate) fn sources(&self) -> Vec<PathBuf> {
         let is_source = |input: &&str| match Path::new(input).extension() {
             Some(ending) if SOURCE_ENDINGS.iter().any(|known| ending == *known) => true,
@@ -84,7 +84,7 @@ impl Invocation {
         sources.map(|source| self.folder.join(source)).collect()
     }
 
-    /// The sources that it compiles as CUDA.
+    /// The source files that the call compiles as CUDA.
     pub(crate) fn cuda_sources(&self) -> Vec<PathBuf> {
         let language = options::values(&self.words(), "-x").pop();
         let mut sources = self.sources();
@@ -95,7 +95,7 @@ impl Invocation {
         sources
     }
 
-    /// The file that it writes, where it names one.
+    /// The output file, if the call names one.
     pub(crate) fn output(&self) -> Option<PathBuf> {
         let named = options::values(&self.words(), "-o").pop()?;
         Some(self.folder.join(named))
@@ -105,17 +105,17 @@ impl Invocation {
         options::host_compiler(&self.words())
     }
 
-    /// Whether it only preprocesses, or lists headers.
+    /// Whether the call only preprocesses, or lists headers.
     pub(crate) fn makes_no_code(&self) -> bool {
         self.has(&["-E", "-M", "-MM"])
     }
 
-    /// Whether its device code may call that of other files.
+    /// Whether the call makes relocatable device code, which may call that of other files.
     pub(crate) fn is_relocatable(&self) -> bool {
         self.has(&["-dc"]) || options::values(&self.words(), "-rdc").pop() == Some("true")
     }
 
-    /// Whether it only prints the steps that it would run.
+    /// Whether the call only prints the steps that it would run.
     pub(crate) fn is_dry_run(&self) -> bool {
         self.has(&["-dryrun"])
     }
@@ -129,14 +129,14 @@ impl Invocation {
         self.has(&["-arch"])
     }
 
-    /// The include folders, in the order of the search.
+    /// The include folders, in the order in which they are searched.
     pub(crate) fn include_folders(&self) -> Vec<PathBuf> {
         let lists = ["-I", "-isystem"].map(|name| options::values(&self.words(), name));
         let folders = lists.into_iter().flatten().flat_map(|list| list.split(','));
         folders.map(|folder| self.folder.join(folder)).collect()
     }
 
-    /// The macros that it defines, each with its value.
+    /// The macros that the call defines, each with its value.
     pub(crate) fn defines(&self) -> Vec<(String, String)> {
         let mut defines: Vec<(String, String)> = Vec::new();
         for part in self.parts() {
@@ -151,7 +151,7 @@ impl Invocation {
         defines
     }
 
-    /// The change that makes it write the PTX of one source to `output`, and nothing else.
+    /// The change that makes a call write the PTX of one source to `output`, and nothing else.
     pub(crate) fn to_ptx(arch: crate::arch::Arch, source: &Path, output: &Path) -> Change {
         let mut change =
             Self::to_own_output(&["-ptx", &format!("-arch=compute_{arch}")], source, output);
@@ -159,7 +159,7 @@ impl Invocation {
         change
     }
 
-    /// The change that makes it only compile one source to `output`, with `headers` searched first.
+    /// The change that makes a call only compile one source to `output`, with `headers` searched first.
     pub(crate) fn to_object(source: &Path, headers: &Path, output: &Path) -> Change {
         let mut change = Self::to_own_output(&["-c"], source, output);
         change.added.extend(["-I".into(), headers.into()]);
@@ -193,8 +193,8 @@ impl Invocation {
         }
     }
 
-    /// Gives `command` this call with `change` made. What is left of an options file that loses a flag
-    /// is written to `spare_file`.
+    /// Sets up `command` to run this call with `change` applied. If that removes a flag from an options file, the rest
+    /// of that file is written to `spare_file`.
     pub(crate) fn apply(
         &self,
         change: &Change,
@@ -242,7 +242,7 @@ impl Invocation {
         left.collect::<Vec<_>>().join(" ")
     }
 
-    /// What is left of the options files that `part` names. `None` where they lose nothing.
+    /// The text of the options files that `part` names, without the `dropped` options. `None` if none is dropped.
     fn cut_files(&self, part: &Argument<'_>, dropped: &[&str], depth: usize) -> Option<String> {
         if part.name != "-optf" || depth > DEEPEST_NESTING {
             return None;
@@ -258,7 +258,7 @@ fn plain_words(text: &str) -> Vec<String> {
     words.map(|(_, word)| word).collect()
 }
 
-/// `None` where one cannot be read. The option then stays, and nvcc reports it.
+/// Reads a comma-separated list of options files. `None` if one is unreadable: the option stays, for nvcc to report.
 fn read_files(list: &str, folder: &Path) -> Option<String> {
     let read = |name| {
         let path = Some(folder.join(name)).filter(|path| path.is_file())?;

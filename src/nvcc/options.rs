@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-/// Names the host compiler.
+/// The option that names the host compiler.
 pub(crate) const HOST_COMPILER: &str = "-ccbin";
 
-/// The options that archfit looks at, with their other spellings. These take a value.
+/// The options with a value that archfit looks at, each as its short and its long spelling.
 const WITH_VALUE: [(&str, &str); 14] = [
     ("-Xopencc", "--opencc-options"),
     ("-gencode", "--generate-code"),
@@ -25,7 +25,7 @@ const WITH_VALUE: [(&str, &str); 14] = [
     ("-U", "--undefine-macro"),
     ("-MF", "--dependency-output"),
 ];
-/// These take none. LTO has three spellings.
+/// The options without a value that archfit looks at. The one for LTO has three spellings.
 const SWITCHES: [(&str, &str); 21] = [
     ("-c", "--compile"),
     ("-dc", "--device-c"),
@@ -49,7 +49,7 @@ const SWITCHES: [(&str, &str); 21] = [
     ("-run", "--run"),
     ("-v", "--verbose"),
 ];
-/// The other options whose value may look like an input file or an option. So may that of each `-X…`.
+/// The other options whose value may look like an input file or an option. Every `-X…` option is treated so too.
 const OTHERS_WITH_VALUE: [&str; 15] = [
     "-include",
     "--pre-include",
@@ -73,7 +73,7 @@ pub(crate) struct Argument<'w> {
     /// The option's short spelling; empty for an input.
     pub name: &'w str,
     pub value: &'w str,
-    /// Which of the words it takes.
+    /// The indices of the words that this argument spans.
     pub words: Range<usize>,
 }
 
@@ -85,7 +85,7 @@ pub(crate) fn arguments<'w>(words: &[&'w str]) -> Vec<Argument<'w>> {
         let (name, attached) = split(word);
         let is_passed_on = name.starts_with("-X") || OTHERS_WITH_VALUE.contains(&name);
         let has_value = is_passed_on || WITH_VALUE.iter().any(|(short, _)| *short == name);
-        // Any other option may take one too, as in `-std c++17`. An input has a dot or a slash.
+        // An unknown option may take a value too, as in `-std c++17`. An input file has a dot or a slash.
         let is_open = !name.is_empty() && SWITCHES.iter().all(|(short, _)| *short != name);
         let is_value = |word: &&str| {
             let is_bare = !word.contains(['.', '/', '\\']) && !word.eq_ignore_ascii_case("nul");
@@ -105,7 +105,7 @@ pub(crate) fn arguments<'w>(words: &[&'w str]) -> Vec<Argument<'w>> {
     found
 }
 
-/// A word's option, and the value that is attached to it.
+/// Splits a word into its option's short spelling and any value that is attached to it.
 fn split(word: &str) -> (&str, Option<&str>) {
     if !word.starts_with('-') || word == "-" {
         return ("", Some(word));
@@ -177,16 +177,16 @@ pub(crate) fn words_of(text: &str) -> Vec<(Range<usize>, String)> {
     words
 }
 
-/// What a call makes, as far as that limits its architecture flags.
+/// The kind of output that a call makes, as far as that limits its architecture flags.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Output {
     Any,
     /// Objects for link-time optimisation, as `code=lto_86` asks.
     Lto,
-    /// This takes one architecture.
+    /// PTX, which can be for only one architecture.
     Ptx,
-    /// So does this. It also stands for flags that serve both PTX and objects, and for `-dlto`, which
-    /// takes no `-gencode`.
+    /// A cubin, which also takes one architecture. This also covers flags that are used for both PTX and objects, and
+    /// `-dlto`, which takes no `-gencode`.
     Cubin,
 }
 

@@ -1,11 +1,11 @@
-//! Telling the calls that build a project from those that only ask nvcc a question.
+//! Distinguishes the calls that build a project from probes, which only ask nvcc a question.
 
 use std::path::Path;
 use std::time::SystemTime;
 
 use super::Invocation;
 
-/// With these files, CMake and meson find out which compiler they have.
+/// The test files with which CMake and meson find out which compiler they have.
 const IDENTIFYING: [&str; 2] = ["CMakeCUDACompiler", "meson-private/sanity"];
 /// Where CMake, meson and autoconf compile their other tests.
 const SCRATCH: [&str; 4] = ["CMakeTmp", "CMakeScratch", "meson-private", "conftest"];
@@ -16,25 +16,25 @@ const LONGEST_PROBE: u64 = 400;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Role {
-    /// It makes a part of the project.
+    /// The call builds a part of the project.
     Work,
-    /// A build system examines the compiler, with the project's flags. Those must be retargeted, or an
-    /// old architecture among them would stop it.
+    /// A build system is identifying the compiler, with the project's flags. Those must be retargeted, or an old
+    /// architecture among them would make the call fail.
     Identification,
-    /// It asks whether nvcc takes something, and must get the true answer.
+    /// The call tests whether nvcc accepts something, and must get the true answer.
     Probe,
 }
 
-/// What is known of a call beside its words.
+/// What is known about a call besides its arguments.
 pub(crate) struct Surroundings {
-    /// Its standard error goes nowhere.
+    /// Whether the call's standard error is discarded.
     pub is_silenced: bool,
-    /// When the step of the build began.
+    /// When the current step of the build began.
     pub started: Option<SystemTime>,
 }
 
 impl Invocation {
-    /// Whether it prints the toolkit's folders, from which CMake takes the toolkit's place.
+    /// Whether the call prints the toolkit's folders, from which CMake learns where the toolkit is.
     pub(crate) fn shows_folders(&self) -> bool {
         self.has(&["-v", "-dryrun"])
     }
@@ -64,7 +64,7 @@ impl Invocation {
             if self.is_dry_run() && (is_quiet || !source.exists()) {
                 return true;
             }
-            // A program that is run at once asks the machine for its GPUs.
+            // A probe that is compiled and run at once is asking the machine for its GPUs.
             if self.has(&["-run"]) && mentions(&PROBE_WORDS, &stem(source)) {
                 return true;
             }
@@ -101,7 +101,7 @@ fn stem(path: &Path) -> String {
         .to_lowercase()
 }
 
-/// As `check_arch.cu` or `test.cu`, but not `checksum.cu` or `test_ops.cu`.
+/// Whether a file is named like a probe: `check_arch.cu` or `test.cu`, but not `checksum.cu` or `test_ops.cu`.
 fn is_named_for_probing(path: &Path) -> bool {
     let stem = stem(path);
     stem == "test"
@@ -110,7 +110,7 @@ fn is_named_for_probing(path: &Path) -> bool {
             .any(|word| PROBE_WORDS.contains(&word))
 }
 
-/// `None` for a source that is too long for a probe, or that only includes another one.
+/// The text of `source`, or `None` if it is too long for a probe or includes one of the project's files.
 fn short_text(source: &Path) -> Option<String> {
     source
         .metadata()
@@ -123,7 +123,7 @@ fn short_text(source: &Path) -> Option<String> {
     (!includes_own).then_some(text)
 }
 
-/// As `int main() { return 0; }`, or `__global__ void k() {}`.
+/// Whether a source is trivial, such as `int main() { return 0; }` or `__global__ void k() {}`.
 fn does_nothing(text: &str) -> bool {
     !text.contains(['=', '*']) && !text.contains("template")
 }

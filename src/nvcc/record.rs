@@ -8,12 +8,12 @@ use super::{Invocation, Targets};
 #[derive(Debug, Clone)]
 pub(crate) struct Record {
     pub invocation: Invocation,
-    /// The call's own architectures. An options file may be gone by the time this is read.
+    /// The architectures that the call asked for. They are stored, as an options file may be gone when this is read.
     pub asked: Targets,
     pub built: Targets,
-    /// It failed for the plan, and was run again for fewer architectures.
+    /// Whether the call failed for the plan's architectures, and was run again for fewer.
     pub fell_back: bool,
-    /// False also while it runs, and after it was killed.
+    /// Whether the call succeeded. It is false while the call runs, and if it was killed.
     pub succeeded: bool,
 }
 

@@ -9,7 +9,7 @@ use super::invocation::Change;
 use super::{Invocation, Targets, gencode};
 use crate::arch::{Arch, Code, Sm, Suffix};
 
-/// How gcc's options begin that nvcc refuses.
+/// The prefixes of gcc's options that nvcc refuses.
 const HOST_OPTIONS: [&str; 8] = [
     "-Wall",
     "-Wextra",
@@ -24,31 +24,31 @@ const HOST_OPTIONS: [&str; 8] = [
 /// What archfit tells its stand-in for nvcc.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Instructions {
-    /// The real one.
+    /// The path of the real nvcc.
     pub nvcc: PathBuf,
     pub launcher: Option<PathBuf>,
-    /// Takes the place of any that a call names.
+    /// A host compiler that replaces any that a call names.
     pub host_compiler: Option<PathBuf>,
     pub plan: BTreeSet<Code>,
-    /// What that nvcc builds, each with the `compute_` architecture that it is compiled from.
+    /// The architectures that the real nvcc builds, each with the `compute_` architecture that it is compiled from.
     pub buildable: BTreeMap<Arch, Arch>,
-    /// No file keeps architectures of its own.
+    /// Whether every file gets the plan's architectures, even one that would otherwise keep its own.
     pub is_forced: bool,
-    /// That nvcc can be told to pass an option that it does not know on to the host compiler.
+    /// Whether the real nvcc can be told to pass options that it does not know on to the host compiler.
     pub can_forward: bool,
-    /// What archfit has appended to nvcc's variable, for the calls that bypass the stand-in.
+    /// What archfit has appended to `NVCC_APPEND_FLAGS`, for the calls that bypass the stand-in.
     pub appended: String,
-    /// For each list that is narrower than the project's others, what to build in its place.
+    /// For each list of architectures that is narrower than the project's other lists, what to build in its place.
     pub limits: BTreeMap<Targets, Targets>,
-    /// The lists that are retargeted while archfit is not running the build, or `None` for all. A list that
-    /// the user changes later is thus built as written.
+    /// The lists of architectures that are retargeted when archfit is not running the build, or `None` for all. A list
+    /// that the user changes later is thus built as written.
     pub known_lists: Option<BTreeSet<Targets>>,
 }
 
 impl Instructions {
-    /// The file that holds them, beside the stand-in.
+    /// The name of the file that holds the instructions, beside the stand-in.
     pub(crate) const FILE: &str = "archfit-instructions";
-    /// The folder beside it in which calls are recorded. It exists only while archfit runs the build.
+    /// The folder beside the stand-in in which calls are recorded. It exists only while archfit runs the build.
     pub(crate) const CALLS: &str = "archfit-calls";
 
     pub(crate) fn text(&self) -> String {
@@ -109,7 +109,7 @@ impl Instructions {
         read
     }
 
-    /// What `call` should build, where it asks for `asked`.
+    /// The architectures that `call` should build, given that its own flags ask for `asked`.
     pub(crate) fn targets_for(&self, call: &Invocation, asked: &Targets) -> Targets {
         let own = self.buildable_part(asked);
         if self.is_forced || own.is_empty() {
@@ -124,7 +124,7 @@ impl Instructions {
         }
     }
 
-    /// What to try when `call` fails for `tried`: its source may need what the older GPUs lack.
+    /// The architectures to retry with when `call` fails for `tried`: its source may need what the older GPUs lack.
     #[allow(dead_code, reason = "only the stand-in uses it")]
     pub(crate) fn fallback(
         &self,
@@ -148,7 +148,7 @@ impl Instructions {
         codes
     }
 
-    /// Code that a project builds as `sm_90a` may not compile as `sm_90`.
+    /// The plan with the suffixes in `own`, since code that a project builds as `sm_90a` may not compile as `sm_90`.
     fn plan_with_suffixes_of(&self, own: &BTreeSet<Code>) -> BTreeSet<Code> {
         let special = |sm: Sm| {
             let mut same = own
@@ -186,11 +186,11 @@ impl Instructions {
         if let Some(compiler) = &self.host_compiler {
             change.added.extend(["-ccbin".into(), compiler.into()]);
         }
-        // These were for a back end that served no GPU after sm_13, and nvcc now refuses them.
+        // These options were for the Open64 back end, which served no GPU after sm_13, and nvcc now refuses them.
         if targets.is_some() {
             change.dropped.extend(["-Xopencc", "-open64", "--open64"]);
         }
-        // Makefiles share `CXXFLAGS` between the compilers, as CMake does under this option.
+        // Makefiles share `CXXFLAGS` between g++ and nvcc. This option, which CMake passes too, makes that work.
         let is_for_host = |name: &str| HOST_OPTIONS.iter().any(|start| name.starts_with(start));
         if self.can_forward
             && targets.is_some()
@@ -204,7 +204,7 @@ impl Instructions {
             return change;
         };
         change.dropped.extend(gencode::OPTIONS);
-        // `-dlto` refuses `-gencode` where it compiles.
+        // In a call that compiles, nvcc refuses `-gencode` together with `-dlto`.
         let compiles_with_lto = call.has(&["-dlto"]) && !call.sources().is_empty();
         let sass: Vec<_> = targets
             .linked()
@@ -260,7 +260,8 @@ fn fit(call: &Invocation, asked: &Targets, codes: BTreeSet<Code>) -> Targets {
     }
 }
 
-/// As `kernels_sm75.cubin`: the program picks such a file by its name, so the content must match.
+/// Whether the output is named for its architecture, as `kernels_sm75.cubin` is. A program picks such a file by its
+/// name, so the content must match.
 fn is_named_for(call: &Invocation, asked: &Targets) -> bool {
     let (Some(output), Some(sm)) = (call.output(), asked.lowest()) else {
         return false;

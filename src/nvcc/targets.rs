@@ -7,7 +7,7 @@ use crate::arch::{Arch, Code, Sm, Suffix};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Targets {
-    /// SASS and PTX.
+    /// The SASS and PTX to build.
     pub codes: BTreeSet<Code>,
     /// Code for link-time optimisation, which the link turns into SASS.
     pub lto: BTreeSet<Arch>,
@@ -50,7 +50,7 @@ impl Targets {
         targets
     }
 
-    /// As nvcc spells them: `sm_86`, `compute_86`, `lto_86`, `native`.
+    /// The targets as nvcc spells them: `sm_86`, `compute_86`, `lto_86`, `native`.
     pub(crate) fn names(&self) -> Vec<String> {
         let codes = self.codes.iter().map(Code::to_string);
         let lto = self.lto.iter().map(|arch| format!("lto_{arch}"));
@@ -67,7 +67,7 @@ impl Targets {
         self.linked().iter().map(|code| code.arch.sm).min()
     }
 
-    /// Whether they are `a` and `f` targets alone. Such code may compile for nothing else.
+    /// Whether every target has an `a` or `f` suffix. Such code may compile for nothing else.
     pub(crate) fn are_special(&self) -> bool {
         // `-arch=sm_90a` brings plain PTX too, so SASS decides where there is some.
         let mut codes = self.linked();
