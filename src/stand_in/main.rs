@@ -26,7 +26,7 @@ use std::{fs, process};
 use nvcc::probe::{Role, Surroundings};
 use nvcc::{FLAG_VARIABLES, Instructions, Invocation, Record, Targets};
 
-/// The architectures with which the build system identified the compiler.
+/// The file that holds the architectures with which the build system identified the compiler.
 const INHERITED: &str = "inherited";
 
 struct StandIn {
@@ -92,7 +92,7 @@ impl StandIn {
                 _ = fs::write(calls.join(INHERITED), names);
                 self.ask(built.as_ref())
             }
-            // Such a test carries the project's flags, and is about something else.
+            // A probe with those same architectures has inherited the project's flags, and tests something else.
             Role::Probe
                 if fs::read_to_string(calls.join(INHERITED))
                     .is_ok_and(|it| it == names && !it.is_empty()) =>
@@ -104,7 +104,8 @@ impl StandIn {
         }
     }
 
-    /// CMake takes the toolkit's place from the `TOP` that nvcc prints, and would then bypass the stand-in.
+    /// Runs a call that builds no part of the project. The `TOP` that nvcc prints is changed to the shadow toolkit,
+    /// since CMake finds the toolkit by it, and would otherwise bypass the stand-in.
     fn ask(&self, targets: Option<&Targets>) -> io::Result<ExitStatus> {
         self.with_command(targets, false, |nvcc| {
             if !self.call.shows_folders() || cfg!(windows) {
@@ -197,7 +198,7 @@ impl StandIn {
     }
 }
 
-/// Such names sort in the order of the calls.
+/// A unique file name. The names sort in the order in which the calls were made.
 fn unique_name(kind: &str) -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     format!("{kind}-{:024}-{}", now.as_nanos(), process::id())
