@@ -16,18 +16,18 @@ use crate::words;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Call {
-    /// From the project's folder.
+    /// The source file's path, relative to the project's folder.
     #[serde(serialize_with = "words::lossy_path")]
     pub source: PathBuf,
     /// What the call's own flags ask for, such as `sm_86`, `compute_86`, `lto_86` or `native`.
     pub asked: Vec<String>,
-    /// What nvcc was given instead.
+    /// The architectures that nvcc was actually given.
     pub built: Vec<String>,
     /// Whether nvcc succeeded.
     pub ok: bool,
     /// The GPUs on which none of `built` runs.
     pub unserved: Vec<Gpu>,
-    /// Why it was not built for all GPUs, in words.
+    /// Why the source was not built for all GPUs, in words.
     pub limit: Option<String>,
 }
 
@@ -70,7 +70,7 @@ impl Pipeline<'_> {
         if self.report.settings.is_empty() {
             return asked == *plan && !record.invocation.uses_shorthand();
         }
-        // A setting may be one that cannot spell the plan's PTX.
+        // Only the architecture numbers are compared, since some settings cannot express the plan's PTX.
         own_lists::numbers(&asked) == own_lists::numbers(plan)
     }
 
@@ -82,8 +82,8 @@ impl Pipeline<'_> {
         if !self.has_the_plan(record) {
             return own_lists::numbers(&record.asked.linked());
         }
-        // Which list this call had is not known. One that the plan covers may be another file's, so it
-        // counts only where there is no other.
+        // It is not known which of the project's lists this call had before the edit. A list that the plan covers may
+        // be another file's, so such lists count only if there are no others.
         let planned = own_lists::numbers(&self.instructions.plan);
         let lists = self.lists.own.iter().map(own_lists::numbers);
         let (covered, others): (Vec<_>, Vec<_>) = lists.partition(|list| list.is_subset(&planned));
@@ -93,8 +93,8 @@ impl Pipeline<'_> {
             .collect()
     }
 
-    /// For each list among the calls that leaves a GPU out on purpose, what to build for it: the list
-    /// itself, and the plan's code for any other GPU that it has no SASS for.
+    /// Maps each call's list of architectures that leaves a GPU out on purpose to what is built in its place: the list
+    /// itself, plus the plan's code for any other GPU that the list has no SASS for.
     pub(super) fn limits(&self, records: &[Record]) -> BTreeMap<Targets, Targets> {
         let plan = &self.report.plan;
         let compiles = records

@@ -11,7 +11,7 @@ use crate::rewrite::torch::TorchKind;
 use crate::rewrite::{Part, Project};
 use crate::words;
 
-/// Leaves the project with the one part to build, or else with none and returns the commands that build it.
+/// Reduces `project.parts` to the one to build. If commands build the project instead, clears it and returns those.
 pub(super) fn choose(project: &mut Project, options: &BuildOptions) -> Result<Option<Commands>> {
     let root = project.root.clone();
     if !options.command.is_empty() {
@@ -42,8 +42,8 @@ pub(super) fn choose(project: &mut Project, options: &BuildOptions) -> Result<Op
     Ok(commands)
 }
 
-/// A Python package goes before the Makefile that wraps it, and the build folder of a bundled project is
-/// not this project's.
+/// Keeps the best part to build. A Python package is preferred to the Makefile that wraps it, and the project's own
+/// build folder to that of a bundled project.
 fn keep_one_part(project: &mut Project) -> Result<()> {
     let root = project.root.clone();
     let rank = |part: &Part| match part {
@@ -87,14 +87,14 @@ fn keep_one_part(project: &mut Project) -> Result<()> {
             "name one: `archfit build FOLDER`",
         ));
     }
-    // PyTorch's own build keeps a cache, which beats the environment.
+    // PyTorch's own build keeps a CMake cache, which overrides the environment, so that part is kept too.
     let is_checkout =
         matches!(&project.parts[0], Part::Torch(torch) if torch.kind == TorchKind::Checkout);
     project.parts.truncate(if is_checkout { 2 } else { 1 });
     Ok(())
 }
 
-/// For a project that [`choose`] has left with a part.
+/// The build system of a project that [`choose`] has left with a part.
 pub(super) fn of(project: &Project) -> Result<Box<dyn BuildSystem + '_>> {
     Ok(match &project.parts[0] {
         Part::Make(make) => Box::new(Make::new(make)?),

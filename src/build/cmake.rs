@@ -62,7 +62,7 @@ impl BuildSystem for Cmake<'_> {
         true
     }
 
-    /// The cache names it, so it lives as long as the cache does.
+    /// The shadow toolkit goes into the build folder: CMake's cache names it, so it must last as long as the cache.
     fn shadow_folder(&self) -> Option<PathBuf> {
         Some(StateFolder::path_in(self.project.build_folder()))
     }
@@ -90,7 +90,7 @@ impl BuildSystem for Cmake<'_> {
     }
 }
 
-/// A command for each target, as CMake takes several at once only from 3.15.
+/// The `cmake --build` commands, one for each target, as CMake takes several at once only from 3.15.
 pub(super) fn compile(
     program: &Path,
     folder: &Path,

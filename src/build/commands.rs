@@ -13,7 +13,7 @@ use crate::resolve::Plan;
 use crate::rewrite::make::is_switch;
 use crate::words;
 
-/// Of several scripts that call nvcc, one with such a name builds the project.
+/// If several scripts call nvcc, the one with such a name is taken to build the project.
 const SCRIPT_NAMES: [&str; 3] = ["build", "compile", "make"];
 /// How autoconf's own options begin.
 const CONFIGURE_OPTIONS: [&str; 4] = ["with-", "without-", "enable-", "disable-"];
@@ -36,7 +36,8 @@ fn text_of(path: &Path) -> String {
         .unwrap_or_default()
 }
 
-/// A `configure` that was generated while the package of a macro was missing still has that macro, and cannot run.
+/// Whether `folder` has a usable `configure`. One that was generated while a macro's package was missing still holds
+/// that macro unexpanded, and cannot run.
 fn has_configure(folder: &Path) -> bool {
     let is_macro = |line: &str| {
         ["LT_INIT", "AC_PROG_LIBTOOL", "PKG_CHECK_MODULES(", "AX_"]
@@ -50,10 +51,10 @@ fn has_configure(folder: &Path) -> bool {
 }
 
 impl Commands {
-    /// `words` is not empty.
+    /// The user's own command. `words` holds the program and its arguments, and must not be empty.
     pub(super) fn own(folder: &Path, words: &[OsString]) -> Result<Self> {
         let (named, mut words) = (Path::new(&words[0]), words.to_vec());
-        // A bare name is looked up at the start, on the PATH that then has the stand-in for nvcc.
+        // A bare name is looked up when the command starts, on a PATH that then has the stand-in for nvcc.
         if named.file_stem().is_some_and(|stem| stem == "nvcc") {
             words[0] = "nvcc".into();
         } else if named
@@ -80,7 +81,7 @@ impl Commands {
         }
     }
 
-    /// A Makefile that autoconf has generated is not the place for an edit.
+    /// Recognises an autotools project. Its Makefile is generated, so it must not be edited like a plain one.
     pub(super) fn autotools(folder: &Path) -> Result<Option<Self>> {
         let has = |names: [&str; 2]| names.iter().any(|name| folder.join(name).is_file());
         if !has(["configure", "configure.ac"]) || !has(["Makefile.am", "Makefile.in"]) {
@@ -104,7 +105,7 @@ impl Commands {
     /// The shell script in `folder` that calls nvcc, where it is clear which one builds.
     pub(super) fn script(folder: &Path, arguments: &[String]) -> Result<Option<Self>> {
         let mut scripts = files::children(folder);
-        // One that only asks for nvcc's version may well be an installer.
+        // A script that only asks for nvcc's version may well be an installer.
         let compiles = |text: String| {
             text.to_lowercase().contains("nvcc")
                 && text
@@ -155,7 +156,7 @@ impl Commands {
                 "give it after the folder: `archfit build . ARGUMENT`",
             ));
         }
-        // An archive may have lost the right to run it.
+        // The script is run through a shell, since unpacking an archive may have lost its executable bit.
         let shell = if text.starts_with("#!/bin/sh") {
             "sh"
         } else {
@@ -171,7 +172,7 @@ impl Commands {
         command
     }
 
-    /// meson keeps to the compiler that it first found, so a folder that the user has set up is left alone.
+    /// meson's build folder. meson keeps the compiler that it first found, so a folder that the user set up is avoided.
     fn meson_folder(&self) -> &'static str {
         let rules = text_of(&self.folder.join("build/meson-logs/meson-log.txt"));
         let is_taken = self.folder.join("build/build.ninja").exists() && !rules.contains("archfit");
@@ -187,7 +188,7 @@ impl Commands {
                 .contains(&*arguments.stand_in.to_string_lossy());
             meson.arg(if is_same { "--reconfigure" } else { "--wipe" });
         }
-        // As in `option('use_cuda', type: 'boolean', value: false)`.
+        // Turn on the project's CUDA options, such as `option('use_cuda', type: 'boolean', value: false)`.
         let declared = ["meson.options", "meson_options.txt"]
             .map(|name| text_of(&self.folder.join(name)))
             .concat();
@@ -314,7 +315,8 @@ impl BuildSystem for Commands {
             Kind::Autotools => {
                 command = self.command("make");
                 command.arg(jobs);
-                // A checkout's dates make the generated files look old, and only their author's automake renews them.
+                // A checkout's dates make the generated files look stale, and only their author's automake can renew
+                // them.
                 let rules = text_of(&self.folder.join("Makefile"));
                 let aclocal = rules
                     .split_whitespace()

@@ -62,7 +62,7 @@ fn of_empty_kernels(kernels: &[&HollowKernel]) -> Diagnostic {
         .iter()
         .map(|kernel| format!("sm_{}", kernel.gpu.cc.number()))
         .collect();
-    // JSON's lists are TOML's too.
+    // A JSON array of strings is valid TOML too.
     let (names, gpus) = (json!(names), json!(gpus));
     Diagnostic {
         exception: Some(format!(

@@ -1,4 +1,4 @@
-//! Driving make or CMake for another processor, in the kit's folder, so that the native build stays as it is.
+//! Runs make or CMake for another processor, in the wrappers' folder, so that the native build stays as it is.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,12 +16,12 @@ use crate::rewrite::{Part, Project};
 pub(super) struct CrossBuild {
     program: PathBuf,
     is_cmake: bool,
-    /// It writes among its sources, so it is built in a copy of them.
+    /// Whether the project is built in a copy of its sources, because it writes among them.
     is_copied: bool,
-    /// Its build files have a path that leads upwards.
+    /// Whether the build files mention `../`, which may lead out of the copy.
     may_leave: bool,
     sources: PathBuf,
-    /// The project's root, and where its build file is below that.
+    /// The project's root, and the folder of its build file relative to that root.
     origin: (PathBuf, PathBuf),
     wrappers: PathBuf,
     cpu: &'static str,
@@ -90,7 +90,7 @@ impl CrossBuild {
 }
 
 impl BuildSystem for CrossBuild {
-    /// CMake keeps to the sources that it first saw, so a build from other ones starts afresh.
+    /// CMake sticks to the source folder that it first saw, so the outputs are deleted if that folder has changed.
     fn move_into(&mut self, wrappers: &Path) -> Result<()> {
         self.wrappers = wrappers.to_owned();
         let (mark, sources) = (wrappers.join("built-from"), self.built_sources());
@@ -129,7 +129,7 @@ impl BuildSystem for CrossBuild {
         self.copy()
     }
 
-    /// That of a copy names no file of the project.
+    /// A build in a copy has no usable compilation database, as its paths name the copy's files.
     fn compile_commands(&self) -> Option<PathBuf> {
         (!self.is_copied).then(|| self.build_folder().join(COMPILE_COMMANDS))
     }
@@ -142,7 +142,7 @@ impl BuildSystem for CrossBuild {
         }
     }
 
-    /// For a Makefile's `$(shell …)`, which does not see what cross.mk exports.
+    /// Puts the wrappers' plain names on PATH for a Makefile's `$(shell …)`, which does not see what cross.mk exports.
     fn prepare(&self, _: &crate::Plan, environment: &mut Environment) {
         if !self.is_cmake {
             environment.search_first("PATH", self.wrappers.join("plain-names"));
@@ -169,7 +169,7 @@ impl BuildSystem for CrossBuild {
         let mut make = Command::new(&self.program);
         make.current_dir(self.built_sources())
             .args(arguments.defined(""));
-        // The copy starts with whatever else the native build generated, such as PTX.
+        // The first build remakes everything, as the copy holds what the native build generated, such as PTX.
         make.args(
             (!self.wrappers.join(StateFolder::BUILD_RECORD).exists()).then_some("--always-make"),
         );

@@ -11,13 +11,13 @@ use crate::bounds::{LaunchFinding, LaunchStatus, Survey};
 use crate::edit::Edit;
 use crate::words;
 
-/// nvlink's words for a bounded kernel that calls a hungrier function in another file.
+/// nvlink's message when a bounded kernel calls a function in another file that needs more registers.
 const HUNGRY_CALLEE: &str = "with max regcount of";
 
 type Built = (Inventory, Survey);
 
 impl Pipeline<'_> {
-    /// What is built in the end, and the kernels that still do not simply fit there.
+    /// Applies the chosen cure. Returns the final binaries, and the kernels there that still may not launch.
     pub(super) fn cure(&mut self, inventory: Inventory, survey: Survey) -> Result<Built, Stop> {
         let can_cap = survey.findings.iter().any(|finding| finding.cure.is_some());
         match self.options.cure {
@@ -36,7 +36,7 @@ impl Pipeline<'_> {
         }
     }
 
-    /// Writes the bounds and rebuilds. Where that does not prove them, the sources are restored.
+    /// Writes the launch bounds and rebuilds. If the new binaries do not show that they work, the sources are restored.
     fn bound(&mut self, planned: &Survey) -> Result<Built, Stop> {
         let mut bounded = planned.findings.clone();
         bounded.retain(|finding| finding.status == LaunchStatus::Bounded);
@@ -67,8 +67,8 @@ impl Pipeline<'_> {
         })
     }
 
-    /// Compiles again with `-maxrregcount` in the environment, and with only the objects that need it
-    /// outdated. So it reaches those alone in any build that goes by file times.
+    /// Compiles again with `-maxrregcount` in the environment. Only the objects that need the limit are marked as out
+    /// of date, so in a build that goes by file times it reaches only those.
     fn cap(&mut self, planned: Survey) -> Result<Built, Stop> {
         let mut capped = planned.findings;
         capped.retain(|finding| finding.cure.is_some());
@@ -79,7 +79,7 @@ impl Pipeline<'_> {
             .collect();
         let limits: BTreeSet<_> = capped.iter().filter_map(|finding| finding.cure).collect();
         let mut built = None;
-        // The tightest comes last, for a file with several such kernels.
+        // The tightest limit comes last, so that it wins in a file with several such kernels.
         for &limit in limits.iter().rev() {
             let own: Vec<_> = capped
                 .iter()
@@ -96,7 +96,7 @@ impl Pipeline<'_> {
         let mut again = self.survey(&inventory)?;
         let is_uncured =
             |survey: &Survey| survey.findings.iter().any(|finding| finding.cure.is_some());
-        // A callee whose object could not be told from its source's name.
+        // A callee's object could not be found by its source's name, so limit all device code.
         if is_uncured(&again) {
             inventory = self.compile_capped(tightest, None)?;
             again = self.survey(&inventory)?;
@@ -122,7 +122,7 @@ impl Pipeline<'_> {
         Ok((inventory, left_as_is(again)))
     }
 
-    /// With no `findings`, for all device code.
+    /// Recompiles the objects of `findings` with a limit on registers, or all device code if `findings` is `None`.
     fn compile_capped(
         &mut self,
         limit: u32,

@@ -9,7 +9,7 @@ use crate::arch::Sm;
 use crate::host::{files, text::Text};
 use crate::nvcc::{Invocation, Record, Targets};
 
-/// One source that is compiled whole, or all that are compiled with `-rdc` for the same architectures.
+/// One self-contained source, or all the sources that are compiled with `-rdc` for the same architectures.
 pub(super) struct DeviceLink<'r> {
     /// Each source with the call that compiled it.
     pub sources: Vec<(&'r Record, PathBuf)>,

@@ -12,7 +12,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-/// The instructions that change memory outside the block, or wait on purpose.
+/// The instructions that count as work: they change memory outside the block, or wait on purpose.
 const WORK: [&str; 11] = [
     "st.",
     "atom.",
@@ -29,7 +29,7 @@ const WORK: [&str; 11] = [
 const PRIVATE_STORES: [&str; 3] = ["st.param", "st.local", "st.shared"];
 const WAITING: [&str; 3] = ["%clock", "%globaltimer", "ld.volatile"];
 
-/// From the least to the most.
+/// What a kernel does, ordered from the least effect to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Effect {
     None,
@@ -38,8 +38,8 @@ pub(super) enum Effect {
     Work,
 }
 
-/// By each kernel's symbol. One that takes arguments and only prints has no effect. `ptx` may be several
-/// modules that call each other.
+/// The effect of each kernel, by its symbol. A kernel that takes arguments and only prints counts as having none. `ptx`
+/// may be several modules that call each other.
 pub(super) fn of_kernels(ptx: &str) -> BTreeMap<String, Effect> {
     // Only a function's braces stand at the start of a line.
     let definitions = ptx.split("\n}").filter_map(|part| {

@@ -22,7 +22,7 @@ const APPENDED_FLAGS_SINCE: CudaVersion = CudaVersion {
     minor: 5,
 };
 
-/// `None` unsets a variable.
+/// The changes to a build's environment variables. A value of `None` unsets a variable.
 #[derive(Clone)]
 pub(super) struct Environment(BTreeMap<String, Option<OsString>>);
 
@@ -45,7 +45,7 @@ impl Environment {
             .iter()
             .for_each(|(name, value)| environment.set(name, value));
         environment.name_toolkit(toolkit);
-        // Only where it is needed: that folder may have a Python too.
+        // PATH is changed only if it must be, since nvcc's folder may hold another Python too.
         if !toolkit.is_on_path() {
             environment.search_first(
                 "PATH",
@@ -55,8 +55,8 @@ impl Environment {
         for (name, folder) in layout::search_paths(toolkit, scratch)? {
             environment.search_first(name, folder);
         }
-        // Compilers for PyTorch take gigabytes each, so a limit of the user's stays. CMake 4 refuses
-        // projects as old as Caffe without the last.
+        // A limit that the user has set is kept, as each compiler for PyTorch takes gigabytes. Without the last
+        // variable, CMake 4 refuses projects as old as Caffe.
         let jobs = jobs.to_string();
         for (name, value) in [
             ("MAX_JOBS", &*jobs),
@@ -108,7 +108,7 @@ impl Environment {
             .for_each(|name| self.set(name, &toolkit.nvcc));
     }
 
-    /// Makes every name for the toolkit lead to its shadow.
+    /// Points PATH and every variable that names the toolkit at the shadow toolkit.
     pub(super) fn put_shadow(&mut self, shadow: &Toolkit) {
         self.search_first("PATH", shadow.path.join("bin"));
         // On Windows the shadow has nothing but its nvcc.
@@ -137,8 +137,8 @@ impl Environment {
         }
     }
 
-    /// For a build that looks in /usr/local/cuda alone. With the linker's variable, what it makes finds the
-    /// toolkit's libraries when it is started.
+    /// Adds the toolkit's folders to the search paths, for a build that looks only in /usr/local/cuda. `LD_RUN_PATH` is
+    /// among them, so the built program finds the toolkit's libraries when it starts.
     pub(super) fn put_usual_paths(&mut self, plan: &Plan) {
         let is_native = plan.gpus.iter().all(|gpu| gpu.foreign_platform().is_none());
         for (name, folder) in plan
@@ -173,7 +173,7 @@ impl Environment {
         Ok(())
     }
 
-    /// The stand-in gives it to nvcc, and these give it to the rest of the build.
+    /// Makes the rest of the build use the replacement host compiler. nvcc gets it from the stand-in.
     pub(super) fn put_host_compiler(&mut self, found: &Replacement, scratch: &Path) -> Result<()> {
         let (links, variables) = found.environment(scratch)?;
         self.search_first("PATH", links);
@@ -185,7 +185,7 @@ impl Environment {
 
     pub(super) fn cap_registers(&mut self, limit: u32, toolkit: Option<CudaVersion>) {
         let flag = format!("-maxrregcount={limit}");
-        // Any nvcc passes PTXAS_FLAGS on, but a flag of the project's own beats it.
+        // Any nvcc passes PTXAS_FLAGS on, but the project's own flags override it, so it is the second choice.
         let name = if toolkit >= Some(APPENDED_FLAGS_SINCE) {
             APPENDED_FLAGS
         } else {
@@ -207,12 +207,12 @@ impl Environment {
         self.set(name, all);
     }
 
-    /// Also reaches the calls that bypass the stand-in.
+    /// Adds `flags` to every call of nvcc, including the calls that bypass the stand-in.
     pub(super) fn append(&mut self, flags: &str) {
         self.append_to(APPENDED_FLAGS, flags);
     }
 
-    /// For any CMake that the build configures. The stand-in hands CUDA to the launcher itself.
+    /// Sets CMake's compiler launcher for C and C++. For CUDA, the stand-in runs the launcher itself.
     pub(super) fn put_launcher(&mut self, launcher: &Path) {
         for language in ["C", "CXX"] {
             self.set(&format!("CMAKE_{language}_COMPILER_LAUNCHER"), launcher);
@@ -233,7 +233,7 @@ impl Environment {
         )
     }
 
-    /// A variable that the command already has stays as it is.
+    /// Gives `command` this environment. A variable that is already set on the command is left as it is.
     pub(super) fn apply_to(&self, command: &mut Command) {
         let own: Vec<_> = command
             .get_envs()

@@ -25,25 +25,25 @@ use crate::words;
 /// A body that only traps or prints a message stays well below this.
 const MOST_CODE_BYTES: u64 = 2048;
 const ARCH_MACRO: &str = "__CUDA_ARCH";
-/// So many registers are counted for a kernel with no body at all.
+/// The most registers that a kernel with no body at all is reported to use.
 const MOST_IDLE_REGISTERS: u32 = 4;
 
 /// A kernel whose body a test of `__CUDA_ARCH__` has removed for one of the GPUs.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct HollowKernel {
-    /// Its name with its namespaces, as an exception takes it.
+    /// The kernel's name with its namespaces, as an `[[exception]]` would name it.
     pub name: String,
-    /// The GPU on which it does nothing.
+    /// The GPU on which the kernel does nothing.
     pub gpu: Gpu,
-    /// Whether it stops the program there, and does not just return.
+    /// Whether the kernel traps there, which stops the program, instead of just returning.
     pub traps: bool,
-    /// The file that has the test, from the project's folder.
+    /// The file that tests `__CUDA_ARCH__`, relative to the project's folder.
     #[serde(serialize_with = "words::lossy_path")]
     pub path: PathBuf,
-    /// The test's line, from 1.
+    /// The line number of that test, counted from 1.
     pub line: usize,
-    /// Whether an exception in `archfit.toml` accepts it.
+    /// Whether an exception in `archfit.toml` accepts the empty kernel.
     pub is_accepted: bool,
 }
 
@@ -74,8 +74,8 @@ fn is_bare(kernel: &Kernel) -> bool {
 }
 
 impl Pipeline<'_> {
-    /// A compiler cache in front of nvcc hides the calls that it serves, and a kernel can only be examined
-    /// with its call. So this compiles the files again that hold a small kernel from no recorded call.
+    /// Recompiles the files that hold a small kernel from no recorded call. A compiler cache in front of nvcc hides the
+    /// calls that it serves, and a kernel cannot be examined without its call.
     pub(super) fn recompile_cached_kernels(
         &mut self,
         inventory: Inventory,
@@ -167,7 +167,7 @@ impl Pipeline<'_> {
                     if !matches!(effect, Effect::None | Effect::Trap) {
                         continue;
                     }
-                    // The link may have dropped it.
+                    // The linker may have dropped the kernel, so look for the binary that holds it.
                     let name = symbol::demangle(&symbol);
                     let holder = small
                         .iter()
@@ -181,7 +181,8 @@ impl Pipeline<'_> {
                     else {
                         continue;
                     };
-                    // Where other instances of a template work, this one may be empty by its arguments.
+                    // If other instances of the template do work, this one may be empty because of its template
+                    // arguments.
                     let is_guarded = linked.is_some() && !working.contains(&last_name(&symbol));
                     if !self.has_lost_its_body(&mut examined, &name, gpu, is_guarded)? {
                         continue;
@@ -202,8 +203,8 @@ impl Pipeline<'_> {
         Ok(found)
     }
 
-    /// Whether an empty kernel is archfit's doing. It is not if the code that the project itself would give
-    /// `gpu` is empty too. With no guard in its own text, it must have a body on some other architecture.
+    /// Whether archfit's choice of architecture emptied the kernel. It did not if the code that the project itself
+    /// builds for `gpu` is empty too. Unless `is_guarded`, the kernel must have a body on some other architecture.
     fn has_lost_its_body(
         &mut self,
         examined: &mut Examined<'_>,

@@ -45,7 +45,7 @@ impl BuildSystem for Make<'_> {
         environment.put_usual_paths(plan);
     }
 
-    /// As in `src/Makefile` with a rule for `../bin/app`.
+    /// Asks make for the targets outside the project's folder, as in `src/Makefile` with a rule for `../bin/app`.
     fn outside_outputs(&self, arguments: &Arguments, environment: &Environment) -> Vec<PathBuf> {
         let root = self.project.folder();
         // This goal makes nothing, so make only prints its rules.

@@ -12,11 +12,11 @@ use crate::error::{Error, Result};
 use crate::host::files;
 use crate::rewrite::cmake::cache;
 
-/// What was copied, with the date and size that it then had.
+/// The file that lists what was copied, with the date and size that each file then had.
 const RECORD: &str = ".archfit-copied.json";
-/// A larger file that is no library is data, and stays behind: a build could write through a link to it.
+/// A larger file that is not a binary is taken for data. It is left out, as a build could write through a link to it.
 const LARGEST_COPY: u64 = 256 << 20;
-/// No build reads these. A linked folder is often a data set, so they stay behind there.
+/// The extensions of data files, which no build reads. They are left out of a linked folder, which is often a data set.
 const DATA: [&str; 24] = [
     "jpg",
     "jpeg",
@@ -56,7 +56,7 @@ struct Mirror<'a> {
     folders: Vec<(PathBuf, PathBuf)>,
 }
 
-/// Copies what has changed since the last time. Binaries for other processors than `cpu` stay behind.
+/// Copies what has changed since the last update. Binaries for processors other than `cpu` are left out.
 pub(super) fn update(origin: &Path, copy: &Path, cpu: &str) -> Result<()> {
     let record = copy.join(RECORD);
     let old: Copied = files::read_if_present(&record)?
@@ -72,7 +72,7 @@ pub(super) fn update(origin: &Path, copy: &Path, cpu: &str) -> Result<()> {
     };
     mirror.copy_folder(origin, Path::new(""))?;
     let Mirror { old, new, .. } = mirror;
-    // Below what has become a link or a file, nothing is the copy's own.
+    // Delete nothing below a folder that has become a link or a file: what is there is not the copy's own.
     let is_own = |gone: &&PathBuf| {
         !gone
             .ancestors()
@@ -82,7 +82,7 @@ pub(super) fn update(origin: &Path, copy: &Path, cpu: &str) -> Result<()> {
     old.keys()
         .filter(is_own)
         .try_for_each(|gone| files::remove(&copy.join(gone)))?;
-    // A name that is not Unicode cannot be noted, and all is then copied each time.
+    // A name that is not Unicode cannot be recorded, and everything is then copied each time.
     files::write_atomically(&record, &serde_json::to_vec(&new).unwrap_or_default())
 }
 
@@ -96,7 +96,7 @@ impl Mirror<'_> {
         };
         for entry in WalkDir::new(origin).into_iter().filter_entry(is_source) {
             let entry = entry.map_err(|cause| Error::io("list", origin, cause))?;
-            // With no trailing slash, which would lead through a link.
+            // Joined part by part to avoid a trailing slash, which would follow a symlink.
             let place = place.iter().chain(entry.relative_path()).collect();
             self.copy_entry(entry.path(), place)?;
         }
@@ -109,7 +109,7 @@ impl Mirror<'_> {
         });
         let about = from.symlink_metadata().map_err(failed)?;
         if about.is_dir() {
-            // What was a link must not lead the copies back into the sources.
+            // A link that was here before must go, or the files would be copied through it into the sources.
             if self.old.remove(&place).is_some() || to.is_symlink() {
                 files::remove(&to)?;
             }
@@ -120,7 +120,7 @@ impl Mirror<'_> {
         // A link that leads out of the copy would let the build write there, so what it leads to is copied.
         let about = match (&target, &link) {
             (None, _) | (_, Some(_)) => about,
-            // A folder around the project would bring all its neighbours.
+            // Copying a folder that contains the project would bring all of the project's neighbours too.
             (Some(target), None) if self.folders[0].0.starts_with(target) => return Ok(()),
             (Some(target), None) if target.is_dir() => return self.copy_folder(target, &place),
             (Some(target), None) => match target.metadata() {
@@ -147,7 +147,7 @@ impl Mirror<'_> {
             return files::link_if_absent(&link, &to);
         }
         fs::copy(from, &to).map_err(failed)?;
-        // Generated sources must stay newer than what they are made from; a changed file is the newest.
+        // The first copy keeps dates, so generated sources stay newer than their inputs. A later change is dated now.
         files::set_modified(
             &to,
             if self.is_first {

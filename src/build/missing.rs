@@ -16,12 +16,12 @@ use crate::diagnostic::Evidence;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Header,
-    /// By its name after `-l`, in CMake, in meson or in pkg-config; or a program.
+    /// A program, or a library by its name after `-l`, in CMake, in meson or in pkg-config.
     Named,
     PythonModule,
     /// A header that a dependency file from another machine lists.
     ListedHeader,
-    /// An nvcc by a path that the build has worked out.
+    /// An nvcc at a path that the build has worked out for itself.
     OwnNvcc,
     /// A later release of the build system.
     NewerTool,
@@ -122,7 +122,7 @@ pub(super) struct Missing {
     pub evidence: Evidence,
 }
 
-/// Each thing once, in the order of the log.
+/// Finds what the log says is missing. Each name is given once, in the order of the log.
 pub(super) fn in_log(log: &str) -> Vec<Missing> {
     static PATTERNS: LazyLock<Vec<(Kind, Regex)>> = LazyLock::new(|| {
         let compile = |(kind, text)| (kind, Regex::new(text).expect("the tests compile these"));
@@ -149,7 +149,7 @@ pub(super) fn in_log(log: &str) -> Vec<Missing> {
     found
 }
 
-/// A configure script words its own complaint, as `configure: error: OpenSSL library required`.
+/// The known dependencies in a configure script's free-form error, as in `configure: error: OpenSSL library required`.
 fn known_words(line: &str) -> impl Iterator<Item = &str> {
     let complaint = line.strip_prefix("configure: error:").unwrap_or_default();
     let words = complaint.split(|c: char| !c.is_alphanumeric() && !"_+-".contains(c));
@@ -158,7 +158,7 @@ fn known_words(line: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Whether a file was missing that is no package's, and that another job may have been making or deleting.
+/// Whether parallel jobs may have raced: a file was missing that belongs to no known package.
 pub(super) fn may_be_a_race(log: &str) -> bool {
     let signs = [
         "No such file or directory",

@@ -54,12 +54,12 @@ use crate::verify::TargetReport;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cure {
-    /// Writes a launch bound into its source.
+    /// Writes a launch bound into the kernel's source.
     #[default]
     Bound,
-    /// Compiles its file with `-maxrregcount`, and changes no source.
+    /// Compiles the kernel's file with `-maxrregcount`, and changes no source.
     MaxRegisters,
-    /// Only reports it.
+    /// Only reports the kernel.
     None,
 }
 
@@ -67,16 +67,16 @@ pub enum Cure {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct BuildOptions {
-    /// Install a toolkit into the user's cache folder where none serves the GPUs, and the libraries and the
-    /// host compiler that the build turns out to need.
+    /// Install a toolkit into the user's cache folder if none can build for the GPUs. Also install the libraries and
+    /// the host compiler that the build turns out to need.
     pub install_toolkit: bool,
-    /// The files to verify, from the project's folder. Where empty, all that the build made.
+    /// The files to verify, relative to the project's folder. If it is empty, all that the build made is verified.
     pub artifacts: Vec<PathBuf>,
     /// Also bound the kernels whose block size is unknown and might not fit.
     pub at_risk: bool,
     /// What is done about the kernels that do not fit.
     pub cure: Cure,
-    /// How many compilers run at once. Where `None`, one per core.
+    /// How many compilers run at once. `None` means one per core.
     pub jobs: Option<std::num::NonZeroUsize>,
     /// A program and its arguments, to run in place of the project's own build. No setting is edited:
     /// the plan is in its environment.
@@ -86,13 +86,13 @@ pub struct BuildOptions {
     pub definitions: Vec<(String, String)>,
     /// What to build, in place of the project's default.
     pub targets: Vec<String>,
-    /// Let no file keep architectures of its own, and edit no setting under version control.
+    /// Build every file for every GPU, even one with architectures of its own, and edit no version-controlled setting.
     pub force_arch: bool,
     /// A compiler cache to hand the compiles to, such as `sccache` or `ccache`.
     pub launcher: Option<PathBuf>,
-    /// The file for the build's output, which then is not passed on as progress.
+    /// A file to write the build's output to, instead of passing it on as progress.
     pub log: Option<PathBuf>,
-    /// Set this, from a signal handler or another thread, to end the build with its sources in order.
+    /// Set this, from a signal handler or another thread, to stop the build and leave its sources consistent.
     pub interrupt: Arc<AtomicBool>,
 }
 
@@ -104,7 +104,7 @@ pub struct BuildReport {
     pub ok: bool,
     /// What was built, and with which toolkit.
     pub plan: Plan,
-    /// The parts of a build for another processor.
+    /// The toolchain that was used, if this was a cross-build.
     pub cross: Option<CrossReport>,
     /// The places that decided what was built.
     pub settings: Vec<Setting>,
@@ -114,21 +114,21 @@ pub struct BuildReport {
     pub calls: Vec<Call>,
     /// The kernels that do nothing on one of the GPUs.
     pub hollow_kernels: Vec<HollowKernel>,
-    /// A line for the project's folder that builds it again without archfit.
+    /// A shell command that builds the project again without archfit, to be run in the project's folder.
     pub rebuild: Option<String>,
-    /// The kernels that do not simply fit.
+    /// The kernels whose launch needed a cure, is at risk, or fails.
     pub kernels: Vec<LaunchFinding>,
     /// A verdict per GPU. Empty where there is a `failure`.
     pub targets: Vec<TargetReport>,
     /// Why the build stopped, with the compiler's message.
     pub failure: Option<String>,
-    /// Why it is not `ok`, each cause with its cure.
+    /// The reasons why the build is not `ok`, each with its fix.
     #[serde(serialize_with = "crate::diagnostic::json::findings")]
     pub findings: Vec<Diagnostic>,
     /// The file with the whole output: the one that was asked for, or else one kept after a `failure`.
     #[serde(serialize_with = "crate::words::lossy_optional_path")]
     pub log: Option<PathBuf>,
-    /// What the user should know.
+    /// Warnings for the user.
     pub warnings: Vec<String>,
 }
 
@@ -141,7 +141,7 @@ impl BuildOptions {
 }
 
 impl BuildReport {
-    /// Before anything is compiled.
+    /// The report as it stands before anything is compiled.
     fn new(plan: Plan, warnings: Vec<String>) -> Self {
         Self {
             ok: false,

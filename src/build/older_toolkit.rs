@@ -15,7 +15,7 @@ use crate::resolve::Goal;
 use crate::rewrite::Release;
 use crate::toolkit::{Toolkit, host_compiler, layout};
 
-/// Holds a line such as `12.9 k.cu does not compile with CUDA 13.5`.
+/// The file that remembers the ceiling, in a line such as `12.9 k.cu does not compile with CUDA 13.5`.
 const FILE: &str = "newest-toolkit";
 
 /// The newest toolkit that a project can be built with.
@@ -25,7 +25,7 @@ pub(super) struct Ceiling {
 }
 
 impl Ceiling {
-    /// What an earlier build of the project in `root` has found out.
+    /// The ceiling that an earlier build of the project in `root` has found, if any.
     pub(super) fn remembered(root: &Path) -> Option<Self> {
         let text = std::fs::read_to_string(StateFolder::path_in(root).join(FILE)).ok()?;
         let (last, reason) = text.split_once(' ')?;
@@ -42,7 +42,7 @@ impl Ceiling {
 }
 
 impl Pipeline<'_> {
-    /// After a failure whose output is `log`: a toolkit to try instead, if one can be had and would get further.
+    /// Given the `log` of a failure, finds an older release to try, if one is available and would get further.
     pub(super) fn lower_ceiling(&mut self, log: &str) -> Option<Ceiling> {
         let is_chosen_for_us = self.goal.toolkit.is_some()
             || self.report.cross.is_some()
@@ -93,7 +93,7 @@ impl Pipeline<'_> {
         Some(Ceiling { last, reason })
     }
 
-    /// An installed one, or with `--install-toolkit` one that is fetched now.
+    /// A toolkit no newer than `last`: an installed one, or with `--install-toolkit` one that is fetched now.
     fn toolkit_up_to(&mut self, last: CudaVersion) -> Option<Toolkit> {
         let goal = Goal {
             last_release: Some(last),
@@ -111,7 +111,7 @@ impl Pipeline<'_> {
         Some(found.ok()?.1)
     }
 
-    /// Runs a failed call again with `older`. `None` if it fails there too.
+    /// Runs a failed call again with `older`. Returns the reason to use that toolkit, or `None` if it fails there too.
     fn why_it_needs(&mut self, older: &Toolkit, record: &Record) -> Option<String> {
         let call = &record.invocation;
         let source = call.sources().pop()?;

@@ -1,4 +1,4 @@
-//! The next step after a failure that is the project's own, and that no table knows.
+//! Advice for a failure that is the project's own fault, and that is not in archfit's tables of known errors.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ fn own_fault(evidence: Evidence, cause: String, fix: String) -> Diagnostic {
     }
 }
 
-/// From a line such as ``main.o: undefined reference to `cublasCreate_v2'``.
+/// Diagnoses a linker's error, from a line such as ``main.o: undefined reference to `cublasCreate_v2'``.
 pub(super) fn of_linker(log: &str) -> Option<Diagnostic> {
     let (index, line, symbol) = log.lines().enumerate().find_map(|(index, line)| {
         let (_, rest) = line.split_once("ndefined reference to ")?;
@@ -36,8 +36,8 @@ pub(super) fn of_linker(log: &str) -> Option<Diagnostic> {
     Some(own_fault(Evidence::in_log(index, line), cause, fix))
 }
 
-/// From the heading of a CMake error and the indented lines below it, or from the one line of make,
-/// meson or configure:
+/// Diagnoses a build script's error, from the heading of a CMake error and the indented lines below it, or from the one
+/// line of make, meson or configure:
 ///
 /// ```text
 /// CMake Error at CMakeLists.txt:10 (message):
@@ -76,7 +76,7 @@ pub(super) fn of_script(log: &str) -> Option<Diagnostic> {
 }
 
 impl Pipeline<'_> {
-    /// From the first error of a compiler.
+    /// Diagnoses the first compiler error in `log`.
     pub(super) fn for_compile_error(&self, log: &str) -> Option<Diagnostic> {
         let (index, line, place) = log.lines().enumerate().find_map(|(index, line)| {
             let (before, _) = line.split_once(": error")?;
@@ -96,7 +96,7 @@ impl Pipeline<'_> {
         } else {
             format!("Correct {place}, as the compiler's message says.")
         };
-        // With that option, an older toolkit is tried before this is shown.
+        // With `--install-toolkit` and no `--cuda`, an older toolkit is tried before this is shown.
         if let (Some(older), false) = (
             older,
             self.options.install_toolkit && self.goal.toolkit.is_none(),
@@ -110,7 +110,7 @@ impl Pipeline<'_> {
         Some(own_fault(Evidence::in_log(index, line), cause, fix))
     }
 
-    /// `k.cu:3`, from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
+    /// Extracts `k.cu:3` from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.
     pub(super) fn place_in(&self, message: &str) -> Option<String> {
         let mut parts = message.trim_start().split(['(', ')', ':']);
         let (path, line) = (parts.next()?, parts.next()?.parse::<usize>().ok()?);

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host::env;
 use crate::words;
 
-/// The command that installs `dependencies` on this machine, and the packages' names on others.
+/// The command that installs `dependencies` on this machine, and their names for the other package managers.
 pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
     let names = |of: fn(&Dependency) -> Option<&String>| {
         words::join(dependencies.iter().filter_map(|it| of(it)), " ")

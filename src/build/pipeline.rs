@@ -26,7 +26,7 @@ use crate::words;
 /// How a build with one toolkit has ended.
 pub(super) enum Attempt {
     Final(Box<BuildReport>),
-    /// With the edits so far.
+    /// The build must be tried again with an older toolkit. This holds the edits made so far.
     NeedsOlderToolkit(Vec<FileEdit>),
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Pipeline<'a> {
     pub products: Products,
     /// The files that the most recent compile produced.
     pub artifacts: Artifacts,
-    /// The calls of nvcc that failed in it.
+    /// The calls of nvcc that failed in the most recent compile.
     pub failed_calls: Vec<Record>,
     pub run: Run,
     pub runner: Runner<'a>,
@@ -58,7 +58,7 @@ pub(super) struct Pipeline<'a> {
 impl Pipeline<'_> {
     pub(super) fn finish(mut self, config_edits: &[Edit]) -> Result<Attempt> {
         let outcome = self.steps(config_edits);
-        // A build may configure again, as OpenPose's does.
+        // A build may run CMake again, as OpenPose's does, and so rewrite files that archfit edited.
         if !self.report.edits.is_empty() {
             let mut rewritten = config_edits.to_vec();
             rewritten.retain(|edit| edit.after.is_none() || edit.path.ends_with(cache::NAME));
@@ -97,7 +97,7 @@ impl Pipeline<'_> {
             .system
             .cuda_target()
             .filter(|_| self.options.targets.is_empty());
-        // The default target would leave the program of an earlier build as it is.
+        // Keep the target that an earlier build chose, since the default target would not rebuild its program.
         self.commands.targets.extend(
             cuda_target
                 .clone()
@@ -172,9 +172,9 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// Configures and compiles. Only the build itself shows which of NVIDIA's libraries it needs, so where
-    /// it stops for want of one, that is installed and the build goes on. It also goes on with a single job
-    /// where several may have overtaken each other.
+    /// Configures and compiles, and retries after the failures that archfit can cure. If one of NVIDIA's libraries is
+    /// missing, which only the build itself shows, it is installed. If parallel jobs may have raced, the build goes on
+    /// with a single job.
     fn build_with_libraries(&mut self, mut is_outdated: bool) -> Result<Inventory, Stop> {
         let mut has_usual_paths = !self.system.tracks_headers() || self.report.cross.is_some();
         loop {
@@ -243,8 +243,8 @@ impl Pipeline<'_> {
         ))
     }
 
-    /// Tells the stand-in which lists are narrower than the others, which shows only once all calls were
-    /// seen. Returns whether any file must be compiled again for that.
+    /// Tells the stand-in which lists of architectures are narrower than the others, which is known only once all calls
+    /// have been seen. Returns whether any file must be compiled again as a result.
     fn learn_limits(&mut self) -> Result<bool> {
         let mut records = self.products.calls();
         self.instructions.limits = self.limits(&records);
@@ -260,14 +260,14 @@ impl Pipeline<'_> {
         Ok(!records.is_empty())
     }
 
-    /// `path` as the report shows it: from the project's folder, also where a copy of that was built.
+    /// `path` as the report shows it: relative to the project's folder, even if a copy of the project was built.
     pub(super) fn shown(&self, path: &Path) -> PathBuf {
         let (path, copy) = (files::real(path), self.system.watched_folder());
         let is_copy = self.report.cross.is_some() && path.starts_with(&copy);
         words::relative(&path, if is_copy { &copy } else { self.root }).to_owned()
     }
 
-    /// Builds, and reads what came of it.
+    /// Runs the build's compile step, and reads the binaries that it made.
     pub(super) fn compile(&mut self, step: &str) -> Result<Inventory, Stop> {
         self.runner.step(step)?;
         self.system.stage()?;
@@ -309,7 +309,7 @@ impl Pipeline<'_> {
         self.report.calls.extend(calls);
         self.failed_calls = records::failed(&records);
         outcome?;
-        // A recipe such as `for d in …; do $(MAKE) -C $$d; done` ends well whatever fails in it.
+        // A recipe such as `for d in …; do $(MAKE) -C $$d; done` succeeds even if a step in it fails.
         let failed: Vec<_> = (self.failed_calls.iter())
             .filter_map(|Record { invocation, .. }| {
                 invocation.sources().pop().or(invocation.output())
@@ -343,7 +343,7 @@ impl Pipeline<'_> {
         Ok(binary::read_fully(&files, self.root, Wanted::RESOURCES)?)
     }
 
-    /// Whether a sub-make says that it failed, or a host compiler that one of the project's sources did.
+    /// Whether `line` reports that a sub-make failed, or that one of the project's sources did not compile.
     fn shows_a_failure(&self, line: &str) -> bool {
         let place = line
             .split_once(": error: ")
@@ -355,7 +355,7 @@ impl Pipeline<'_> {
             || file.is_some_and(|file| self.products.has_source(file))
     }
 
-    /// Each is looked for from the project's folder, then from the working folder.
+    /// The artifacts that the user named. Each is looked for in the project's folder, then in the working folder.
     fn named_artifacts(&self) -> Vec<PathBuf> {
         let find = |path: &PathBuf| {
             Some(self.root.join(path))

@@ -11,8 +11,8 @@ use crate::resolve::Plan;
 use crate::verify::{BuildPolicy, TargetReport, Verdict, VerifyOptions};
 use crate::words;
 
-/// The verdict on what a build made. It needs SASS, unless the plan has only PTX for the GPU or the
-/// project ships a loose PTX file.
+/// The verdict for `gpu` on what a build made. SASS is required, unless the plan has only PTX for the GPU or the
+/// project ships a standalone PTX file.
 pub(super) fn judge(
     plan: &Plan,
     policy: &mut BuildPolicy<'_>,
@@ -55,9 +55,9 @@ pub(super) fn judge(
     report
 }
 
-/// Finds the bound or the limit on registers in the new binary, and notes its price.
+/// Checks that the new binary has the bound or the register limit, and records the kernel's new registers and stack.
 pub(super) fn find_cure(finding: &mut LaunchFinding, inventory: &Inventory) -> Result<(), String> {
-    // By name: the symbol of a file-local kernel can change from one compile to the next.
+    // Match by name, since the symbol of a file-local kernel can change from one compile to the next.
     let name = symbol::demangle(finding.symbol.as_deref().unwrap_or_default());
     let same = inventory
         .files

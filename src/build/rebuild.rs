@@ -11,8 +11,8 @@ use crate::rewrite::environment;
 use crate::words;
 
 impl Pipeline<'_> {
-    /// Has the stand-in go on retargeting the lists that it has seen, writes the build's environment down,
-    /// and gives the report the line that uses it.
+    /// Makes the stand-in go on retargeting the lists of architectures that it has seen, saves the build's environment
+    /// as a script, and puts the command that rebuilds with that script into the report.
     pub(super) fn leave_for_plain_builds(&mut self) -> Result<()> {
         if let Some(lists) = &mut self.instructions.known_lists {
             lists.extend(self.products.calls().into_iter().map(|record| record.asked));
@@ -37,7 +37,7 @@ impl Pipeline<'_> {
             .filter(|home| cfg!(unix) && files::is_plain(home));
         let word = |text: &OsStr| {
             let text = text.to_string_lossy();
-            // The file has the shadow toolkit's long path in this variable.
+            // The script sets CUDA_HOME to the shadow toolkit's long path, so the variable can shorten the command.
             let short =
                 home.map(|home| text.replace(&format!("={}", home.display()), "=$CUDA_HOME"));
             let is_bare = !text.contains(|c: char| !c.is_alphanumeric() && !"=/._-+".contains(c));

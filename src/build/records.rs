@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use crate::nvcc::Record;
 use crate::words;
 
-/// What tells a call from one that makes something else.
+/// Identifies a call by its output and sources, so that a later call for the same files replaces it.
 pub(super) fn key(record: &Record) -> String {
     let call = &record.invocation;
     let paths = call.output().into_iter().chain(call.sources());
     words::join(paths.map(|path| path.display().to_string()), "\n")
 }
 
-/// The calls that failed, and that no later call made good.
+/// The calls that failed, unless a later call for the same files succeeded.
 pub(super) fn failed(records: &[Record]) -> Vec<Record> {
     let mut last = BTreeMap::new();
     for record in records

@@ -16,8 +16,8 @@ use crate::words;
 
 const MOST_PLACES: usize = 4;
 
-/// As `identifier "FLT_MAX" is undefined`, `namespace "std" has no member "cout"`, or gcc's
-/// `‘FLT_MAX’ was not declared`.
+/// Whether `line` says that `name` is undefined, as in `identifier "FLT_MAX" is undefined`,
+/// `namespace "std" has no member "cout"`, or gcc's `‘FLT_MAX’ was not declared`.
 fn is_undefined(name: &str, line: &str) -> bool {
     let (space, name) = name.split_once("::").unwrap_or(("std", name));
     let line = line.replace(['"', '‘', '’'], "'");
@@ -72,7 +72,7 @@ impl Pipeline<'_> {
         lacking
     }
 
-    /// Whether the compiler or the linker misses a file that the toolkit has.
+    /// Whether the compiler or the linker failed to find a file that the toolkit has.
     pub(super) fn misses_part_of_toolkit(&self, log: &str) -> bool {
         let headers = layout::runtime_folder(&self.toolkit.path).join("include");
         let libraries = layout::library_folder(self.toolkit);
@@ -100,7 +100,7 @@ impl Pipeline<'_> {
                 .into_iter()
                 .filter(is_new),
         );
-        // A library that the linker misses explains no error of a compiler.
+        // A library that the linker cannot find does not explain a compiler's error, so look for one of those too.
         if findings.iter().all(|it| {
             it.evidence
                 .iter()
@@ -156,7 +156,7 @@ impl Pipeline<'_> {
         findings
     }
 
-    /// One line for all of them, with whatever else a known project will miss next.
+    /// One finding with one install command for all missing packages, plus any others that a known project lacks.
     fn for_packages(&self, missing: &[&Missing]) -> Diagnostic {
         let mut wanted: Vec<&Dependency> = Vec::new();
         let next = self.known.iter().flat_map(|project| project.lacking());
@@ -304,7 +304,7 @@ impl Pipeline<'_> {
         )
     }
 
-    /// A sentence on the setting that builds without it, with a space after it. Empty where none is known.
+    /// A sentence, with a space after it, that names the option that builds without `missing`. Empty if none is known.
     fn switch_for(&self, missing: &Missing) -> String {
         let is_its = |name: &str| {
             missing.dependency().is_some_and(|row| row.is_called(name))
@@ -321,7 +321,7 @@ impl Pipeline<'_> {
         })
     }
 
-    /// `USE_X=0`, where the `#include` that failed stands under `#ifdef USE_X` and a build file has that name.
+    /// Returns `USE_X=0` if the `#include` that failed is under `#ifdef USE_X`, and a build file mentions that name.
     fn switch_around(&self, missing: &Missing) -> Option<String> {
         let file = Path::new(missing.evidence.text.split(':').next()?);
         let places = [self.system.source_folder(), self.system.build_folder()]
@@ -362,7 +362,7 @@ impl Pipeline<'_> {
             .enumerate()
             .filter(|(_, line)| is_error(line) && line.len() < 1000)
             .collect();
-        // A library's header lacks no `#include`, and fails because of the project's flags.
+        // An error in a library's header comes from the project's flags, and not from a missing `#include`.
         let is_of_library = |line: &str| {
             let path = Path::new(
                 line.trim_start()

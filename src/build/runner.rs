@@ -1,4 +1,4 @@
-//! Running a build's programs: their output, its log, and the user's wish to stop.
+//! Runs a build's programs, logs their output, and stops them when the user interrupts.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -26,7 +26,7 @@ pub(super) enum Stop {
 }
 
 impl Stop {
-    /// Puts what a failure led to in front of it.
+    /// Prefixes a failure's message with `context`. An error is left as it is.
     pub(super) fn after(self, context: &str) -> Self {
         match self {
             Self::Failure(why) => Self::Failure(format!("{context}: {why}")),
@@ -45,12 +45,12 @@ pub(super) struct Runner<'a> {
     pub environment: Environment,
     options: &'a BuildOptions,
     progress: OnProgress<'a>,
-    /// The named log, or else a file with no name that is kept only after a failure.
+    /// The log file that the user named, or else a temporary file that is kept only after a failure.
     output: File,
     log: PathBuf,
-    /// Where the output of the latest program begins.
+    /// The offset in `output` at which the latest program's output begins.
     last_start: u64,
-    /// The lines of it that best explain a failure.
+    /// The lines of the latest program's output that best explain a failure.
     pub excerpt: String,
 }
 
@@ -142,7 +142,7 @@ impl<'a> Runner<'a> {
         Ok(logged.map_err(|cause| Error::io("write", &self.log, cause))?)
     }
 
-    /// The output of the latest program. Blank lines stand for all before it, so that lines keep their numbers.
+    /// The output of the latest program. Earlier output is replaced by blank lines, so that line numbers match the log.
     pub(super) fn latest_output(&mut self) -> String {
         let mut bytes = Vec::new();
         // A log that is a terminal or a device cannot be read back.

@@ -1,4 +1,4 @@
-//! All that comes before the first edit, so that whatever is refused is refused with nothing changed.
+//! Prepares a build. All of this comes before the first edit, so that a refusal leaves the project unchanged.
 
 use std::path::{Path, PathBuf};
 
@@ -42,7 +42,7 @@ struct Prepared {
     cross: Option<CrossReport>,
 }
 
-/// `earlier_edits` are those of an attempt with a newer toolkit, which the same `undo` must take back.
+/// Sets up and runs one attempt. `earlier_edits` come from an attempt with a newer toolkit, and share its `undo`.
 pub(super) fn run(
     folder: &Path,
     request: &Request,
@@ -254,7 +254,7 @@ impl Setup<'_> {
         })
     }
 
-    /// The kit is the shadow toolkit. No setting is edited, as the native build shares them.
+    /// Prepares a cross-build, with the wrappers as its shadow toolkit. No setting is edited: native builds share them.
     fn cross(
         &self,
         system: &mut dyn BuildSystem,
@@ -300,7 +300,7 @@ impl Setup<'_> {
         })
     }
 
-    /// What an earlier build for this plan has learnt is kept, which spares a second compile.
+    /// Instructs the stand-in. What an earlier build for this plan has learnt is kept, which spares a second compile.
     fn instruct(&self, prepared: &mut Prepared) -> Result<()> {
         let Prepared {
             instructions,
@@ -327,7 +327,7 @@ impl Setup<'_> {
     }
 }
 
-/// They may lie in a folder that only the project's settings name, so the build is tried all the same.
+/// Warns of packages that a known project lacks. The build is still tried, as its settings may name another folder.
 fn lacking_packages(project: &KnownProject) -> Option<String> {
     let lacking = Some(project.lacking()).filter(|lacking| !lacking.is_empty())?;
     let (command, _) = packages::install_line(&lacking);

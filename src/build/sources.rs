@@ -14,7 +14,7 @@ use crate::catalog::{Knowledge, Removed};
 use crate::host::files;
 
 const ENDINGS: [&str; 8] = ["cu", "c", "cc", "cpp", "cxx", "c++", "ptx", "proto"];
-/// A file that tests one of these is taken to cope with every release.
+/// A file that tests one of these macros is assumed to cope with every release.
 const VERSION_MACROS: [&str; 5] = [
     "CUDART_VERSION",
     "CUDA_VERSION",
@@ -79,8 +79,8 @@ pub(super) fn digests(paths: &[PathBuf]) -> Digests {
     paths.par_iter().filter_map(digest).collect()
 }
 
-/// Gives today's date to each source that has changed but is dated before the last build, as after
-/// `cp -p` or rsync. Returns all that have changed.
+/// Gives the current time to each source that has changed but is dated before the last build, as after `cp -p` or
+/// rsync. Returns all the sources that have changed.
 pub(super) fn redate_changed(
     now: &Digests,
     earlier: &Digests,
@@ -107,7 +107,7 @@ pub(super) fn redate_changed(
     changed
 }
 
-/// When the file got here, whatever its date says.
+/// When the file was put on this disk (its ctime, or its creation time), whatever its modification time says.
 fn arrived(about: &Metadata) -> Option<SystemTime> {
     #[cfg(unix)]
     {
@@ -127,7 +127,7 @@ pub(super) struct Use {
     pub removed: &'static Removed,
     pub path: PathBuf,
     pub line: usize,
-    /// Its file tests the toolkit's version.
+    /// Whether the file tests the toolkit's version.
     pub is_guarded: bool,
 }
 

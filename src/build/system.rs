@@ -21,7 +21,7 @@ pub(super) struct Arguments<'a> {
 }
 
 impl Arguments<'_> {
-    /// The user's definitions, each as `NAME=value` after `lead`.
+    /// The user's definitions, each as `NAME=value` with the prefix `lead`.
     pub(super) fn defined(&self, lead: &str) -> Vec<String> {
         self.definitions
             .iter()
@@ -37,7 +37,7 @@ pub(super) trait BuildSystem {
         self.source_folder()
     }
 
-    /// Where else than in the build folder it may write.
+    /// The folder, besides the build folder, in which the build may write.
     fn watched_folder(&self) -> PathBuf {
         self.source_folder()
     }
@@ -46,12 +46,12 @@ pub(super) trait BuildSystem {
         Some(self.build_folder().join(COMPILE_COMMANDS))
     }
 
-    /// Brings the sources to where they are built.
+    /// Copies the sources to the place where they are built, if that is another one.
     fn stage(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether its objects depend on the headers that they include.
+    /// Whether the build system rebuilds an object when a header that it includes changes.
     fn tracks_headers(&self) -> bool {
         false
     }
@@ -61,17 +61,17 @@ pub(super) trait BuildSystem {
         None
     }
 
-    /// Where the record of its outputs lies, if not there.
+    /// The folder for the record of the build's outputs, if that is not the project's `.archfit`.
     fn record_folder(&self) -> Option<PathBuf> {
         None
     }
 
-    /// Tells it of the kit of a cross-build.
+    /// Makes a cross-build work in the folder of its wrappers.
     fn move_into(&mut self, _wrappers: &Path) -> Result<()> {
         Ok(())
     }
 
-    /// What to build where the default compiles no CUDA.
+    /// The target to build if the default one compiles no CUDA.
     fn cuda_target(&self) -> Option<String> {
         None
     }
@@ -87,14 +87,14 @@ pub(super) trait BuildSystem {
 
     fn prepare(&self, _: &Plan, _: &mut Environment) {}
 
-    /// The commands to run before compiling. With `is_outdated`, what they made before no longer holds.
+    /// The commands to run before compiling. `is_outdated` means that an earlier configuration is no longer valid.
     fn configure(&self, _: &Arguments, _is_outdated: bool) -> Vec<Command> {
         Vec::new()
     }
 
     fn compile(&self, arguments: &Arguments) -> Vec<Command>;
 
-    /// The files that the build writes outside its two folders, as far as it tells.
+    /// The files that the build writes outside its source and build folders, as far as the build system can tell.
     fn outside_outputs(&self, _: &Arguments, _: &Environment) -> Vec<PathBuf> {
         Vec::new()
     }

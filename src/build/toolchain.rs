@@ -71,7 +71,7 @@ impl Needs<'_> {
         goal.plan_to_build(self.configured.to_vec(), install, progress)
     }
 
-    /// The last releases that can compile the project, oldest first.
+    /// The known limits on how new a toolkit can compile the project, with the oldest release first.
     fn ceilings(&self) -> Vec<Ceiling> {
         let of_use = |it: &Use| {
             let file = words::relative(&it.path, &self.project.root);
@@ -97,8 +97,8 @@ impl Needs<'_> {
         ceilings
     }
 
-    /// The build may never compile the file that sets a ceiling. So one that cannot be met is passed over,
-    /// and the compiler has the last word.
+    /// Chooses a toolkit within the project's ceilings. One that cannot be met is skipped with a warning, since the
+    /// build may never compile the file that sets it.
     fn for_sources(&self, progress: OnProgress<'_>) -> Result<(Plan, Toolkit)> {
         let (install, mut unmet) = (self.options.install_toolkit, Vec::new());
         let ceilings = match self.goal.toolkit {
@@ -129,7 +129,7 @@ impl Needs<'_> {
         Ok((plan, toolkit))
     }
 
-    /// torch refuses a toolkit of another major, so where its own cannot serve, the cure is another torch.
+    /// Chooses a toolkit of torch's major version, as torch refuses others. If none will do, it advises another torch.
     fn for_torch(&self, release: CudaVersion, progress: OnProgress<'_>) -> Result<(Plan, Toolkit)> {
         let install = self.options.install_toolkit;
         let refuse = |why: String| {
@@ -161,7 +161,7 @@ impl Needs<'_> {
         if let Some(why) = shortfall(matching.plan(None), release) {
             return refuse(why);
         }
-        // Any installed release of torch's major serves; to install, its very release is the safest.
+        // Any installed release of torch's major version will do. If one must be installed, torch's own is the safest.
         let exact = self
             .goal
             .narrowed_to(&release.to_string())

@@ -55,7 +55,7 @@ impl<'p> Torch<'p> {
         python
     }
 
-    /// After `pip install -e`, Python imports the extension from beside its sources.
+    /// Whether the extension lies beside its sources, from where Python imports it after `pip install -e`.
     fn is_built_in_place(&self) -> bool {
         let is_source =
             |folder: &Path| files::is_project_folder(folder) && files::name(folder) != "build";

@@ -6,11 +6,11 @@ use super::{Products, is_wheel};
 use crate::binary::{Wanted, read_one as read};
 use crate::host::files;
 
-/// What a build's proof rests on.
+/// The files that are verified after a build, and those that were left out.
 #[derive(Default)]
 pub(in crate::build) struct Artifacts {
     pub files: Vec<PathBuf>,
-    /// The build linked nothing and made no loose file, so these are objects.
+    /// Whether `files` holds objects, because the build linked nothing and made no standalone file of GPU code.
     pub are_parts: bool,
     /// Programs and libraries with device code that the build neither made nor links.
     pub unchecked: Vec<PathBuf>,
@@ -19,7 +19,7 @@ pub(in crate::build) struct Artifacts {
 }
 
 impl Products {
-    /// With `cpu`, that processor's programs and libraries count even without device code.
+    /// Chooses the files to verify. With `cpu`, that processor's programs and libraries count even without device code.
     pub(in crate::build) fn artifacts(&self, cpu: Option<&str>) -> Artifacts {
         let (mut linked, mut parts, mut loose, mut libraries) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -45,7 +45,7 @@ impl Products {
                 _ => linked.push(path.clone()),
             }
         }
-        // A library that the outputs load is part of them, unless it is an old copy of one of them.
+        // A library that the outputs load is verified with them, unless it is an old copy of one of them.
         let is_named = |path: &Path, library: &String| {
             files::name(path).starts_with(files::name(Path::new(library)))
         };

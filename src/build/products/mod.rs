@@ -26,10 +26,10 @@ use crate::rewrite::cmake::cache;
 use crate::rewrite::{make, stale, torch};
 use crate::toolkit::Toolkit;
 
-/// Not zero, which some tools take for "missing".
+/// The date given to an outdated file, as time since 1970. It is not zero, which some tools take for "missing".
 const LONG_AGO: Duration = Duration::from_secs(1);
 
-/// Marks the user's own options among the recorded flags.
+/// The prefix that marks the user's own options among the recorded flags.
 const DEFINITION: &str = "defined ";
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,16 +40,16 @@ struct Stamp {
 
 type Stamps = BTreeMap<PathBuf, Stamp>;
 
-/// The files that earlier builds made, and with what. Losing it costs only a rebuild.
+/// The files that earlier builds made, and with which toolkit, flags and inputs. Losing it costs only a rebuild.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
     toolkit: String,
-    /// With the command that used them.
+    /// The architecture flags, followed by the user's command and options.
     flags: Vec<String>,
     /// The headers, make files and scripts, which a Makefile may not track.
     inputs: Stamps,
     files: Stamps,
-    /// The content of the sources that they were made from.
+    /// A hash of each source that the files were made from.
     #[serde(default)]
     sources: Digests,
     /// The latest call of nvcc for each output, as the stand-in recorded it.
@@ -61,15 +61,15 @@ struct Record {
 pub(super) struct Products {
     source_folder: PathBuf,
     build_folder: PathBuf,
-    /// Outputs that lie in neither folder.
+    /// The outputs that lie outside both the source folder and the build folder.
     pub outside: Vec<PathBuf>,
     record_path: PathBuf,
     record: Record,
-    /// The toolkit or a header has changed, which host objects depend on too.
+    /// Whether host objects must be rebuilt too, because the toolkit, a header or an option has changed.
     outdates_host_objects: bool,
-    /// The plan, the toolkit or the user's options are not those of the last build.
+    /// Whether the plan, the toolkit or the user's options differ from those of the last build.
     pub is_new_setup: bool,
-    /// The build itself compiles an object again when a header changes.
+    /// Whether the build system itself recompiles an object when a header changes.
     tracks_headers: bool,
     sources: Vec<PathBuf>,
     /// Programs and libraries with device code that the last build left as they were.
@@ -150,7 +150,7 @@ impl Products {
         })
     }
 
-    /// Has each source whose content has changed compiled again, whatever its date.
+    /// Makes sure that each source whose content has changed is compiled again, whatever its date.
     pub(super) fn notice_changed_sources(&mut self) {
         let outputs = stamps(&self.paths().0, binary::is_native_file);
         let Some(last_built) = outputs.values().map(|stamp| stamp.modified).max() else {
@@ -163,7 +163,7 @@ impl Products {
         }
     }
 
-    /// With the sources outside the project that nvcc was seen to compile.
+    /// Hashes the project's sources, and those outside the project that nvcc was seen to compile.
     fn digests(&self) -> Digests {
         let compiled = self
             .calls()
@@ -183,7 +183,7 @@ impl Products {
         &mut self.record.own_target
     }
 
-    /// Whether the project had a source that `path` may name from some folder, before the build began.
+    /// Whether `path`, which may be relative to any folder, names a source that the project had before the build.
     pub(super) fn has_source(&self, path: &Path) -> bool {
         let path = files::tidy(path);
         path.file_name().is_some() && self.sources.iter().any(|source| source.ends_with(&path))
@@ -204,7 +204,7 @@ impl Products {
         !self.named_in_sources([text]).is_empty()
     }
 
-    /// Those of `names` that some source holds.
+    /// The `names` that occur in some source file.
     pub(super) fn named_in_sources<N: AsRef<str>>(
         &self,
         names: impl IntoIterator<Item = N>,
@@ -222,7 +222,7 @@ impl Products {
         found
     }
 
-    /// The calls of nvcc that made today's outputs, in this build or an earlier one.
+    /// The calls of nvcc that made the current outputs, in this build or an earlier one.
     pub(super) fn calls(&self) -> Vec<nvcc::Record> {
         let records = self
             .record
@@ -240,7 +240,8 @@ impl Products {
             .collect()
     }
 
-    /// Runs `compile`, which adds its calls of nvcc to the list that it is given, with all device code outdated that no earlier build vouches for, and notes what it made.
+    /// Marks as outdated all device code that no earlier build vouches for, runs `compile`, and records what that made.
+    /// `compile` adds its calls of nvcc to the list that it is given.
     pub(super) fn refresh<E>(
         &mut self,
         compile: impl FnOnce(&mut Vec<nvcc::Record>) -> Result<(), E>,
@@ -291,7 +292,8 @@ impl Products {
         });
         self.foreign = foreign;
 
-        // Objects stay outdated, for the targets that this build did not make.
+        // Linked files that were not rebuilt get their dates back. Objects stay outdated, for a later target to
+        // rebuild.
         linked.retain(|(path, _)| after.get(path) == before.get(path));
         linked
             .iter()
@@ -322,8 +324,8 @@ impl Products {
         self.save()
     }
 
-    /// Outdates the objects that hold any of these kernels, or with `None` any device code, and those that
-    /// are named after `sources`. Their sources have not changed, so CMake's objects are among them.
+    /// Outdates the objects that hold any of `symbols` (any device code for `None`), and those that are named after
+    /// `sources`. They are dated back at once, since even CMake would not rebuild them for an unchanged source.
     pub(super) fn outdate_objects(
         &mut self,
         symbols: Option<&[&str]>,
@@ -370,7 +372,7 @@ impl Products {
         self.save()
     }
 
-    /// Every file that the build may read or write; and those in other build folders.
+    /// Returns two lists: every file that the build may read or write, and the files in other build folders.
     fn paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let others = RefCell::new(Vec::new());
         let is_other_build = |folder: &Path| {
@@ -411,7 +413,7 @@ impl Products {
     fn save(&self) -> Result<()> {
         match serde_json::to_vec(&self.record) {
             Ok(bytes) => files::write_if_changed(&self.record_path, &bytes),
-            // A path that is not Unicode, or a date before 1970.
+            // A path that is not Unicode, or a date before 1970, cannot be saved, so the record is dropped.
             Err(_) => files::remove(&self.record_path),
         }
     }
