@@ -4,7 +4,7 @@ use std::path::Path;
 
 use archfit::{Diagnostic, FileEdit};
 
-/// The runner shows no more of one step.
+/// The runner shows no more annotations than this for one step.
 const MOST: usize = 10;
 
 pub(crate) struct Annotation {
@@ -70,7 +70,7 @@ pub(crate) fn show(annotations: impl IntoIterator<Item = Annotation>) {
     }
 }
 
-/// `folder` is where the paths of their evidence start.
+/// Makes an annotation of each diagnostic. The paths in their evidence are relative to `folder`.
 pub(crate) fn of<'d>(
     all: impl IntoIterator<Item = &'d Diagnostic>,
     folder: &Path,
@@ -100,7 +100,7 @@ pub(crate) fn of<'d>(
     all.into_iter().map(annotation).collect()
 }
 
-/// Each stands at its first hunk.
+/// Makes an annotation of each edit, on the first line that the edit changes.
 pub(crate) fn of_edits(edits: &[FileEdit], folder: &Path) -> impl Iterator<Item = Annotation> {
     edits.iter().map(move |edit| {
         let hunk = edit.diff.split_once("\n@@ -").map_or("", |(_, hunk)| hunk);

@@ -1,4 +1,4 @@
-//! The words for the library's enums, which keeps clap out of its API.
+//! The command line's names for the library's enums. They are here to keep clap out of the library's API.
 
 use archfit::{Ci, Format, Ptx};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};

@@ -64,7 +64,7 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
                 Log::Input => archfit::explain(explain_input::input(), &arguments.options()),
             }?;
             console.warn(&found.warnings);
-            // The step that has failed is another one.
+            // These are only warnings, as the CI step that failed is an earlier one.
             let notes = annotations::of(&found.findings, Path::new(""));
             annotations::show(notes.into_iter().map(Annotation::into_warning));
             let is_known = !found.findings.is_empty();
@@ -248,7 +248,7 @@ pub(crate) fn run(command: Command, console: Console) -> Result<Outcome> {
     })
 }
 
-/// Standard output holds the diff alone, so that `git apply` takes it.
+/// The outcome of a command that edits files. Standard output holds only the diff, so that `git apply` accepts it.
 fn edited(
     console: Console,
     ok: bool,

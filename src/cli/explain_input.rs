@@ -1,4 +1,4 @@
-//! Telling a log's file from a message.
+//! Decides whether the argument of `explain` is a log file, an error message or standard input.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
@@ -10,7 +10,7 @@ pub(crate) enum Log {
     Input,
 }
 
-/// A word that looks like a path is one, so that a mistyped name is an error and no message.
+/// A word that looks like a path is taken for one, so that a mistyped name is an error and is not read as a message.
 pub(crate) fn of(words: &[OsString]) -> Log {
     let is_path = |word: &OsString| {
         let text = word.to_string_lossy();

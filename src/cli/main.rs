@@ -52,7 +52,7 @@ fn main() -> ExitCode {
     let status = match added.and_then(|()| commands::run(cli.command, console)) {
         Ok(outcome) => console.finish(outcome),
         Err(error) => {
-            // The step of a pipeline that picks up the report must find the failure in it.
+            // A CI step that picks up the report must find the failure in it.
             match format {
                 ReportFormat::Markdown => console.show(&render::markdown::error(&error)),
                 ReportFormat::Sarif => console.show(&render::sarif::error(&error)),

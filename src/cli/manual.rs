@@ -7,7 +7,7 @@ use clap_mangen::Man;
 
 use crate::args::Cli;
 
-/// One page, with a section for each command.
+/// Renders one man page, with a section for each command.
 pub(crate) fn page() -> String {
     let mut page = Vec::new();
     write(&mut page).expect("writing to memory does not fail");

@@ -19,9 +19,9 @@ const JOB_NOT_DONE: u8 = 2;
 /// What a command has to show.
 pub(crate) struct Outcome {
     pub ok: bool,
-    /// For standard output.
+    /// The text for standard output.
     pub result: String,
-    /// For standard error, after `result`: remarks that would spoil a diff or a list of flags.
+    /// The text for standard error, printed after `result`: remarks that would spoil a diff or a list of flags.
     pub remarks: String,
 }
 
@@ -32,7 +32,7 @@ pub(crate) struct Console {
 }
 
 impl Console {
-    /// The result in the one form that was asked for.
+    /// Renders the result as JSON or as text, whichever was asked for.
     pub(crate) fn outcome(
         self,
         ok: bool,
@@ -46,7 +46,7 @@ impl Console {
         }
     }
 
-    /// Runs `job` with a bar on the terminal, which a quick job never shows.
+    /// Runs `job` with a progress bar on the terminal. A quick job never shows the bar.
     pub(crate) fn with_bar<T>(self, job: impl FnOnce(&mut dyn FnMut(Progress<'_>)) -> T) -> T {
         let mut bar = None;
         let result = job(&mut |progress| {
@@ -85,7 +85,7 @@ impl Console {
         say("error:", AnsiColor::Red, message);
     }
 
-    /// Prints the report of a failure. The status is 2 whether or not it arrives.
+    /// Prints the report of a failure. A write error is ignored, as the exit status is 2 either way.
     pub(crate) fn show(self, report: &str) {
         let _ = print(report);
     }
@@ -123,7 +123,7 @@ impl Console {
     }
 }
 
-/// Shows the library's log on standard error, as often as `-v` was given.
+/// Shows the library's log on standard error, in more detail for each `-v`.
 pub(crate) fn start_log(verbosity: u8) {
     let level = match verbosity {
         0 => return,
@@ -156,7 +156,7 @@ fn to_json(fields: &impl Serialize) -> String {
     serde_json::to_string_pretty(&object).expect("reports have only text for keys") + "\n"
 }
 
-/// A diff that goes to a file or a pipe must stay exact.
+/// Prints `text`. Control characters are replaced only on a terminal, as a diff in a file or a pipe must stay exact.
 fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     if stdout.is_terminal() {
@@ -186,7 +186,7 @@ pub(crate) fn to_stderr(text: &str) {
     let _ = io::stderr().write_all(harmless(&plain).as_bytes());
 }
 
-/// Text from a file must not steer the terminal.
+/// Replaces control characters, so that text from a file cannot send commands to the terminal.
 fn harmless(text: &str) -> String {
     let steers = |c: char| crate::render::steers(c) && !matches!(c, '\n' | '\t');
     text.replace("\r\n", "\n").replace(steers, "\u{fffd}")

@@ -1,4 +1,4 @@
-//! What a build's calls of nvcc came to, for a terminal.
+//! Summarises a build's calls of nvcc for a terminal.
 
 use std::collections::BTreeSet;
 
@@ -43,7 +43,7 @@ pub(super) fn limited(calls: &[Call]) -> Vec<String> {
         .collect()
 }
 
-/// The others are errors, and are shown as such.
+/// A line for each empty kernel that an exception accepts. The others are shown as errors.
 pub(super) fn accepted(kernels: &[HollowKernel]) -> Vec<String> {
     let line = |it: &HollowKernel| {
         format!(

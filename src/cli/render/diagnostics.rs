@@ -11,7 +11,7 @@ const MOST_LINES: usize = 12;
 #[derive(Clone, Copy)]
 pub(crate) struct Brevity {
     pub most_lines: usize,
-    /// Only one package was read, so its own path goes without saying.
+    /// Whether only one package was read, so that its own path can be left out.
     pub has_one_package: bool,
 }
 
@@ -36,7 +36,7 @@ impl Default for Brevity {
     }
 }
 
-/// In `width` columns, with a blank line between the groups that share a cure.
+/// Renders diagnostics in `width` columns, with a blank line between the groups that share a fix.
 pub(crate) fn text<'d>(
     all: impl IntoIterator<Item = &'d Diagnostic>,
     brevity: Brevity,
@@ -59,7 +59,7 @@ pub(crate) fn text<'d>(
         }
         let first = group[0];
         text += &fold(format!("  {}: {}", next("next", &group), first.fix));
-        // These are to be pasted, so their lines stay whole.
+        // Commands and exceptions are meant to be pasted, so their lines are not wrapped.
         let pasted = first
             .command
             .iter()
@@ -73,7 +73,7 @@ pub(crate) fn text<'d>(
     groups.join("\n")
 }
 
-/// Those with the same cure together, in the order of the first of each group.
+/// Groups the diagnostics that have the same fix. The groups are in the order of their first members.
 pub(super) fn by_cure<'d>(
     all: impl IntoIterator<Item = &'d Diagnostic>,
 ) -> Vec<Vec<&'d Diagnostic>> {
@@ -88,7 +88,7 @@ pub(super) fn by_cure<'d>(
     groups
 }
 
-/// The label of a group's cure.
+/// The label for a group's fix, such as "next, for these 3".
 pub(super) fn next(label: &str, group: &[&Diagnostic]) -> String {
     match group.len() {
         1 => label.to_owned(),
@@ -96,7 +96,7 @@ pub(super) fn next(label: &str, group: &[&Diagnostic]) -> String {
     }
 }
 
-/// For one that was found in a log.
+/// A line with the confidence of a diagnostic from a log, and how often the log shows it.
 fn certainty(it: &Diagnostic) -> Option<String> {
     match it.count {
         0 if it.confidence == Confidence::High => None,
@@ -108,7 +108,7 @@ fn certainty(it: &Diagnostic) -> Option<String> {
     }
 }
 
-/// A line for each place. A folder or an archive in which they all lie is named once.
+/// A line for each piece of evidence. A folder or an archive that holds them all is named once.
 pub(super) fn evidence(it: &Diagnostic, brevity: Brevity) -> Vec<String> {
     let package = it
         .package
@@ -146,7 +146,7 @@ pub(super) fn evidence(it: &Diagnostic, brevity: Brevity) -> Vec<String> {
     lines
 }
 
-/// The longest start of several paths that ends in a separator.
+/// The longest common prefix of two or more paths that ends in a separator.
 fn shared_folder<'p>(paths: &[&'p str]) -> &'p str {
     let [first, _, ..] = paths else {
         return "";

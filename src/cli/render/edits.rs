@@ -49,7 +49,7 @@ pub(crate) fn build(report: &BuildReport, folder: &Path) -> String {
     );
     let mut text = summary(rows, fold::stdout_width()) + "\n";
     if let Some(line) = report.rebuild.as_ref().filter(|_| report.ok) {
-        // On a line of its own and never wrapped, to be copied.
+        // The command is on a line of its own and never wrapped, so that it can be copied.
         let enter = argument(folder)
             .map(|folder| format!("cd {folder} && "))
             .unwrap_or_default();
@@ -95,7 +95,7 @@ pub(crate) fn fix(report: &FixReport, mode: EditMode, folder: &Path) -> String {
     format!("{}\n{obstacles}\nNot fixed.\n", summary(rows, width))
 }
 
-/// On a terminal, a new file that is copied from an example would bury what was set in it.
+/// An edit's diff. On a terminal a long new file is only summarised, as a copied example would bury the settings.
 pub(crate) fn diff(edit: &FileEdit) -> String {
     let lines = edit
         .diff
@@ -130,7 +130,7 @@ fn settings(settings: &[Setting]) -> Vec<String> {
     settings.iter().map(line).collect()
 }
 
-/// A row of several lines, which stays short.
+/// A labelled row of several lines. Lines past the limit are only counted.
 fn lines(label: &str, mut lines: Vec<String>) -> Option<[String; 2]> {
     lines.iter_mut().for_each(|line| *line = one_line(line));
     if lines.len() > MOST_LINES {
@@ -337,7 +337,7 @@ fn kernels(findings: &[LaunchFinding], mode: EditMode) -> Vec<[String; 2]> {
     labels.into_iter().filter_map(group).collect()
 }
 
-/// One kernel, with a line for each architecture.
+/// Describes one kernel, with a line for each architecture.
 fn kernel(findings: &[&LaunchFinding]) -> String {
     let first = findings[0];
     let place = list(&first.sources).unwrap_or("no source".to_owned());

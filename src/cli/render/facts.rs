@@ -1,4 +1,4 @@
-//! GPUs and toolkits.
+//! Renders GPUs, toolkits and the detected machine as text.
 
 use archfit::{ComputeMode, Gpu, GpuInfo, Machine, Purpose, Toolkit};
 
@@ -100,7 +100,7 @@ pub(crate) fn machine(
     )
 }
 
-/// For `flags --why`.
+/// The table of `flags --why`, which says what each SASS or PTX target is for.
 pub(crate) fn purposes(purposes: &[Purpose]) -> String {
     let row = |purpose: &Purpose| {
         let gpus = (!purpose.gpus.is_empty()).then(|| list_some(&purpose.gpus, usize::MAX));

@@ -24,7 +24,7 @@ fn width_of(stream: impl IsTerminal) -> usize {
     })
 }
 
-/// Each line of `text`, for standard output.
+/// Wraps each line of `text` to the width of standard output.
 pub(super) fn folded(text: &str) -> String {
     let width = stdout_width();
     text.lines()
@@ -32,13 +32,13 @@ pub(super) fn folded(text: &str) -> String {
         .collect()
 }
 
-/// Each line of `text`, folded to a little past its own indent.
+/// Wraps each line of `text`, and indents its continuation lines two columns past its own indent.
 pub(crate) fn hanging(text: &str, width: usize) -> String {
     let fold = |line: &str| to_width(line, line.len() - line.trim_start().len() + 2, width);
     text.split('\n').map(fold).collect::<Vec<_>>().join("\n")
 }
 
-/// Later lines start with `indent` spaces. What stands in backticks stays whole, to be copied.
+/// Wraps `line`, with `indent` spaces before later lines. Text in backticks is not broken, so that it can be copied.
 pub(crate) fn to_width(line: &str, indent: usize, width: usize) -> String {
     let (mut text, mut column, mut is_quoted) = (String::new(), 0, false);
     let ends_word = |c| {

@@ -9,7 +9,7 @@ use super::{one_line, table};
 
 pub(crate) fn inventory(inventory: &Inventory, options: &InspectOptions) -> String {
     let mut text = String::new();
-    // A search by name shows only where it struck.
+    // A search by kernel name shows only the files that have a match.
     let is_shown =
         |file: &&BinaryFile| options.kernels.is_empty() || file.kernels().next().is_some();
     for file in inventory.files.iter().filter(is_shown) {
@@ -64,7 +64,7 @@ fn images(shares: &[Share]) -> String {
     )
 }
 
-/// In fixed columns, as a library can have 150,000 rows.
+/// Appends the table of kernels. Its columns have fixed widths for speed, as a library can have 150,000 rows.
 fn kernels(file: &BinaryFile, text: &mut String) {
     if file.kernels().next().is_some() {
         *text += "\n  Arch     Registers  Shared  Stack  Bound  Largest block  Kernel\n";

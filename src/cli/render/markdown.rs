@@ -100,21 +100,21 @@ fn with_one_cure(group: &[&Diagnostic], brevity: Brevity) -> String {
         group[0].fix
     );
     if let Some(exception) = &group[0].exception {
-        // No line of it can start with a backtick, so none ends the block.
+        // No line of the exception can start with a backtick, so none can end the code block.
         let toml = exception.lines().map(|line| one_line(line) + "\n");
         all += &format!("\n```toml\n{}```\n", toml.collect::<String>());
     }
     all
 }
 
-/// Keeps text from being taken for markup or a link. It must not start a line.
+/// Escapes `raw` so that it is not taken for markup or a link. The result must not be put at the start of a line.
 fn text(raw: &str) -> String {
     let characters: Vec<_> = one_line(raw).chars().collect();
     let is_word = |index: usize| characters.get(index).is_some_and(|c| c.is_alphanumeric());
     let mut escaped = String::new();
     for (index, &c) in characters.iter().enumerate() {
         match c {
-            // Within a word it is no emphasis, and `sm_86` stays readable in the source.
+            // An underscore within a word is not emphasis, and unescaped, `sm_86` stays readable in the source.
             '_' if is_word(index + 1) && is_word(index.wrapping_sub(1)) => escaped.push(c),
             '\\' | '`' | '*' | '_' | '[' | ']' | '#' | '~' | '$' => escaped.extend(['\\', c]),
             '<' | '>' | '&' | '|' | '@' => escaped += &format!("&#{};", u32::from(c)),

@@ -16,12 +16,12 @@ pub(super) const NOT_GATED: &str =
     "No GPU was named or detected, so nothing was gated. Name one with --gpu.";
 
 pub(super) struct Grid {
-    /// The header comes first.
+    /// The rows of cells, with the header first.
     pub rows: Vec<Vec<String>>,
     pub notes: Vec<String>,
 }
 
-/// What follows a verdict: " (needs driver 525 or newer)".
+/// The note that follows a verdict, such as " (needs driver 525 or newer)".
 pub(super) fn qualifier(target: &TargetReport) -> String {
     match (&target.driver, target.needs_driver) {
         _ if !target.ok && target.verdict == Verdict::Jit => {
@@ -34,7 +34,7 @@ pub(super) fn qualifier(target: &TargetReport) -> String {
     }
 }
 
-/// " on node1, node2 and 7 more".
+/// Lists the hosts, as in " on node1, node2 and 7 more". It is empty if there are none.
 pub(super) fn machines(hosts: &[String]) -> String {
     if hosts.is_empty() {
         String::new()
@@ -49,10 +49,10 @@ pub(super) fn short_path<'a>(path: &'a str, package: Option<&Package>) -> &'a st
     inside.map_or(path, |inside| inside.trim_start_matches(['/', '\\', '!']))
 }
 
-/// Files by GPUs, the worst first. Where the files are many or of several packages, a row is a package.
+/// The table of files against GPUs, worst first. With many files or several packages, each row is a package.
 pub(super) fn files(targets: &[TargetReport]) -> Option<Grid> {
     let first = targets.first()?;
-    // A fleet has many GPUs of one architecture that fare alike.
+    // A fleet has many GPUs with the same architecture and verdicts, and these share a column.
     let fares_like = |a: &TargetReport, b: &TargetReport| {
         a.gpu.cc == b.gpu.cc
             && a.files
@@ -81,7 +81,7 @@ pub(super) fn files(targets: &[TargetReport]) -> Option<Grid> {
             |target: &TargetReport| group.iter().map(|&index| rank(&target.files[index])).min();
         targets.iter().copied().filter_map(worst).collect()
     };
-    // What is not counted goes between what fails and what runs.
+    // Files that are not counted sort between those that fail and those that run.
     let weight =
         |(is_spared, verdict): (bool, Verdict)| if is_spared { Verdict::Jit } else { verdict };
     groups.sort_by_cached_key(|group| cells(group).into_iter().map(weight).min());
@@ -162,7 +162,7 @@ pub(super) fn files(targets: &[TargetReport]) -> Option<Grid> {
     })
 }
 
-/// Architectures by generation. Neighbours with one verdict share a row.
+/// The table of architectures by generation. Those of one generation with the same verdict share a row.
 pub(super) fn generations(survey: &[SurveyRow]) -> Option<Grid> {
     let mut rows: Vec<_> = survey.iter().filter(|row| !row.cards.is_empty()).collect();
     let place = |row: &SurveyRow| survey.iter().position(|first| first.family == row.family);
@@ -206,7 +206,7 @@ pub(super) fn generations(survey: &[SurveyRow]) -> Option<Grid> {
     })
 }
 
-/// The first problems, and a line for the rest. Beside errors, a slow first start is no news.
+/// The problems to show, and a line that counts the rest. If there are errors, PTX-only warnings are not shown.
 pub(super) fn problems(report: &VerifyReport) -> (Vec<&Diagnostic>, Option<String>) {
     let errors = report
         .problems

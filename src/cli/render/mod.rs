@@ -30,7 +30,7 @@ fn table<const N: usize>(
         + "\n"
 }
 
-/// Labelled rows in `width` columns. Commands stay on one line, to be copied.
+/// Renders labelled rows, wrapped to `width` columns. Commands stay on one line, so that they can be copied.
 fn summary(rows: impl IntoIterator<Item = [String; 2]>, width: usize) -> String {
     let mut rows = Vec::from_iter(rows);
     let start = rows.iter().map(|[label, _]| label.len() + 2).max();
@@ -52,7 +52,7 @@ fn columns(rows: impl IntoIterator<Item = impl Into<comfy_table::Row>>) -> Table
     table
 }
 
-/// `None` for no items.
+/// Joins the items with commas, or returns `None` if there are none.
 fn list<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
     items
         .into_iter()
@@ -60,7 +60,7 @@ fn list<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
         .reduce(|all, next| format!("{all}, {next}"))
 }
 
-/// "a, b and 7 more", with each text once.
+/// Lists at most `most` items without repeats, and counts the rest: "a, b and 7 more".
 fn list_some<T: Display>(items: &[T], most: usize) -> String {
     let mut seen = std::collections::HashSet::new();
     let texts: Vec<_> = items
@@ -94,12 +94,12 @@ pub(crate) fn checkout_path(path: &str) -> String {
     slashed.trim_start_matches("./").to_owned()
 }
 
-/// Control characters, and those that break a line or turn the direction of writing.
+/// Whether `c` can affect a terminal: a control character, a line separator, or a change of the writing direction.
 pub(crate) fn steers(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// "1 file", "2 files".
+/// Writes a number with its noun in the singular or plural: "1 file", "2 files".
 fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

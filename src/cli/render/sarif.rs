@@ -58,7 +58,7 @@ fn log(run: Value) -> String {
     )
 }
 
-/// A member of an archive has no address of its own, so it is the logical location.
+/// One SARIF result. A member of an archive has no URI of its own, so it is given as the logical location.
 fn result(problem: &Diagnostic, evidence: &Evidence) -> Value {
     let symptom = problem
         .symptom
@@ -84,7 +84,7 @@ fn result(problem: &Diagnostic, evidence: &Evidence) -> Value {
     })
 }
 
-/// SARIF takes brackets for links and braces for placeholders, even in plain text.
+/// Escapes a message, since SARIF takes brackets for links and braces for placeholders, even in plain text.
 fn message(text: &str) -> Value {
     let escapes = [
         ("\\", "\\\\"),

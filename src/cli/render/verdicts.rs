@@ -9,7 +9,7 @@ use super::{columns, diagnostics, one_line};
 
 const MOST_FILES: usize = 8;
 
-/// The verdicts, the table, then each problem with its way out.
+/// Renders the verdicts, the table, and then each problem with its fix.
 pub(crate) fn report(report: &VerifyReport, lists_modules: bool) -> String {
     let verdict = |target: &TargetReport| {
         format!(
@@ -83,7 +83,7 @@ fn grid(grid: &Grid) -> String {
     table.trim_fmt() + "\n" + &folded(&notes.collect::<String>())
 }
 
-/// For `build`: the verdict, then its files from the worst on.
+/// Renders one GPU's verdict for `build`, followed by its files, worst first.
 pub(super) fn target(target: &TargetReport) -> String {
     let mut files: Vec<_> = target.files.iter().collect();
     files.sort_by_key(|file| (!file.counts, file.verdict));
