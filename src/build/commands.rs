@@ -315,8 +315,7 @@ impl BuildSystem for Commands {
             Kind::Autotools => {
                 command = self.command("make");
                 command.arg(jobs);
-                // A checkout's dates make the generated files look stale, and only their author's automake can renew
-                // them.
+                // A checkout's dates make generated files look stale, and only their author's automake renews them.
                 let rules = text_of(&self.folder.join("Makefile"));
                 let aclocal = rules
                     .split_whitespace()

@@ -181,8 +181,7 @@ impl Pipeline<'_> {
                     else {
                         continue;
                     };
-                    // If other instances of the template do work, this one may be empty because of its template
-                    // arguments.
+                    // If other instances of the template do work, this one may be empty due to its arguments.
                     let is_guarded = linked.is_some() && !working.contains(&last_name(&symbol));
                     if !self.has_lost_its_body(&mut examined, &name, gpu, is_guarded)? {
                         continue;

@@ -211,8 +211,7 @@ impl Toolchain {
         ]
     }
 
-    /// The compiler flags for the sysroot. Each folder is named, since Debian's compiler searches its own folders
-    /// first.
+    /// The compiler flags for the sysroot. Each folder is named, since Debian's compiler prefers its own.
     fn sysroot_flags(&self, folder: &Path, is_cxx: bool) -> String {
         let Some(sysroot) = &self.sysroot else {
             return String::new();
@@ -286,8 +285,7 @@ impl Toolchain {
         entries
     }
 
-    /// The links to CUDA's tools and libraries. nvcc reads the profile beside the path it is called by, so ours
-    /// applies.
+    /// The links to CUDA's tools and libraries. nvcc reads the profile beside the link, so it gets ours.
     fn cuda(&self, folder: &Path) -> Entries {
         let mut entries = vec![(
             "driver/nvcc.profile".to_owned(),

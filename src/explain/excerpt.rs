@@ -51,8 +51,7 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
         .transpose()
         .map_err(io::Error::other)?;
     let mut seen = vec![HashSet::default(); anchors.len()];
-    // The buffer starts on `line`. The bytes before `next` have been searched, and those before `kept` are kept
-    // already.
+    // The buffer starts on `line`. Bytes before `next` have been searched, and those before `kept` are kept.
     let (mut line, mut next, mut kept) = (1, 0, 0);
     while let (Some(finder), false) = (&finder, is_over) {
         let end = buffer.len() - MARGIN;

@@ -45,8 +45,7 @@ pub struct Toolkit {
     /// The path of the toolkit's nvcc.
     #[serde(serialize_with = "crate::words::lossy_path")]
     pub nvcc: PathBuf,
-    /// The architectures that its nvcc says it builds. They are asked for only if the release is newer than the
-    /// catalog.
+    /// The architectures that its nvcc lists. They are asked for only if the release is newer than the catalog.
     #[serde(skip)]
     pub(crate) listed: Option<Vec<Arch>>,
     /// Whether the toolkit is merely on the machine, with nothing to suggest that the user builds with it.

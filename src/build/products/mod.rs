@@ -292,8 +292,7 @@ impl Products {
         });
         self.foreign = foreign;
 
-        // Linked files that were not rebuilt get their dates back. Objects stay outdated, for a later target to
-        // rebuild.
+        // Linked files that were not rebuilt get their dates back. Objects stay outdated, for later targets.
         linked.retain(|(path, _)| after.get(path) == before.get(path));
         linked
             .iter()

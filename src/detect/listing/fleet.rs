@@ -258,8 +258,7 @@ impl<'a> Fleet<'a> {
             .push(host.unwrap_or_else(|| format!("line {}", placement.line)));
     }
 
-    /// Records a line as a title. An error message, or a lone word with a digit (perhaps a new GPU), is a fault
-    /// instead.
+    /// Records a line as a title. An error message, or a lone word with a digit (perhaps a new GPU), is a fault.
     pub(super) fn title(&mut self, line: usize, text: &str) {
         const COMPLAINTS: [&str; 11] = [
             "fail",

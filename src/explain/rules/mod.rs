@@ -74,8 +74,7 @@ pub(super) fn findings(
         .iter()
         .filter_map(|symptom| Case::new(facts, transcript, symptom).reasoned())
         .collect();
-    // Builds print that they saw no GPU in any case. When archfit runs the build it names the GPUs, so that is
-    // harmless.
+    // Builds often print that they saw no GPU. When archfit runs the build it names the GPUs, so that is no cause.
     cases.retain(|case| {
         !(facts.is_own_build
             && case.rank == Rank::Echo

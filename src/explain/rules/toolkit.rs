@@ -37,8 +37,7 @@ impl Case<'_> {
         } else {
             self.facts.gpu_argument()
         };
-        // If the driver is unknown, use the oldest installable major: it runs on the most drivers, and takes today's
-        // g++.
+        // With no driver known, use the oldest installable major: it runs on most drivers, and takes today's g++.
         let installable = catalog
             .versions()
             .find(|version| fits(version) && catalog.recipe(*version).is_some());
