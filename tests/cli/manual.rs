@@ -91,6 +91,7 @@ fn scene(command: &str) -> Option<Sandbox> {
             "pdsh" => sandbox.script("bin/pdsh", "echo 'gpu1: GPU 0: Tesla T4 (UUID: GPU-1)'"),
             "./build.sh" => sandbox.script("project/build.sh", "nvcc -arch=sm_75 -Iinclude -c src/relu_layer.cu"),
             "fleet.csv" => sandbox.write(word, "host,gpu\ninfer-1,T4\n"),
+            "machines.csv" => sandbox.write(word, "host,gpu\ninfer-1,T4\ninfer-2,T4\ntrain-1,A100\n"),
             "fix.diff" => sandbox.write("Makefile", "GPU = 0\nARCH = -gencode arch=compute_35,code=sm_35\nifeq ($(GPU), 1)\nk.o: k.cu\n\tnvcc $(ARCH) -c $<\nendif\n"),
             "libops.so" => sandbox.write(word, samples::old()),
             "dist/ops.whl" => sandbox.shell(&format!("mkdir dist; mv {} {word}", wheel())),
@@ -132,6 +133,8 @@ fn each_command_does_its_job_and_prints_what_is_shown() {
             .replace(tools::cuda_13().path.to_str().unwrap(), "/usr/local/cuda");
         let status = match () {
             () if shown.starts_with("error:") => 2,
+            // For `explain`, to find an error is a success.
+            () if command.starts_with("archfit explain ") => 0,
             () => shown.contains("error[").into(),
         };
         assert_eq!(output.status.code(), Some(status), "{command}\n{printed}");
