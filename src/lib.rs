@@ -44,7 +44,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `cli` (default) | the `archfit` program, and the next three |
-//! | `projects` | `fix`, `patch`, `build`, `undo`, `init` and `explain` |
+//! | `projects` | `fix`, `patch`, `build`, `undo`, `init` and `explain`, and [`VerifyOptions::source`] |
 //! | `downloads` | installing toolkits from NVIDIA's archives; `projects` brings it, and it brings `archives` |
 //! | `archives` | reading wheels, tars, conda packages, container images, and the zlib images of very old toolkits |
 //! | `cc`, `cmake` | [`BuildScript`]'s methods for those crates |
@@ -57,6 +57,7 @@
 
 mod arch;
 mod binary;
+#[cfg(feature = "projects")]
 mod bounds;
 #[cfg(feature = "projects")]
 mod build;
@@ -65,6 +66,7 @@ mod config;
 mod cross;
 mod detect;
 mod diagnostic;
+#[cfg(feature = "projects")]
 mod edit;
 mod error;
 #[cfg(feature = "projects")]

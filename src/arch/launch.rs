@@ -59,6 +59,7 @@ mod tests {
 
     #[cfg(unix)]
     #[test]
+    #[ignore = "it needs a toolkit; `cargo xtask test` runs it"]
     fn the_rule_is_that_of_cuda_occupancy_h_for_every_count() {
         use std::process::Command;
         let (toolkit, folder) = (

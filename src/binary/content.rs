@@ -3,12 +3,11 @@
 
 use std::cmp::Reverse;
 
-use rayon::prelude::*;
-
 use super::archive::oci::Document;
 use super::fault::{Fault, Read};
 use super::package::Manifest;
 use super::{BinaryFile, limits};
+use crate::host::parallel::*;
 
 #[derive(Clone)]
 pub(super) enum Content {

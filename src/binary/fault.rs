@@ -7,8 +7,7 @@ use crate::words;
 
 pub(super) type Read<T> = Result<T, Fault>;
 
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{cause}")]
+#[derive(Debug, Clone)]
 pub(super) struct Fault {
     class: Class,
     cause: String,
@@ -26,6 +25,14 @@ enum Class {
     Unsupported,
     Io,
 }
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl std::error::Error for Fault {}
 
 impl Fault {
     pub(super) fn undecodable() -> Self {

@@ -1,11 +1,11 @@
 //! Whether compiled kernels fit their launches.
 
-use super::instance::Instance;
 use super::kernel::KernelSource;
 use super::launch::Launch;
 use super::size::Size;
 use crate::arch::Sm;
 use crate::arch::launch::MOST_THREADS;
+use crate::binary::Instance;
 use crate::binary::symbol;
 
 /// The most shared memory that a block gets unless the program calls `cudaFuncSetAttribute`.
@@ -41,7 +41,7 @@ struct Measured<'k, 'a> {
     /// Whether every build that compiles the kernel also compiles this launch.
     is_compiled: bool,
     /// For each architecture, whether the block is surely too large for every instance that the launch may run.
-    sinks_all: Vec<(crate::arch::Code, bool)>,
+    is_too_large_for_all: Vec<(crate::arch::Code, bool)>,
 }
 
 impl Size {
@@ -83,7 +83,7 @@ impl<'f, 'k, 'a> Fit<'f, 'k, 'a> {
                 false => launch.block_of_instance(index, &arguments()[position]),
             };
             let sizes: Vec<_> = instances.iter().enumerate().map(size).collect();
-            let mut sinks_all: Vec<(_, bool)> = Vec::new();
+            let mut is_too_large_for_all: Vec<(_, bool)> = Vec::new();
             for (instance, size) in instances
                 .iter()
                 .zip(&sizes)
@@ -93,16 +93,19 @@ impl<'f, 'k, 'a> Fit<'f, 'k, 'a> {
                     instance.kernel.arch,
                     size.surely_exceeds(instance.largest_block),
                 );
-                match sinks_all.iter_mut().find(|(own, _)| *own == arch) {
+                match is_too_large_for_all
+                    .iter_mut()
+                    .find(|(own, _)| *own == arch)
+                {
                     Some((_, all)) => *all &= sinks,
-                    None => sinks_all.push((arch, sinks)),
+                    None => is_too_large_for_all.push((arch, sinks)),
                 }
             }
             Measured {
                 launch,
                 sizes,
                 is_compiled: source.is_compiled(launch),
-                sinks_all,
+                is_too_large_for_all,
             }
         };
         let live = source
@@ -168,7 +171,7 @@ impl<'f, 'k, 'a> Fit<'f, 'k, 'a> {
             return self.too_much_shared(position).or(unknown);
         };
         let fits_no_instance = own().any(|(measured, _)| {
-            measured.is_compiled && measured.sinks_all.contains(&(kernel.arch, true))
+            measured.is_compiled && measured.is_too_large_for_all.contains(&(kernel.arch, true))
         });
         let no_launch_fits = || {
             own().all(|(_, size)| !size.is_assumed && size.number.low > largest_block.into())

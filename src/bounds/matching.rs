@@ -2,9 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::instance::Instance;
 use super::kernel::{Kernels, narrow};
 use super::signature::Signature;
+use crate::binary::Instance;
 use crate::binary::{Module, symbol};
 
 pub(super) struct Matcher<'k, 'a> {

@@ -3,7 +3,6 @@
 mod choice;
 mod fit;
 mod insertion;
-mod instance;
 mod kernel;
 mod launch;
 mod matching;
@@ -20,7 +19,6 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use self::choice::Choice;
-pub(crate) use self::instance::Instance;
 use self::kernel::Kernels;
 pub use self::report::{LaunchFinding, LaunchSite, LaunchStatus, PatchReport};
 use self::source::Index;

@@ -62,7 +62,7 @@ pub(super) fn survey<'a>(
                     .iter()
                     .any(|definition| choice.has_by_name(definition))
             });
-            let wish = Wish {
+            let wish = BoundPolicy {
                 budget,
                 at_risk: at_risk || is_chosen.is_some(),
                 is_named,
@@ -107,7 +107,7 @@ fn sites<'a>(index: &Index<'a>, mut launches: Vec<&Launch<'a>>) -> Vec<LaunchSit
         .collect()
 }
 
-struct Wish {
+struct BoundPolicy {
     /// Registers per block.
     budget: u32,
     at_risk: bool,
@@ -115,7 +115,7 @@ struct Wish {
     is_named: bool,
 }
 
-impl Wish {
+impl BoundPolicy {
     /// Judges a kernel and plans its bound. Returns `None` if it has a limit already, or its blocks always fit.
     fn finding<'a>(
         &self,

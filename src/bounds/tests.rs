@@ -4,8 +4,9 @@ use std::path::Path;
 
 use proptest::prelude::*;
 
-use super::{Instance, LaunchStatus, Sources, Survey, survey_of};
+use super::{LaunchStatus, Sources, Survey, survey_of};
 use crate::arch::{Code, Sm};
+use crate::binary::Instance;
 use crate::binary::{Kernel, Module, symbol};
 
 const KERNEL: &str = "__global__ void k(int *p) {}\n";

@@ -47,7 +47,7 @@ impl Pipeline<'_> {
                 None
             } else if self.instructions.limits.contains_key(&record.asked) {
                 Some("the project builds it for fewer architectures than its other files")
-            } else if record.asked.are_special() && record.built == record.asked {
+            } else if record.asked.are_all_suffixed() && record.built == record.asked {
                 Some("the project builds it for `a` or `f` targets alone")
             } else {
                 Some("its output holds one architecture")
@@ -115,7 +115,7 @@ impl Pipeline<'_> {
             .filter(|_| !self.options.force_arch)
         {
             let left_out = own_lists::left_out(plan, &asked.linked(), &others);
-            if left_out.is_empty() || asked.are_special() {
+            if left_out.is_empty() || asked.are_all_suffixed() {
                 continue;
             }
             let mut codes = self.instructions.buildable_part(asked);

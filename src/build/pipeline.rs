@@ -368,7 +368,7 @@ impl Pipeline<'_> {
     /// Says what the search for artifacts may have missed.
     fn warn_of_gaps(&mut self) {
         let found = &self.artifacts;
-        if found.are_parts {
+        if found.are_only_objects {
             self.report.warnings.push("no program or library with GPU code was found, only its parts: name it with `--artifact`".to_owned());
         }
         for (paths, what) in [

@@ -207,7 +207,7 @@ pub fn gpus(query: Option<&str>) -> Result<Vec<GpuInfo>> {
 
 impl Catalog {
     /// Makes a `Gpu` from a tool's report. A Tegra architecture implies the Jetson board that has it.
-    pub(crate) fn sighted(&self, name: &str, cc: Sm) -> Gpu {
+    pub(crate) fn reported_gpu(&self, name: &str, cc: Sm) -> Gpu {
         Gpu {
             board: self.board_with(cc).cloned(),
             ..Gpu::new(name, cc)

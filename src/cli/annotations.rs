@@ -37,7 +37,7 @@ impl Annotation {
             text.replace('%', "%25")
                 .replace('\r', "%0D")
                 .replace('\n', "%0A")
-                .replace(crate::render::steers, "\u{fffd}")
+                .replace(crate::render::is_terminal_control, "\u{fffd}")
         };
         let value = |value: &str| text(value).replace(':', "%3A").replace(',', "%2C");
         let place = self.place.as_deref().map(crate::render::checkout_path);

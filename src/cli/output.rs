@@ -188,6 +188,8 @@ pub(crate) fn to_stderr(text: &str) {
 
 /// Replaces control characters, so that text from a file cannot send commands to the terminal.
 fn harmless(text: &str) -> String {
-    let steers = |c: char| crate::render::steers(c) && !matches!(c, '\n' | '\t');
-    text.replace("\r\n", "\n").replace(steers, "\u{fffd}")
+    let is_terminal_control =
+        |c: char| crate::render::is_terminal_control(c) && !matches!(c, '\n' | '\t');
+    text.replace("\r\n", "\n")
+        .replace(is_terminal_control, "\u{fffd}")
 }

@@ -23,7 +23,7 @@ use crate::catalog::{Catalog, Gpu};
 use crate::host::env;
 
 /// How long a source may take to answer.
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(4);
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);
 
 /// What was found on this machine.
 #[derive(Debug, Clone, Default, Serialize)]

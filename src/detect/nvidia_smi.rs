@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::driver::IN_WSL;
-use super::{Answer, PATIENCE, Sighting, sighting};
+use super::{Answer, Sighting, TIMEOUT, sighting};
 use crate::catalog::Catalog;
 use crate::host::process;
 
@@ -27,7 +27,7 @@ pub(crate) fn processes() -> Vec<String> {
         "--format=csv,noheader",
     ];
     let answer =
-        program().and_then(|program| process::query_within(&program, &query, PATIENCE).ok());
+        program().and_then(|program| process::query_within(&program, &query, TIMEOUT).ok());
     let describe = |line: &str| {
         let (pid, name) = line.split_once(',')?;
         Some(format!(
@@ -43,11 +43,11 @@ pub(crate) fn processes() -> Vec<String> {
         .collect()
 }
 
-pub(super) fn ask(patience: Duration) -> Result<Answer, String> {
+pub(super) fn ask(timeout: Duration) -> Result<Answer, String> {
     let Some(program) = program() else {
         return Ok(Answer::default());
     };
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     let mut fields = vec![
         "name",
         "compute_cap",

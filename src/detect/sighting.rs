@@ -30,7 +30,7 @@ impl Sighting {
         let by_id = || catalog.gpu_with_pci_id(self.device?);
         Ok(match (self.cc, self.name.as_str()) {
             (Some(cc), "") => vec![Gpu::bare(cc.into())],
-            (Some(cc), name) => vec![catalog.sighted(name, cc)],
+            (Some(cc), name) => vec![catalog.reported_gpu(name, cc)],
             (None, "") => {
                 return by_id()
                     .map_or_else(|| catalog.identify(&self.to_string()), |gpu| Ok(vec![gpu]));
@@ -38,7 +38,7 @@ impl Sighting {
             (None, name) => {
                 return by_id().map_or_else(
                     || catalog.identify(name),
-                    |gpu| Ok(vec![catalog.sighted(name, gpu.cc)]),
+                    |gpu| Ok(vec![catalog.reported_gpu(name, gpu.cc)]),
                 );
             }
         })

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{PATIENCE, Sighting, driver, jetson, kernel, nvidia_smi};
+use super::{Sighting, TIMEOUT, driver, jetson, kernel, nvidia_smi};
 use crate::arch::CudaVersion;
 use crate::host::env;
 use crate::words;
 
 /// The timeout once a source has hung. The others ask the same kernel module, so they will most likely hang too.
-const PATIENCE_AFTER_A_HANG: Duration = Duration::from_secs(1);
+const TIMEOUT_AFTER_A_HANG: Duration = Duration::from_secs(1);
 
 /// A way to learn of this machine's GPUs, in the order in which they are tried.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -114,25 +114,25 @@ impl fmt::Display for Answer {
 pub(super) struct Asker {
     /// The folder that holds `proc`, `sys` and `etc`.
     root: PathBuf,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Asker {
     pub(super) fn new(root: PathBuf) -> Self {
         Self {
             root,
-            patience: PATIENCE,
+            timeout: TIMEOUT,
         }
     }
 
     /// Asks one source. A call into a stuck driver cannot be cancelled, so it runs on a thread that can be abandoned.
     pub(super) fn ask(&mut self, source: DetectionSource) -> Result<Answer, String> {
-        let (root, patience, (sender, receiver)) =
-            (self.root.clone(), self.patience, mpsc::channel());
+        let (root, timeout, (sender, receiver)) =
+            (self.root.clone(), self.timeout, mpsc::channel());
         let ask = move || match source {
             DetectionSource::DriverApi => driver::api::ask(),
             DetectionSource::Nvml => driver::nvml::ask(),
-            DetectionSource::NvidiaSmi => nvidia_smi::ask(patience),
+            DetectionSource::NvidiaSmi => nvidia_smi::ask(timeout),
             DetectionSource::DeviceTree => Ok(jetson::ask(&root)),
             DetectionSource::Proc => Ok(kernel::ask_module(&root)),
             DetectionSource::Sysfs => Ok(kernel::ask_bus(&root)),
@@ -145,15 +145,15 @@ impl Asker {
             std::thread::Builder::new()
                 .spawn(move || sender.send(ask()))
                 .map_err(|cause| cause.to_string())?;
-            receiver.recv_timeout(patience).unwrap_or_else(|_| {
+            receiver.recv_timeout(timeout).unwrap_or_else(|_| {
                 Err(format!(
                     "no answer in {}",
-                    words::count(patience.as_secs() as usize, "second")
+                    words::count(timeout.as_secs() as usize, "second")
                 ))
             })
         };
-        if started.elapsed() >= patience {
-            self.patience = PATIENCE_AFTER_A_HANG;
+        if started.elapsed() >= timeout {
+            self.timeout = TIMEOUT_AFTER_A_HANG;
         }
         answer
     }

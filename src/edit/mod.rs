@@ -12,7 +12,7 @@ use serde::Serialize;
 pub(crate) use run::{Run, recover};
 pub(crate) use state::StateFolder;
 pub use undo::UndoReport;
-pub(crate) use undo::{Since, undo};
+pub(crate) use undo::{LaterChange, undo};
 
 use crate::error::Result;
 use crate::host::{files, text::Text};

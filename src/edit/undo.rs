@@ -23,7 +23,7 @@ pub struct UndoReport {
 
 /// What became of a file that no longer has the bytes that the run left.
 #[derive(PartialEq)]
-pub(crate) enum Since {
+pub(crate) enum LaterChange {
     Edited,
     /// A tool rewrote the file without changing its meaning.
     Reformatted,
@@ -32,7 +32,7 @@ pub(crate) enum Since {
 }
 
 /// Decides how a file changed, given its original content, the content that the run left, and its content now.
-pub(crate) type Judge = fn(&Path, [Option<&[u8]>; 3]) -> Since;
+pub(crate) type Judge = fn(&Path, [Option<&[u8]>; 3]) -> LaterChange;
 
 pub(crate) fn undo(folder: &Path, force: bool, judge: Judge) -> Result<UndoReport> {
     let root = project_root(folder)?;
@@ -49,11 +49,11 @@ pub(crate) fn undo(folder: &Path, force: bool, judge: Judge) -> Result<UndoRepor
         let contents = [states.first(), states.last(), Some(&now)]
             .map(|content| content.and_then(Option::as_deref));
         let since = (!force && !states.contains(&now)).then(|| judge(&path, contents));
-        if since == Some(Since::Adopted) {
+        if since == Some(LaterChange::Adopted) {
             kept.push(words::relative(&path, &root).to_owned());
             continue;
         }
-        if since == Some(Since::Edited) {
+        if since == Some(LaterChange::Edited) {
             return Err(Error::new(
                 ErrorKind::UnsafeEdit,
                 format!(

@@ -130,7 +130,7 @@ impl<'c> Facts<'c> {
             clues,
             toolkit: version("toolkit").or(toolkit).or(toolkits
                 .first()
-                .filter(|toolkit| !toolkit.is_spare)
+                .filter(|toolkit| !toolkit.is_unreferenced)
                 .map(|toolkit| toolkit.version)),
 
             runtime: version("runtime").or_else(|| values("tag").find_map(of_tag)),

@@ -2,6 +2,7 @@
 
 pub(crate) mod env;
 pub(crate) mod files;
+pub(crate) mod parallel;
 pub(crate) mod process;
 pub(crate) mod python;
 pub(crate) mod settings;

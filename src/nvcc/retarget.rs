@@ -115,7 +115,7 @@ impl Instructions {
         if self.is_forced || own.is_empty() {
             return fit(call, asked, self.plan_with_suffixes_of(&own));
         }
-        if own == asked.linked() && (asked.are_special() || is_named_for(call, asked)) {
+        if own == asked.linked() && (asked.are_all_suffixed() || is_named_for(call, asked)) {
             return asked.clone();
         }
         match self.limits.get(asked) {

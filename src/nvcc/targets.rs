@@ -68,7 +68,7 @@ impl Targets {
     }
 
     /// Whether every target has an `a` or `f` suffix. Such code may compile for nothing else.
-    pub(crate) fn are_special(&self) -> bool {
+    pub(crate) fn are_all_suffixed(&self) -> bool {
         // `-arch=sm_90a` brings plain PTX too, so SASS decides where there is some.
         let mut codes = self.linked();
         if codes.iter().any(|code| !code.is_ptx()) {

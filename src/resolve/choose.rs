@@ -137,10 +137,10 @@ impl Goal {
                     toolkit.path.display()
                 ),
             }
-            if plan.is_err() && !toolkit.is_spare {
+            if plan.is_err() && !toolkit.is_unreferenced {
                 passed_over.get_or_insert(toolkit.clone());
             }
-            (plan.is_ok() || blame_spares || !toolkit.is_spare).then_some(plan)
+            (plan.is_ok() || blame_spares || !toolkit.is_unreferenced).then_some(plan)
         }));
         if let (
             Some(Ok(Plan {

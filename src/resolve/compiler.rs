@@ -94,7 +94,7 @@ impl Compiler {
     }
 
     /// The newest non-Tegra architecture that this toolkit builds, as a fallback for a GPU that is too new for it.
-    pub(super) fn stand_in_for(&self, gpu: &Gpu) -> Option<Arch> {
+    pub(super) fn fallback_arch_for(&self, gpu: &Gpu) -> Option<Arch> {
         let older = self
             .catalog
             .architectures

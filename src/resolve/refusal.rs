@@ -45,7 +45,7 @@ pub(super) fn for_gpu(goal: &Goal, compiler: &Compiler, gpu: &Gpu) -> Error {
     let mut help = way_out(goal);
     if !compiler.suits_board(gpu) && compiler.target_for(gpu).is_some() {
         help += &format!("; `--gpu {code}` builds the architecture without the board's limits");
-    } else if compiler.stand_in_for(gpu).is_some() {
+    } else if compiler.fallback_arch_for(gpu).is_some() {
         help += "; or pass `--allow-jit` to ship older code that its driver can use";
     }
     Error::new(ErrorKind::NoPlan, message, help)

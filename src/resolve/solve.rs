@@ -93,7 +93,7 @@ fn codes_for(
         ];
         return Ok(codes.into_iter().flatten().collect());
     }
-    let Some(arch) = compiler.stand_in_for(gpu).filter(|_| goal.allow_jit) else {
+    let Some(arch) = compiler.fallback_arch_for(gpu).filter(|_| goal.allow_jit) else {
         return Err(refusal::for_gpu(goal, compiler, gpu));
     };
     if let Support::Native(_) = table.support(Code::sass(arch), gpu.cc) {

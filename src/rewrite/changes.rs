@@ -75,7 +75,7 @@ pub(crate) struct Rewrite {
     pub(super) is_detected: bool,
     pub(super) tools: Tools,
     /// The folders whose files may be edited: the project's root first, then its build folders.
-    territory: Vec<PathBuf>,
+    editable_folders: Vec<PathBuf>,
     drafts: Vec<Draft>,
     draft_of: HashMap<PathBuf, usize>,
     removals: Vec<Edit>,
@@ -120,7 +120,7 @@ pub(crate) struct Changes {
 
 impl Rewrite {
     pub(super) fn new(
-        territory: Vec<PathBuf>,
+        editable_folders: Vec<PathBuf>,
         plan: &Plan,
         is_detected: bool,
         tools: Tools,
@@ -129,7 +129,7 @@ impl Rewrite {
             plan: plan.clone(),
             is_detected,
             tools,
-            territory,
+            editable_folders,
             drafts: Vec::new(),
             draft_of: HashMap::new(),
             removals: Vec::new(),
@@ -147,7 +147,7 @@ impl Rewrite {
     }
 
     pub(super) fn root(&self) -> &Path {
-        &self.territory[0]
+        &self.editable_folders[0]
     }
 
     pub(super) fn shown(&self, path: &Path) -> String {
@@ -203,12 +203,13 @@ impl Rewrite {
     /// code compiles for nothing else. If a list of the second kind lacks a GPU, that is reported as an obstacle.
     pub(super) fn keeps_own(&mut self, place: Place<'_>, listed: &[Code], instead: &str) -> bool {
         self.see(listed);
-        if !place.source.is_site_file && self.narrow.contains(&listed.iter().copied().collect()) {
+        if !place.source.is_machine_local && self.narrow.contains(&listed.iter().copied().collect())
+        {
             return true;
         }
         let is_special = |code: &Code| code.arch.suffix != Suffix::Plain;
         let keeps =
-            !place.source.is_site_file && !listed.is_empty() && listed.iter().all(is_special);
+            !place.source.is_machine_local && !listed.is_empty() && listed.iter().all(is_special);
         self.lists_met += usize::from(keeps);
         if keeps && !self.plan.is_served_by(listed) {
             let only = words::list(BTreeSet::from_iter(listed));
@@ -253,12 +254,15 @@ impl Rewrite {
         value: &str,
         splices: &[Splice],
     ) -> bool {
-        if self.tools.is_forced && !place.source.is_site_file {
+        if self.tools.is_forced && !place.source.is_machine_local {
             return false;
         }
         let real = files::real(&place.source.path);
-        let is_allowed =
-            splices.is_empty() || self.territory.iter().any(|folder| real.starts_with(folder));
+        let is_allowed = splices.is_empty()
+            || self
+                .editable_folders
+                .iter()
+                .any(|folder| real.starts_with(folder));
         if !is_allowed {
             let why = format!(
                 "`{}` lies outside the project, so it was left; {name} needs {value}. Run archfit in a folder that holds it too, or edit it by hand",

@@ -124,7 +124,7 @@ pub fn fix(
 impl Project {
     /// Locks the projects nested in this one and the sources of its build folder, to keep other archfit runs out.
     pub(crate) fn lock_sources(&self) -> Result<Vec<StateFolder>> {
-        let mut sources = self.territory();
+        let mut sources = self.editable_folders();
         sources
             .retain(|folder| !folder.starts_with(&self.root) && folder.join(cmake::LISTS).exists());
         let inner = self

@@ -104,7 +104,7 @@ impl Project {
     }
 
     /// The folders that may be edited: the project, its build folders, and the sources if the root is a build folder.
-    pub(crate) fn territory(&self) -> Vec<PathBuf> {
+    pub(crate) fn editable_folders(&self) -> Vec<PathBuf> {
         let mut folders = vec![self.root.clone()];
         for part in &self.parts {
             if let Part::Cmake(build) = part {
@@ -127,8 +127,8 @@ impl Project {
             Part::Cmake(cmake) => cmake.toolkits(),
             Part::Torch(_) => Vec::new(),
         });
-        let (mut seen, mut territory) = (BTreeSet::new(), self.territory());
-        territory.extend(
+        let (mut seen, mut editable_folders) = (BTreeSet::new(), self.editable_folders());
+        editable_folders.extend(
             self.root
                 .ancestors()
                 .find(|folder| folder.join(".git").exists())
@@ -136,7 +136,7 @@ impl Project {
         );
         let open = |(place, source): (PathBuf, String)| {
             let place = shadow::instructions_at(&place).map_or(place, |given| given.nvcc);
-            let is_inside = territory
+            let is_inside = editable_folders
                 .iter()
                 .any(|folder| files::real(&place).starts_with(folder));
             if is_inside && !may_run {
@@ -225,7 +225,7 @@ impl Project {
         tools: Tools,
         mode: EditMode,
     ) -> Result<Changes> {
-        let start = || Rewrite::new(self.territory(), plan, is_detected, tools.clone());
+        let start = || Rewrite::new(self.editable_folders(), plan, is_detected, tools.clone());
         let mut rewrite = self.plan_edits(start())?;
         let lists = OwnLists::with(&self.root, &rewrite.seen);
         // A list is narrow (short on purpose) only in comparison with others, so this needs a second pass.

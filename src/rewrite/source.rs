@@ -16,7 +16,7 @@ pub(crate) struct Source {
     /// Whether the file is on disk. If not, `text` is what the new file starts from.
     pub exists: bool,
     /// Whether this is a site file: one local to this machine and not under version control, such as CMakeCache.txt.
-    pub is_site_file: bool,
+    pub is_machine_local: bool,
 }
 
 impl Source {
@@ -43,7 +43,7 @@ impl Source {
             path: path.to_owned(),
             text,
             exists: true,
-            is_site_file: false,
+            is_machine_local: false,
         })
     }
 
@@ -59,7 +59,7 @@ impl Source {
             path: path.to_owned(),
             text,
             exists,
-            is_site_file: true,
+            is_machine_local: true,
         })
     }
 

@@ -46,7 +46,7 @@ pub fn toolkits() -> Vec<Toolkit> {
     found[pointed_at..].sort_by_key(|toolkit| std::cmp::Reverse(toolkit.version));
     found[pointed_at..]
         .iter_mut()
-        .for_each(|toolkit| toolkit.is_spare = true);
+        .for_each(|toolkit| toolkit.is_unreferenced = true);
     found
 }
 

@@ -50,7 +50,7 @@ pub struct Toolkit {
     pub(crate) listed: Option<Vec<Arch>>,
     /// Whether the toolkit is merely on the machine, with nothing to suggest that the user builds with it.
     #[serde(skip)]
-    pub(crate) is_spare: bool,
+    pub(crate) is_unreferenced: bool,
 }
 
 impl Toolkit {
@@ -121,7 +121,7 @@ impl Toolkit {
             source: source.to_owned(),
             nvcc,
             listed: None,
-            is_spare: false,
+            is_unreferenced: false,
         }
     }
 

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use semver::{Version, VersionReq};
-
 use crate::arch::CudaVersion;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
@@ -31,7 +29,6 @@ impl ToolkitSpec {
 #[derive(Debug, Clone)]
 pub(crate) struct VersionSpec {
     label: String,
-    range: VersionReq,
     /// The releases that match, newest first. There is at least one.
     pub releases: Vec<CudaVersion>,
 }
@@ -50,10 +47,8 @@ impl VersionSpec {
         let first = CudaVersion::parse(&label)
             .or_else(|| CudaVersion::parse(&format!("{label}.0")))
             .ok_or_else(unknown)?;
-        let range = VersionReq::parse(&format!("={label}")).map_err(|_| unknown())?;
         let mut spec = Self {
             label,
-            range,
             releases: Vec::new(),
         };
         spec.releases = catalog
@@ -72,8 +67,7 @@ impl VersionSpec {
     }
 
     pub(crate) fn allows(&self, version: CudaVersion) -> bool {
-        self.range
-            .matches(&Version::new(version.major.into(), version.minor.into(), 0))
+        [version.to_string(), version.major.to_string()].contains(&self.label)
     }
 }
 

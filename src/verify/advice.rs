@@ -158,7 +158,7 @@ fn newer_driver(case: &Case<'_>, run: &OldestDrivers<'_>) -> Option<String> {
 /// Whether a build from an older toolkit would work: one builds for these GPUs, and their drivers support them.
 fn has_older_build(case: &Case<'_>, run: &OldestDrivers<'_>) -> bool {
     let first = Toolkits::for_gpus(&run.gpus()).0;
-    let is_older = |demand: &super::target::Demand| first < Some(demand.cuda);
+    let is_older = |demand: &super::target::DriverRequirement| first < Some(demand.cuda);
     case.files()
         .all(|it| it.is_driver_supported && it.demand.as_ref().is_none_or(is_older))
 }

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::counted::Counted;
-use super::outcome::{self, Outcome, Seen};
+use super::outcome::{self, JudgedModule, Outcome};
 use super::policy::Policy;
 use super::rule::{self, Relevance};
-use super::target::{self, Demand, Target};
+use super::target::{self, DriverRequirement, Target};
 use super::{FileReport, ModuleReport, Verdict};
 use crate::arch::CudaVersion;
 use crate::binary::{BinaryFile, GpuUse, Module, Package};
@@ -23,7 +23,7 @@ pub(super) struct Subject<'a> {
     library: Option<&'static Library>,
     counted: Vec<Counted<'a>>,
     toolkit: Option<CudaVersion>,
-    runtime: Option<Demand>,
+    runtime: Option<DriverRequirement>,
     /// For each counted module: whether it was linked from the file's `-rdc` inputs.
     is_linked: Vec<bool>,
 }
@@ -34,10 +34,10 @@ pub(super) struct JudgedFile<'a> {
     pub library: Option<&'static Library>,
     /// The oldest toolkit that can have built the file.
     pub toolkit: Option<CudaVersion>,
-    pub seen: Vec<Seen<'a>>,
+    pub seen: Vec<JudgedModule<'a>>,
     pub report: FileReport,
     /// The file's highest requirement on the driver.
-    pub demand: Option<Demand>,
+    pub demand: Option<DriverRequirement>,
     /// Whether the driver supports the GPU at all.
     pub is_driver_supported: bool,
     pub is_excepted: bool,
@@ -116,7 +116,7 @@ impl<'a> Subject<'a> {
             file,
             library,
             toolkit,
-            runtime: toolkit.map(Demand::of_runtime),
+            runtime: toolkit.map(DriverRequirement::of_runtime),
             is_linked: counted.iter().map(is_linked).collect(),
             counted,
         }
@@ -220,7 +220,7 @@ impl<'a> Subject<'a> {
         Some(Outcome::new(verdict, runtime.cause, reason))
     }
 
-    fn see(&self, target: &Target<'_>, policy: &Policy<'_>) -> Vec<Seen<'_>> {
+    fn see(&self, target: &Target<'_>, policy: &Policy<'_>) -> Vec<JudgedModule<'_>> {
         // A module linked with -rdc has no PTX, but the driver can link it again from its inputs.
         let fits = |fit: &dyn Fn(&Module) -> Verdict| -> Vec<_> {
             let relinked = self
@@ -251,7 +251,7 @@ impl<'a> Subject<'a> {
                 }
                 relevance => relevance,
             };
-            Seen {
+            JudgedModule {
                 counted,
                 fit: at_best[index],
                 verdict: match relevance {
@@ -272,7 +272,7 @@ impl<'a> Subject<'a> {
     }
 
     /// The highest driver requirement among the images that the GPU would use.
-    fn demand(&self, seen: &[Seen<'_>], target: &Target<'_>) -> Option<Demand> {
+    fn demand(&self, seen: &[JudgedModule<'_>], target: &Target<'_>) -> Option<DriverRequirement> {
         let used = seen.iter().filter(|it| it.serves());
         let used = used.map(|it| it.counted.module);
         let relinks = used.clone().any(|module| target.choice(module).is_none());
@@ -301,13 +301,13 @@ pub(super) fn how_it_works(way: GpuUse) -> &'static str {
 /// Applies exceptions to single modules. Returns true if they cover every needed module: the file then keeps its
 /// verdict but does not count.
 fn except(
-    seen: &mut [Seen<'_>],
+    seen: &mut [JudgedModule<'_>],
     file: &BinaryFile,
     target: &Target<'_>,
     policy: &Policy<'_>,
 ) -> bool {
     let mut needed: Vec<_> = seen.iter_mut().filter(|it| it.is_needed()).collect();
-    let is_excepted = |it: &&mut Seen<'_>| {
+    let is_excepted = |it: &&mut JudgedModule<'_>| {
         !policy.passes(it.verdict)
             && policy.excepts_module(file.into(), it.counted.module, target.gpu)
     };
@@ -325,7 +325,11 @@ fn except(
     false
 }
 
-fn listed_modules(seen: &[Seen<'_>], verdict: Verdict, policy: &Policy<'_>) -> Vec<ModuleReport> {
+fn listed_modules(
+    seen: &[JudgedModule<'_>],
+    verdict: Verdict,
+    policy: &Policy<'_>,
+) -> Vec<ModuleReport> {
     if policy.options.list_modules {
         let without_sass = seen.iter().filter(|it| it.verdict < Verdict::Runs);
         return without_sass.map(|it| it.report(usize::MAX)).collect();

@@ -9,11 +9,16 @@ use super::target::Target;
 use super::{Verdict, VerifyOptions};
 use crate::arch::Code;
 use crate::arch::launch::{self, MOST_THREADS};
-use crate::binary::{BinaryFile, Kernel, symbol};
-use crate::bounds::{self, Instance, LaunchStatus, Sources};
+use crate::binary::{BinaryFile, Instance, Kernel, symbol};
+#[cfg(feature = "projects")]
+use crate::bounds::{self, LaunchStatus, Sources};
 use crate::diagnostic::FindingKind;
 use crate::error::{Error, ErrorKind, Result};
 use crate::words;
+
+/// Without the feature that reads sources, there can be none.
+#[cfg(not(feature = "projects"))]
+type Sources = std::convert::Infallible;
 
 #[derive(Default)]
 pub(super) struct Launches {
@@ -48,8 +53,17 @@ impl Launches {
                 "add `--block N` or `--source DIR`",
             );
         }
+        #[cfg(feature = "projects")]
         let read =
             |folder: &std::path::PathBuf| Sources::read(&crate::edit::project_root(folder)?, None);
+        #[cfg(not(feature = "projects"))]
+        let read = |_| {
+            Err(Error::new(
+                ErrorKind::Unsupported,
+                "this archfit was built without the code that reads sources",
+                "turn its feature `projects` on",
+            ))
+        };
         Ok(Self {
             block: options.block,
             patterns: options
@@ -113,6 +127,26 @@ impl Launches {
                 "`archfit inspect --kernels` lists them",
             ));
         }
+        self.survey_sources(subjects, targets, warnings)
+    }
+
+    #[cfg(not(feature = "projects"))]
+    fn survey_sources(
+        &self,
+        _: &[Subject<'_>],
+        _: &[Target<'_>],
+        _: &mut Vec<String>,
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    #[cfg(feature = "projects")]
+    fn survey_sources(
+        &mut self,
+        subjects: &[Subject<'_>],
+        targets: &[Target<'_>],
+        warnings: &mut Vec<String>,
+    ) -> Result<()> {
         let Some(sources) = &self.sources else {
             return Ok(());
         };

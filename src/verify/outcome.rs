@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::counted::Counted;
 use super::rule::Relevance;
-use super::target::{Demand, Target};
+use super::target::{DriverRequirement, Target};
 use super::{ModuleReport, Verdict};
 use crate::arch::{Code, Mismatch, Support};
 use crate::binary::symbol;
@@ -41,7 +41,7 @@ impl Outcome {
 }
 
 /// How one module fares on one GPU.
-pub(super) struct Seen<'s> {
+pub(super) struct JudgedModule<'s> {
     pub counted: &'s Counted<'s>,
     /// The module's verdict if the driver were new enough.
     pub fit: Verdict,
@@ -50,7 +50,7 @@ pub(super) struct Seen<'s> {
     pub relevance: Relevance,
 }
 
-impl Seen<'_> {
+impl JudgedModule<'_> {
     pub(super) fn is_needed(&self) -> bool {
         matches!(self.relevance, Relevance::Needed | Relevance::InDoubt)
     }
@@ -100,13 +100,17 @@ impl Seen<'_> {
     }
 }
 
-pub(super) fn excused(seen: &[Seen<'_>]) -> usize {
-    let is_excused = |it: &&Seen<'_>| !it.is_needed() && it.verdict < Verdict::Jit;
+pub(super) fn excused(seen: &[JudgedModule<'_>]) -> usize {
+    let is_excused = |it: &&JudgedModule<'_>| !it.is_needed() && it.verdict < Verdict::Jit;
     seen.iter().filter(is_excused).count()
 }
 
 /// A file's outcome, decided by the worst of the modules that the GPU needs.
-pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Demand>) -> Outcome {
+pub(super) fn weigh(
+    seen: &[JudgedModule<'_>],
+    target: &Target<'_>,
+    demand: Option<&DriverRequirement>,
+) -> Outcome {
     let needed: Vec<_> = seen.iter().filter(|it| it.is_needed()).collect();
     let worst = needed
         .iter()
@@ -131,9 +135,9 @@ pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Dema
     };
     let sm = Code::sass(target.gpu.cc);
     let unmet = demand.filter(|demand| lacking.is_empty() && target.meets(demand) < Verdict::Runs);
-    let is_in_doubt = |it: &&Seen<'_>| it.relevance == Relevance::InDoubt;
+    let is_in_doubt = |it: &&JudgedModule<'_>| it.relevance == Relevance::InDoubt;
     let in_doubt: Vec<_> = culprits.iter().copied().filter(is_in_doubt).collect();
-    let in_part = |modules: &[&Seen<'_>]| {
+    let in_part = |modules: &[&JudgedModule<'_>]| {
         let (kernels, holdings) = (kernels(modules), holdings(modules, target));
         let (some, all) = (modules.len(), words::count(needed.len(), "module"));
         format!("no code for {sm} in {some} of {all}{kernels}: {holdings}")
@@ -171,7 +175,7 @@ pub(super) fn weigh(seen: &[Seen<'_>], target: &Target<'_>, demand: Option<&Dema
     Outcome::new(verdict, cause, reason)
 }
 
-pub(super) fn too_new(demand: &Demand, target: &Target<'_>) -> String {
+pub(super) fn too_new(demand: &DriverRequirement, target: &Target<'_>) -> String {
     let has = target
         .driver
         .as_ref()
@@ -190,7 +194,12 @@ pub(super) fn too_new(demand: &Demand, target: &Target<'_>) -> String {
     }
 }
 
-fn how_it_runs(all: &[Seen<'_>], worst: &[&Seen<'_>], is_all: bool, target: &Target<'_>) -> String {
+fn how_it_runs(
+    all: &[JudgedModule<'_>],
+    worst: &[&JudgedModule<'_>],
+    is_all: bool,
+    target: &Target<'_>,
+) -> String {
     let is_jit = worst.iter().any(|it| it.verdict == Verdict::Jit);
     let used = worst
         .iter()
@@ -227,7 +236,7 @@ fn how_it_runs(all: &[Seen<'_>], worst: &[&Seen<'_>], is_all: bool, target: &Tar
 }
 
 /// Names the modules' sources and kernels for a message, as in " (stale.o, with fill, blur and 3 more)".
-pub(super) fn kernels(modules: &[&Seen<'_>]) -> String {
+pub(super) fn kernels(modules: &[&JudgedModule<'_>]) -> String {
     let modules = || modules.iter().map(|it| it.counted.module);
     let sources: Vec<_> = modules()
         .filter_map(|module| module.source.as_ref())
@@ -258,7 +267,7 @@ pub(super) fn kernels(modules: &[&Seen<'_>]) -> String {
 }
 
 /// Describes the code that these modules do hold, and why even the closest match does not run on the GPU.
-fn holdings(modules: &[&Seen<'_>], target: &Target<'_>) -> String {
+fn holdings(modules: &[&JudgedModule<'_>], target: &Target<'_>) -> String {
     let images = || modules.iter().flat_map(|it| &it.counted.module.images);
     let codes = || images().filter_map(|image| image.code());
     let shared_since = target

@@ -33,14 +33,14 @@ pub(super) struct Target<'a> {
 
 /// A requirement on the driver: the CUDA release that it must support, and why.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Demand {
+pub(super) struct DriverRequirement {
     pub cuda: CudaVersion,
     pub cause: FindingKind,
     /// What has the requirement, in words for a message, such as "its PTX 8.8".
     pub of: String,
 }
 
-impl Demand {
+impl DriverRequirement {
     /// The driver that meets the requirement, in words such as "driver 580 or newer".
     pub(super) fn driver(&self) -> String {
         match Catalog::current().branch_for(self.cuda) {
@@ -206,8 +206,8 @@ impl<'a> Target<'a> {
         usable.max_by_key(|image| image.code().map(|code| self.support(code)))
     }
 
-    pub(super) fn demand(&self, module: &Module) -> Option<Demand> {
-        Demand::of_image(self.choice(module)?)
+    pub(super) fn demand(&self, module: &Module) -> Option<DriverRequirement> {
+        DriverRequirement::of_image(self.choice(module)?)
     }
 
     /// The module's verdict (`Runs`, `Jit`, `Unknown` or `Fails`), assuming a driver that is new enough.
@@ -240,8 +240,8 @@ impl<'a> Target<'a> {
             } else {
                 Verdict::Runs
             };
-            let allowed =
-                Demand::of_image(image).map_or(Verdict::Runs, |demand| self.meets(&demand));
+            let allowed = DriverRequirement::of_image(image)
+                .map_or(Verdict::Runs, |demand| self.meets(&demand));
             self.verdict_of(image).min(most).min(allowed)
         };
         module
@@ -253,7 +253,7 @@ impl<'a> Target<'a> {
     }
 
     /// `Runs` if the driver meets `demand` or none is known; else `Fails`, or `Unknown` if it is newer than the tables.
-    pub(super) fn meets(&self, demand: &Demand) -> Verdict {
+    pub(super) fn meets(&self, demand: &DriverRequirement) -> Verdict {
         match &self.driver {
             Some(driver) if driver.cuda >= demand.cuda => Verdict::Runs,
             Some(driver) if driver.is_past_tables => Verdict::Unknown,

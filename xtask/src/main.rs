@@ -133,11 +133,10 @@ fn copy_example(shell: &Shell, name: &str, copy: &Path) -> Result<()> {
 /// The tests fetch their own tools on first use (see `tests/cli/tools.rs`), so one that is run
 /// alone from an editor works too.
 fn test(shell: &Shell, filters: &[String]) -> Result<()> {
-    Ok(cmd!(
-        shell,
-        "cargo test --locked --all-features --no-fail-fast -- {filters...}"
-    )
-    .run()?)
+    let cargo = || cmd!(shell, "cargo test --locked --all-features --no-fail-fast");
+    let all = ["--tests", "--test", "cli", "--", "--include-ignored"];
+    cargo().args(all).args(filters).run()?;
+    Ok(cargo().args(["--doc", "--"]).args(filters).run()?)
 }
 
 fn lint(shell: &Shell) -> Result<()> {
@@ -145,7 +144,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "rustfmt --edition 2024 --check {RUST_EXAMPLES...}").run()?;
     cmd!(
         shell,
-        "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings"
+        "cargo clippy --locked --workspace --all-targets --test cli --all-features -- -D warnings"
     )
     .run()?;
     cmd!(

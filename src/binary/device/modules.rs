@@ -4,8 +4,6 @@ use std::io::Read as _;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rayon::prelude::*;
-
 use super::cubin::{self, HowMany, Names};
 use super::found::{Found, Waiting, count_kernels, front_names};
 use super::payload::{Buffers, Packing, Payload, Stored};
@@ -15,6 +13,7 @@ use crate::binary::fault::{Fault, Read};
 use crate::binary::limits::{self, Allowance};
 use crate::binary::source::Cursor;
 use crate::binary::{Image, ImageKind, Kernel, Module, Wanted, symbol};
+use crate::host::parallel::*;
 
 /// Payloads from a stream wait in memory until there are enough to keep all cores busy.
 const BATCH_BYTES: u64 = 32 << 20;

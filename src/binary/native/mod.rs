@@ -11,8 +11,6 @@ mod tables;
 
 use std::collections::HashSet;
 
-use rayon::prelude::*;
-
 use self::layout::{Layout, Section};
 use self::scan::Scan;
 use super::device::cubin::HowMany;
@@ -23,6 +21,7 @@ use super::limits::Allowance;
 use super::source::{Cursor, Excerpts, Span};
 use super::{BinaryFile, Module, Wanted};
 use crate::catalog::Library;
+use crate::host::parallel::*;
 
 /// Fewer modules than this are read faster than threads start.
 const MODULES_WORTH_THREADS: usize = 16;

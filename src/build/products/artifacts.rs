@@ -11,7 +11,7 @@ use crate::host::files;
 pub(in crate::build) struct Artifacts {
     pub files: Vec<PathBuf>,
     /// Whether `files` holds objects, because the build linked nothing and made no standalone file of GPU code.
-    pub are_parts: bool,
+    pub are_only_objects: bool,
     /// Programs and libraries with device code that the build neither made nor links.
     pub unchecked: Vec<PathBuf>,
     /// Host programs of a cross-build that are for another processor. They may be the build's own tools.
@@ -63,17 +63,17 @@ impl Products {
                 .cloned(),
         );
         // Objects prove nothing of a program that was linked without them.
-        let are_parts =
+        let are_only_objects =
             linked.is_empty() && loose.is_empty() && !has_host_output && !parts.is_empty();
         Artifacts {
             files: [
-                if are_parts { parts } else { linked },
+                if are_only_objects { parts } else { linked },
                 loose,
                 loaded,
                 host_only,
             ]
             .concat(),
-            are_parts,
+            are_only_objects,
             unchecked,
             strays,
         }

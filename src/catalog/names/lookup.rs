@@ -220,7 +220,7 @@ impl Catalog {
         let is_trusted =
             typed.contains('[') || found.is_empty() && (allows_stray_words || name.is_empty());
         let same = found.into_iter().find(|product| product.cc == chip.cc);
-        let by_chip = is_trusted.then(|| self.sighted(&chip.name, chip.cc));
+        let by_chip = is_trusted.then(|| self.reported_gpu(&chip.name, chip.cc));
         Ok(same
             .map(|product| self.gpu_of(product))
             .or(by_chip)
@@ -298,7 +298,7 @@ impl Catalog {
                 .chip
                 .iter()
                 .find(|chip| chip.has(device))?;
-            Some(self.sighted(&chip.name, chip.cc))
+            Some(self.reported_gpu(&chip.name, chip.cc))
         })
     }
 

@@ -84,7 +84,7 @@ fn one_line(text: &str) -> String {
     if is_plain {
         text.to_owned()
     } else {
-        text.replace(steers, "\u{fffd}")
+        text.replace(is_terminal_control, "\u{fffd}")
     }
 }
 
@@ -95,7 +95,7 @@ pub(crate) fn checkout_path(path: &str) -> String {
 }
 
 /// Whether `c` can affect a terminal: a control character, a line separator, or a change of the writing direction.
-pub(crate) fn steers(c: char) -> bool {
+pub(crate) fn is_terminal_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

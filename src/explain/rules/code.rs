@@ -1,6 +1,6 @@
 //! Rules for programs that have no code for the GPU.
 
-use super::{Case, perhaps};
+use super::{Case, text_if_some};
 use crate::arch::{Code, CudaVersion, Support};
 use crate::diagnostic::{Confidence, FindingKind};
 use crate::explain::signatures::{Rank, Software};
@@ -76,7 +76,7 @@ impl Case<'_> {
                     gpu.cc.number().to_string()
                 }
             });
-            perhaps(
+            text_if_some(
                 Some(words::join(values, ",")).filter(|list| !list.is_empty()),
                 |list| format!("={list}"),
             )
@@ -188,12 +188,12 @@ impl Case<'_> {
         let cause = format!(
             "{subject} has no code for {}.{has}{}{}{} A new driver or a reboot does not help.{jit}",
             self.gpus(),
-            perhaps(
+            text_if_some(
                 self.near("file").and_then(|found| found.get("file")),
                 |file| format!(" The error was noticed in {file}.")
             ),
-            perhaps(self.wrong_release(), |why| format!(" {why}")),
-            perhaps(self.facts.driver.as_ref(), |driver| format!(
+            text_if_some(self.wrong_release(), |why| format!(" {why}")),
+            text_if_some(self.facts.driver.as_ref(), |driver| format!(
                 " The CUDA {} that nvidia-smi shows is the driver's limit, and not what the program was built with.",
                 driver.cuda
             )),

@@ -1,6 +1,6 @@
 //! Rules for drivers that are older than the program.
 
-use super::{Case, perhaps};
+use super::{Case, text_if_some};
 use crate::arch::CudaVersion;
 use crate::diagnostic::{Confidence, FindingKind};
 
@@ -16,23 +16,23 @@ impl Case<'_> {
         if self.facts.gpus.iter().any(|gpu| gpu.board.is_some()) {
             return format!(
                 "Move to a newer JetPack{}",
-                perhaps(cuda, |cuda| format!(", with CUDA {cuda} or later"))
+                text_if_some(cuda, |cuda| format!(", with CUDA {cuda} or later"))
             );
         }
         let branch = cuda.and_then(|cuda| self.facts.catalog.branch_for(cuda));
         format!(
             "Upgrade the driver{} (for a container or WSL, the host's)",
-            perhaps(branch, |branch| format!(" to {branch} or newer"))
+            text_if_some(branch, |branch| format!(" to {branch} or newer"))
         )
     }
 
     fn versions(&self) -> String {
-        let driver = perhaps(self.facts.driver.as_ref(), |driver| {
+        let driver = text_if_some(self.facts.driver.as_ref(), |driver| {
             format!(" The driver runs CUDA up to {}.", driver.cuda)
         });
         format!(
             "{driver}{}",
-            perhaps(self.program_release(), |cuda| format!(
+            text_if_some(self.program_release(), |cuda| format!(
                 " The program was built with CUDA {cuda}."
             ))
         )

@@ -72,7 +72,7 @@ pub(super) fn findings(
     symptoms.extend(by_number(signatures, transcript, &symptoms, facts));
     let mut cases: Vec<_> = symptoms
         .iter()
-        .filter_map(|symptom| Case::new(facts, transcript, symptom).reasoned())
+        .filter_map(|symptom| Case::new(facts, transcript, symptom).with_rule_applied())
         .collect();
     // Builds often print that they saw no GPU. When archfit runs the build it names the GPUs, so that is no cause.
     cases.retain(|case| {
@@ -225,7 +225,7 @@ impl<'c> Case<'c> {
     }
 
     /// Applies the signature's rule. Returns `None` if the rule finds that the message is not a sign of this problem.
-    fn reasoned(mut self) -> Option<Self> {
+    fn with_rule_applied(mut self) -> Option<Self> {
         match self.symptom.signature.rule {
             None => {}
             Some(Rule::MissingCode) => self.missing_code(),
@@ -346,6 +346,6 @@ impl<'c> Case<'c> {
 }
 
 /// The text that `sentence` makes of `value`, or nothing for `None`. A whole sentence must begin with a space.
-fn perhaps<T>(value: Option<T>, sentence: impl FnOnce(T) -> String) -> String {
+fn text_if_some<T>(value: Option<T>, sentence: impl FnOnce(T) -> String) -> String {
     value.map(sentence).unwrap_or_default()
 }

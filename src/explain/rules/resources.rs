@@ -1,6 +1,6 @@
 //! Rules for programs that run out of registers or memory, find the GPU busy, or access an illegal address.
 
-use super::{Case, perhaps};
+use super::{Case, text_if_some};
 use crate::arch::launch::{self, MOST_THREADS};
 use crate::diagnostic::Confidence;
 use crate::explain::signatures::Software;
@@ -44,7 +44,7 @@ impl Case<'_> {
             .map(|(file, line, _)| format!("{file}:{line}"));
         let cause = format!(
             "A kernel needs more registers than its block can have. {limit}{} It is not a lack of memory, so a reboot, a smaller model or a smaller batch does nothing.",
-            perhaps(place.as_ref(), |place| format!(
+            text_if_some(place.as_ref(), |place| format!(
                 " It was launched at or shortly before {place}; that line only shows where the error was noticed."
             )),
         );
@@ -68,7 +68,7 @@ impl Case<'_> {
 
     fn holders(&self) -> String {
         let processes = &self.facts.processes;
-        perhaps((!processes.is_empty()).then_some(processes), |all| {
+        text_if_some((!processes.is_empty()).then_some(processes), |all| {
             format!(
                 " It is in use by {}.",
                 words::list_some(all, MOST_PROCESSES)
@@ -96,7 +96,7 @@ impl Case<'_> {
     }
 
     pub(super) fn illegal_address(&mut self) {
-        let number = perhaps(self.value("code"), |number| {
+        let number = text_if_some(self.value("code"), |number| {
             format!("Error {number} is an illegal memory access. ")
         });
         let names_generation = ["maxwell_", "volta_", "turing_", "ampere_"]
@@ -120,7 +120,7 @@ impl Case<'_> {
     }
 
     pub(super) fn memory(&mut self) {
-        let wanted = perhaps(
+        let wanted = text_if_some(
             self.near("wanted").and_then(|found| found.get("wanted")),
             |size| format!(" It asked for {size} more."),
         );
@@ -155,7 +155,7 @@ impl Case<'_> {
             }
         };
         self.advise(
-            format!("The GPU's memory is full.{wanted}{}{shared}{} This is no architecture problem, and no rebuild helps.", perhaps(usage, |usage| format!(" The log shows `{}`.", usage.trim())), self.holders()),
+            format!("The GPU's memory is full.{wanted}{}{shared}{} This is no architecture problem, and no rebuild helps.", text_if_some(usage, |usage| format!(" The log shows `{}`.", usage.trim())), self.holders()),
             format!("{less} This shows what else holds memory:"),
             if is_shared { "tegrastats" } else { "nvidia-smi" }.to_owned(),
         );

@@ -1,6 +1,6 @@
 //! Rules for builds that fail on an architecture, or on the host compiler.
 
-use super::{Case, perhaps};
+use super::{Case, text_if_some};
 use crate::arch::{Arch, Code, CudaVersion, Suffix};
 use crate::diagnostic::{Confidence, FindingKind};
 use crate::explain::signatures::Software;
@@ -64,7 +64,7 @@ impl Case<'_> {
             (None, Some(version)) if catalog.can_install(version) => {
                 format!(" --cuda {version} --install-toolkit")
             }
-            (None, version) => perhaps(version, |version| format!(" --cuda {version}")),
+            (None, version) => text_if_some(version, |version| format!(" --cuda {version}")),
         };
         format!("archfit build --gpu {gpus}{cuda}")
     }
@@ -116,7 +116,7 @@ impl Case<'_> {
             .map_or("The CUDA that compiled this".to_owned(), |version| {
                 format!("CUDA {version}")
             });
-        let other = perhaps(version.filter(|_| is_other_nvcc), |version| {
+        let other = text_if_some(version.filter(|_| is_other_nvcc), |version| {
             format!(
                 " CUDA {version} knows it, so another toolkit ran: look at PATH, CUDA_HOME and CMake's cache."
             )
@@ -131,9 +131,10 @@ impl Case<'_> {
         match last.filter(|_| is_too_new) {
             Some(last) => {
                 self.finding.kind = FindingKind::ToolkitTooNew;
-                let renamed = perhaps(table.get(target.sm).and_then(|facts| facts.renamed), |sm| {
-                    format!(" Later releases call it {}.", Code::sass(sm))
-                });
+                let renamed =
+                    text_if_some(table.get(target.sm).and_then(|facts| facts.renamed), |sm| {
+                        format!(" Later releases call it {}.", Code::sass(sm))
+                    });
                 let cause = format!(
                     "{compiler} no longer builds {code}: CUDA {last} was the last that did.{renamed}{other}"
                 );
@@ -339,7 +340,7 @@ impl Case<'_> {
         let name = target.map_or("this entry".to_owned(), |target| {
             format!("{}{}", target.sm, target.suffix.letter())
         });
-        let also = perhaps(
+        let also = text_if_some(
             self.facts.toolkit.filter(|&toolkit| Some(toolkit) < first),
             |toolkit| format!(" CUDA {toolkit} does not know it either."),
         );
@@ -407,7 +408,7 @@ impl Case<'_> {
         let limit = self.value("limit").map(String::from).or(by_table);
         let cause = format!(
             "{nvcc} refuses the C++ compiler as too new{}.",
-            perhaps(limit.as_ref(), |gcc| format!(
+            text_if_some(limit.as_ref(), |gcc| format!(
                 ": it takes GCC {gcc} at most"
             ))
         );

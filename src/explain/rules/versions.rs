@@ -1,6 +1,6 @@
 //! Rules for components that were built for another CUDA release or GPU than the one they are used with.
 
-use super::{Case, perhaps};
+use super::{Case, text_if_some};
 use crate::arch::CudaVersion;
 use crate::diagnostic::Confidence;
 use crate::explain::signatures::Rank;
@@ -28,7 +28,7 @@ impl Case<'_> {
         );
         self.advise(
             format!("PyTorch was built with CUDA {runtime}, and the nvcc that would build the extension is {}. The driver's CUDA version has no part in it.", toolkit.map_or("of another release".to_owned(), |toolkit| toolkit.to_string())),
-            format!("Point CUDA_HOME at a CUDA {runtime} toolkit{}. In the extension's folder:", perhaps(toolkit, |toolkit| format!(", or install a PyTorch for CUDA {} (cu{}{})", toolkit.major, toolkit.major, toolkit.minor))),
+            format!("Point CUDA_HOME at a CUDA {runtime} toolkit{}. In the extension's folder:", text_if_some(toolkit, |toolkit| format!(", or install a PyTorch for CUDA {} (cu{}{})", toolkit.major, toolkit.major, toolkit.minor))),
             self.rebuild_with(runtime),
         );
     }
@@ -50,7 +50,7 @@ impl Case<'_> {
         let version = library
             .split_once(".so.")
             .filter(|(name, _)| ["cudart", "cublas", "cublasLt", "nvrtc"].contains(name));
-        let release = perhaps(version, |(_, version)| {
+        let release = text_if_some(version, |(_, version)| {
             format!(
                 ", a part of CUDA {}",
                 version.split('.').next().unwrap_or(version)
@@ -69,8 +69,8 @@ impl Case<'_> {
     }
 
     pub(super) fn engine(&mut self) {
-        let built_on = perhaps(self.value("target"), |cc| format!(", of capability {cc}"));
-        let here = perhaps(self.value("cc"), |cc| format!(" This one is {cc}."));
+        let built_on = text_if_some(self.value("target"), |cc| format!(", of capability {cc}"));
+        let here = text_if_some(self.value("cc"), |cc| format!(" This one is {cc}."));
         self.advise(
             format!("The TensorRT engine was built on another kind of GPU{built_on}.{here} An engine holds code for one GPU alone, and no compiler flag changes that."),
             "Delete the engine file, and build it again from the model on this GPU.",

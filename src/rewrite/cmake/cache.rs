@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::syntax;
-use crate::edit::Since;
+use crate::edit::LaterChange;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{files, text::Text};
 use crate::rewrite::changes::Rewrite;
@@ -177,7 +177,7 @@ impl Cache {
 
 /// Tells `undo` how a file changed after archfit edited it. CMake rewrites its cache at each configure, which does not
 /// count as an edit by the user.
-pub(crate) fn since(path: &Path, [original, left, now]: [Option<&[u8]>; 3]) -> Since {
+pub(crate) fn since(path: &Path, [original, left, now]: [Option<&[u8]>; 3]) -> LaterChange {
     let settings = |bytes: Option<&[u8]>| {
         let text = Text::decode(bytes?)?;
         let is_setting = |line: &&str| {
@@ -204,11 +204,11 @@ pub(crate) fn since(path: &Path, [original, left, now]: [Option<&[u8]>; 3]) -> S
     let is_configured =
         now.is_some_and(|now| memchr::memmem::find(now, b"CMAKE_HOME_DIRECTORY").is_some());
     match files::name(path) {
-        NAME if original.is_none() && is_configured => Since::Adopted,
+        NAME if original.is_none() && is_configured => LaterChange::Adopted,
         NAME if settings(left).is_some_and(|left| Some(left) == settings(now)) => {
-            Since::Reformatted
+            LaterChange::Reformatted
         }
-        COMPILER_NOTES => Since::Reformatted,
-        _ => Since::Edited,
+        COMPILER_NOTES => LaterChange::Reformatted,
+        _ => LaterChange::Edited,
     }
 }

@@ -6,7 +6,7 @@ use super::cache::{self, Cache};
 use super::dialect::{ARCHITECTURES, Dialect, FLAGS, Family, LEGACY_FLAGS, Value};
 use super::presets::{self, Presets};
 use super::scripts::Scripts;
-use super::variables::{Steering, replace_selections};
+use super::variables::{VariableRewriter, replace_selections};
 use super::{CmakeProject, compiler, flags, installed_version, openpose, switches};
 use crate::arch::Code;
 use crate::error::Result;
@@ -37,7 +37,7 @@ impl CmakeProject {
         flags::rewrite(scripts, cache, dialect, rewrite);
         self.rewrite_options_files(rewrite)?;
         if dialect.family == Family::Plain && !replace_selections(scripts, rewrite) {
-            let selections = Steering::of_selections(scripts, cache);
+            let selections = VariableRewriter::of_selections(scripts, cache);
             variables.extend(
                 selections
                     .rewrite(rewrite)?
@@ -50,8 +50,8 @@ impl CmakeProject {
                 (name, Value::Flags { has_plan: true }) => flags::complete(scripts, name, rewrite),
                 (_, Value::Flags { .. }) => {}
                 (name, value) => {
-                    let own =
-                        Steering::of_variable(scripts, cache, name, value).rewrite(rewrite)?;
+                    let own = VariableRewriter::of_variable(scripts, cache, name, value)
+                        .rewrite(rewrite)?;
                     variables.extend(own.into_iter().map(|name| (name, value)));
                 }
             }

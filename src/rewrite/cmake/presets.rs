@@ -86,7 +86,7 @@ impl Presets {
         while let Some(path) = pending.pop() {
             if path.is_file() && sources.iter().all(|source| source.path != path) {
                 let source = Source {
-                    is_site_file: files::name(&path) == OWN,
+                    is_machine_local: files::name(&path) == OWN,
                     ..Source::read(&path)?
                 };
                 let included =

@@ -37,7 +37,7 @@ const READERS: [&str; 15] = [
 ];
 
 /// Makes the scripts use one value for a variable.
-pub(super) struct Steering<'a> {
+pub(super) struct VariableRewriter<'a> {
     scripts: &'a Scripts,
     cache: &'a Cache,
     value: Value,
@@ -47,7 +47,7 @@ pub(super) struct Steering<'a> {
     uses: Vec<(Call<'a>, &'a str, &'a [Argument])>,
 }
 
-impl<'a> Steering<'a> {
+impl<'a> VariableRewriter<'a> {
     pub(super) fn of_variable(
         scripts: &'a Scripts,
         cache: &'a Cache,

@@ -71,7 +71,7 @@ fn unreadable_lists<'u>(flow: &Flow<'u>, rewrite: &mut Rewrite) -> Vec<&'u str> 
         .collect();
     let is_list = |name: &&str| {
         (*name == ARCH || name.contains("GENCODE"))
-            && (passed.contains(name) || unit.files[0].source.is_site_file)
+            && (passed.contains(name) || unit.files[0].source.is_machine_local)
     };
     let mut unreadable = Vec::new();
     for name in flow.variables().into_iter().filter(is_list) {

@@ -217,10 +217,10 @@ impl<'u> Flow<'u> {
                     || self
                         .unit
                         .lines_of(name)
-                        .any(|line| line.source().is_site_file)
+                        .any(|line| line.source().is_machine_local)
             };
             let may_take = |name: &str| {
-                name != ARCH && (site.line.source().is_site_file || !is_site_setting(name))
+                name != ARCH && (site.line.source().is_machine_local || !is_site_setting(name))
             };
             let piece = |(index, name): (usize, &str)| {
                 let flag = self.pure.get(name).filter(|_| may_take(name))?;

@@ -159,7 +159,7 @@ impl MakeProject {
                     || recipes::nvcc_in(unit, &site).is_some()
             };
             unit.refers_to(ARCH)
-                || unit.files[0].source.is_site_file
+                || unit.files[0].source.is_machine_local
                 || unit.lines.iter().any(has_flags)
                 || built_in::compiles_cuda(unit)
         })

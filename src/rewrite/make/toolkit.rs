@@ -126,9 +126,9 @@ pub(super) fn rewrite(unit: &Unit, rewrite: &mut Rewrite) -> Result<Vec<String>>
     let is_alone = config.is_some() && unit.files.len() == 1 && !unit.assignments(DIR).is_empty();
     if let Some(config) = config.filter(|_| is_alone || unit.refers_to(DIR)) {
         set_dir(unit, config, &toolkit, rewrite)?;
-        let is_configs = unit
-            .lines_of(DIR)
-            .all(|line| line.source().is_site_file || line.operator() == Some(Operator::Default));
+        let is_configs = unit.lines_of(DIR).all(|line| {
+            line.source().is_machine_local || line.operator() == Some(Operator::Default)
+        });
         places.retain(|(name, _)| *name != DIR || !is_configs || rewrite.tools.is_building());
         rewrite.notes.unset.push(DIR.to_owned());
     }
@@ -169,7 +169,7 @@ fn missing_compilers(unit: &Unit) -> Vec<String> {
 fn set_dir(unit: &Unit, config: &Source, toolkit: &Toolkit, rewrite: &mut Rewrite) -> Result<()> {
     let lines: Vec<_> = unit
         .lines_of(DIR)
-        .filter(|line| line.source().is_site_file)
+        .filter(|line| line.source().is_machine_local)
         .collect();
     let is_right = |line: &&Line| {
         unit.expand(line.text())

@@ -143,7 +143,7 @@ impl Unit {
         self.files
             .iter()
             .map(|file| &file.source)
-            .find(|source| source.is_site_file)
+            .find(|source| source.is_machine_local)
     }
 
     /// The variables that `texts` use, directly or through others.
@@ -364,10 +364,10 @@ impl<'t> Reader<'t> {
         if let Some(file) = self.read.get(path) {
             return Ok(file.clone());
         }
-        let is_site_file = files::name(path).eq_ignore_ascii_case(CONFIG);
+        let is_machine_local = files::name(path).eq_ignore_ascii_case(CONFIG);
         let example = path
             .parent()
-            .filter(|_| is_site_file && !path.exists() && !path.is_symlink())
+            .filter(|_| is_machine_local && !path.exists() && !path.is_symlink())
             .and_then(|folder| files::named(folder, EXAMPLE));
         let text = Source::read(example.as_deref().unwrap_or(path))?.text;
 
@@ -375,7 +375,7 @@ impl<'t> Reader<'t> {
             path: path.to_owned(),
             text,
             exists: example.is_none(),
-            is_site_file,
+            is_machine_local,
         };
         let file = MakeFile::new(source);
         self.read.insert(path.to_owned(), file.clone());

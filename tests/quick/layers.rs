@@ -24,16 +24,16 @@ fn no_module_imports_from_its_own_layer_or_above() {
             .iter()
             .position(|layer| layer.contains(&module))
     };
-    for (path, (bytes, _)) in
-        crate::sandbox::snapshot(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
-    {
-        let path = path.to_str().unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let entries = walkdir::WalkDir::new(&root).into_iter().map(Result::unwrap);
+    for entry in entries.filter(|entry| entry.file_type().is_file()) {
+        let path = entry.relative_path().to_str().unwrap().replace('\\', "/");
         let module = path.split(['/', '.']).next().unwrap();
         if matches!(module, "cli" | "lib" | "stand_in") {
             continue;
         }
         let own = layer(module).unwrap_or_else(|| panic!("{module} has no layer"));
-        let source = String::from_utf8(bytes).unwrap();
+        let source = std::fs::read_to_string(entry.path()).unwrap();
         // Unit tests may use any layer. They stand in `tests.rs`, or in a module at a file's end.
         let code = match source.split_once("\nmod tests {\n") {
             _ if path.ends_with("/tests.rs") => "",

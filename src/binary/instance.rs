@@ -1,15 +1,15 @@
 //! A compiled kernel, with the largest block that it can launch.
 
+use super::{Kernel, Module};
 use crate::arch::launch;
-use crate::binary::{Kernel, Module};
 
 /// A kernel, or one instance of a template, as compiled for one GPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Instance<'k> {
     pub(crate) kernel: &'k Kernel,
-    pub(super) module: &'k Module,
+    pub(crate) module: &'k Module,
     pub(crate) largest_block: u32,
-    pub(super) block_registers: u32,
+    pub(crate) block_registers: u32,
 }
 
 impl<'k> Instance<'k> {
