@@ -30,7 +30,12 @@ pub(super) enum Kind {
 }
 
 /// The messages of gcc, clang, MSVC, the linkers, CMake, meson, autoconf, a shell and Python.
-const MESSAGES: [(Kind, &str); 26] = [
+const MESSAGES: [(Kind, &str); 27] = [
+    // CMake 3.25.0 and 3.25.1 stop there if the toolkit has no nvToolsExt.
+    (
+        Kind::NewerTool,
+        r"^(CMake) Error at \S*FindCUDAToolkit.cmake:\d+ \(set_property\)",
+    ),
     (
         Kind::Named,
         r"^\./configure: line \d+: `\s*([A-Z]+_[A-Z_]+)\(",

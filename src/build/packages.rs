@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::catalog::{Dependency, Knowledge};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::env;
+use crate::host::{env, process};
 use crate::words;
 
 /// The command that installs `dependencies` on this machine, and their names for the other package managers.
@@ -38,6 +38,27 @@ pub(super) fn install_line(dependencies: &[&Dependency]) -> (String, String) {
         .iter()
         .map(|(program, _, packages)| format!("{}: {packages}", program.trim_end_matches("-get")));
     (format!("{command} {packages}"), words::join(others, "; "))
+}
+
+/// The command that installs apt's package for a library or a program that no table knows. Debian names a
+/// library's package after it, as `libxrandr-dev`. `message` is the line that misses `name`.
+pub(super) fn line_for_namesake(name: &str, message: &str) -> Option<String> {
+    let name = name.to_lowercase().replace('_', "-");
+    if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return None;
+    }
+    let is_program = message.ends_with("not found") && !message.contains("ERROR");
+    let apt = if is_program {
+        name
+    } else {
+        format!("lib{}-dev", name.trim_start_matches("lib"))
+    };
+    let answer = process::query(Path::new("apt-cache"), &["show", "--", &apt]).ok()?;
+    let row = Dependency::in_apt(apt);
+    answer
+        .output
+        .starts_with("Package: ")
+        .then(|| install_line(&[&row]).0)
 }
 
 pub(super) fn program(name: &str) -> Result<PathBuf> {

@@ -126,17 +126,7 @@ impl Pipeline<'_> {
 
         self.report.hollow_kernels = self.hollow_kernels(&inventory)?;
 
-        // A program may use CUDA for copies or cuBLAS alone. It has not fallen back to the CPU if nvcc compiled it.
-        let has_no_kernel = !inventory
-            .files
-            .iter()
-            .any(|file| file.kernels().next().is_some())
-            && self
-                .products
-                .calls()
-                .iter()
-                .any(|record| !record.invocation.cuda_sources().is_empty())
-            && !self.products.has_in_sources("__global__");
+        let has_no_kernel = self.needs_no_kernel(&inventory);
         let plan = &self.report.plan;
         self.report.targets = plan
             .gpus
@@ -170,6 +160,19 @@ impl Pipeline<'_> {
             self.report.findings = conclusions::of(&self.report);
         }
         Ok(())
+    }
+
+    /// A program may use CUDA for copies or cuBLAS alone. It has not fallen back to the CPU if nvcc compiled it, or
+    /// if it links one of CUDA's libraries and the project has no CUDA source that could have been left out.
+    fn needs_no_kernel(&self, inventory: &Inventory) -> bool {
+        let is_of_cuda = |record: &Record| !record.invocation.cuda_sources().is_empty();
+        let uses_cuda = self.products.calls().iter().any(is_of_cuda)
+            || self.artifacts.links_cuda && !self.products.has_cuda_source();
+        let has_kernel = inventory
+            .files
+            .iter()
+            .any(|file| file.kernels().next().is_some());
+        uses_cuda && !has_kernel && !self.products.has_in_sources("__global__")
     }
 
     /// Configures and compiles, and retries after the failures that archfit can cure. If one of NVIDIA's libraries is

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::missing::{self, Kind, Missing};
 use super::own_faults;
-use super::packages::install_line;
+use super::packages::{self, install_line};
 use super::pipeline::Pipeline;
 use super::runner::Runner;
 use super::sources::{self, Use};
@@ -196,6 +196,7 @@ impl Pipeline<'_> {
 
     fn for_other(&self, missing: &Missing) -> Diagnostic {
         let (name, switch) = (&missing.name, self.switch_for(missing));
+        let guessed = packages::line_for_namesake(name, &missing.evidence.text);
         let folder = self.products.folder_with(name);
         let (is_in_project, folder) = (folder.is_some(), folder.unwrap_or_default());
         let (cause, fix, command) = match (missing.cuda_library(), missing.kind) {
@@ -279,6 +280,11 @@ impl Pipeline<'_> {
                 format!("The build finds no `{name}`."),
                 format!("{switch}{}", words::list(missing.unpackaged().map(|row| &row.cure))),
                 None,
+            ),
+            (None, Kind::Named) if guessed.is_some() => (
+                format!("The build finds no `{name}`."),
+                format!("{switch}apt has a package of that name, which most likely brings it:"),
+                guessed,
             ),
             (None, kind) => (
                 format!("The build finds no `{name}`, and archfit knows no package that has it."),

@@ -123,6 +123,13 @@ impl Knowledge {
 }
 
 impl Dependency {
+    pub(crate) fn in_apt(apt: String) -> Self {
+        Self {
+            apt,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn is_called(&self, name: &str) -> bool {
         let mut packages = self.apt.split(' ').chain(self.dnf.split(' '));
         any_matches(&self.names, name)

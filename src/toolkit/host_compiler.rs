@@ -50,15 +50,21 @@ pub(crate) fn replacement(
     let release = Catalog::current().release(toolkit.version);
     let newest = release.and_then(|release| release.gcc.as_deref());
     let fetched = newest.and_then(|gcc| store::finished(&format!("g++-{gcc}")));
-    let mut candidates = installed(toolkit)
+    // Projects for Linux are written for gcc, and often have options that clang refuses.
+    let (clangs, gccs): (Vec<_>, Vec<_>) = installed(toolkit)
         .into_iter()
-        .chain(fetched.map(|folder| folder.join("bin/g++")));
-    let mut found = candidates.find(fits);
+        .partition(|path| files::name(path).contains("clang"));
+    let fetched = fetched.map(|folder| folder.join("bin/g++"));
+    let mut found = gccs.into_iter().chain(fetched).find(fits);
     let can_fetch =
         newest.filter(|_| cfg!(target_os = "linux") && source::conda_client().is_some());
     if let (None, true, Some(gcc)) = (&found, install, can_fetch) {
-        found = Some(fetch(gcc, toolkit.version, progress)?).filter(fits);
+        found = match fetch(gcc, toolkit.version, progress) {
+            Err(_) if clangs.iter().any(fits) => None,
+            fetched => Some(fetched?).filter(fits),
+        };
     }
+    let found = found.or_else(|| clangs.into_iter().find(fits));
     if let Some(compiler) = found {
         return Ok(Some(Replacement { compiler, refusal }));
     }

@@ -481,3 +481,41 @@ fn a_flag_that_the_source_needs_is_named() {
         &["NVCC_APPEND_FLAGS=--expt-relaxed-constexpr"],
     );
 }
+
+#[test]
+fn a_project_that_only_calls_cudas_libraries_is_verified_unless_it_has_left_a_cuda_source_out() {
+    let sandbox = project("");
+    sandbox.write("k.cu", "#include <thrust/sort.h>\n");
+    sandbox.write(
+        "main.c",
+        "#include <cuda_runtime_api.h>\nint main() { return cudaFree(0); }\n",
+    );
+    sandbox.write(
+        "Makefile",
+        "app: main.c\n\tcc -I/usr/local/cuda/include $< -lcudart -o $@\n",
+    );
+    assert_has(
+        &remedy(&sandbox, "", "no-device-code"),
+        &["fallen back to the CPU"],
+    );
+    sandbox.tool("rm", "k.cu");
+    sandbox.run(0, "build --gpu 3070");
+}
+
+#[test]
+fn a_library_that_no_table_knows_gets_apts_package_of_its_name() {
+    let mut sandbox = project("");
+    sandbox.script(
+        "bin/apt-cache",
+        "[ $3 = libxrare-dev ] && echo \"Package: $3\"",
+    );
+    sandbox.add_to_path(&sandbox.outside("bin"));
+    assert_has(
+        &remedy(&sandbox, "FLAGS=-lXrare", "missing-dependency"),
+        &["apt install libxrare-dev"],
+    );
+    assert_has(
+        &remedy(&sandbox, "FLAGS=-lother", "missing-dependency"),
+        &["apt-file search other"],
+    );
+}

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Products, is_wheel};
 use crate::binary::{Wanted, read_one as read};
+use crate::catalog::Packages;
 use crate::host::files;
 
 /// The files that are verified after a build, and those that were left out.
@@ -16,6 +17,22 @@ pub(in crate::build) struct Artifacts {
     pub unchecked: Vec<PathBuf>,
     /// Host programs of a cross-build that are for another processor. They may be the build's own tools.
     pub strays: Vec<PathBuf>,
+    /// Whether an output links the CUDA runtime or one of NVIDIA's libraries.
+    pub links_cuda: bool,
+}
+
+/// `name` is that of a shared library, as `libcufft.so.12`.
+pub(super) fn is_of_cuda(name: &str) -> bool {
+    let stem = name
+        .trim_start_matches("lib")
+        .split('.')
+        .next()
+        .unwrap_or_default();
+    stem == "cudart"
+        || Packages::builtin()
+            .libraries
+            .iter()
+            .any(|library| library.has_link(stem))
 }
 
 impl Products {
@@ -76,6 +93,7 @@ impl Products {
             are_only_objects,
             unchecked,
             strays,
+            links_cuda: libraries.iter().any(|name| is_of_cuda(name)),
         }
     }
 }

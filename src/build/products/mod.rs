@@ -200,6 +200,12 @@ impl Products {
         )
     }
 
+    pub(super) fn has_cuda_source(&self) -> bool {
+        self.sources
+            .iter()
+            .any(|path| path.extension().is_some_and(|ending| ending == "cu"))
+    }
+
     pub(super) fn has_in_sources(&self, text: &str) -> bool {
         !self.named_in_sources([text]).is_empty()
     }
@@ -253,7 +259,7 @@ impl Products {
         if self.record.files.is_empty() {
             self.record.calls.clear();
         }
-        let mut linked = Vec::new();
+        let (mut linked, only_links_cuda) = (Vec::new(), !self.has_cuda_source());
         let found = stamps(&paths, binary::is_native_file);
         for (path, &stamp) in found
             .iter()
@@ -262,8 +268,16 @@ impl Products {
             // An unreadable file is what a killed compiler leaves.
             let file = read(path, Wanted::default());
             let is_object = file.as_ref().is_some_and(|file| file.is_object);
-            let is_outdated = file.is_none_or(|file| file.has_device_code())
-                || (is_object && self.outdates_host_objects);
+            let is_proof = |file: &BinaryFile| {
+                file.has_device_code()
+                    || only_links_cuda
+                        && file
+                            .libraries
+                            .iter()
+                            .any(|name| artifacts::is_of_cuda(name))
+            };
+            let is_outdated =
+                file.as_ref().is_none_or(is_proof) || (is_object && self.outdates_host_objects);
             if is_outdated {
                 log::debug!("dating {} back, to have it rebuilt", path.display());
                 // A file of another owner keeps its date. If that leaves stale code, the verdict shows it.
