@@ -4,18 +4,15 @@
 use std::hash::BuildHasher;
 use std::io::{self, Read};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use encoding_rs_io::DecodeReaderBytes;
 use foldhash::HashSet;
-use rayon::prelude::*;
 
+use super::sieve::Sieve;
 use super::signatures::Signatures;
 use super::transcript::Piece;
 
 /// A log up to this size is kept whole, so that wrapped text is found too.
 const CHUNK: usize = 256 << 10;
-/// How many bytes one thread searches at a time.
-const PART: usize = 32 << 10;
 /// How many bytes a kept window may reach on either side of a match.
 const MARGIN: usize = 1024;
 const LINES_AROUND: usize = 3;
@@ -41,19 +38,12 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
     };
     let mut buffer = Vec::with_capacity(CHUNK);
     let mut is_over = fill(&mut log, &mut buffer)?;
-    let mut builder = AhoCorasick::builder();
-    builder
-        .ascii_case_insensitive(true)
-        .kind(Some(AhoCorasickKind::DFA));
-    // Most logs are one chunk, and need no search.
-    let finder = (!is_over)
-        .then(|| builder.build(&anchors))
-        .transpose()
-        .map_err(io::Error::other)?;
     let mut seen = vec![HashSet::default(); anchors.len()];
+    // Most logs are one chunk, and need no search.
+    let sieve = (!is_over).then(|| Sieve::new(anchors));
     // The buffer starts on `line`. Bytes before `next` have been searched, and those before `kept` are kept.
     let (mut line, mut next, mut kept) = (1, 0, 0);
-    while let (Some(finder), false) = (&finder, is_over) {
+    while let (Some(sieve), false) = (&sieve, is_over) {
         let end = buffer.len() - MARGIN;
         if excerpt.pieces.is_empty() {
             kept = window(&buffer, end).end;
@@ -62,15 +52,15 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
                 bytes: buffer[..kept].into(),
             });
         }
-        for (start, template) in anchors_in(finder, &buffer, next..end) {
+        sieve.find(&buffer, next..end, |template, start| {
             if start < kept {
-                continue;
+                return;
             }
             let has_room =
                 seen[template].len() < MOST_WINDOWS && excerpt.left_out[template] < MOST_LOOKS;
             if !has_room || !seen[template].insert(shape_of_line(&buffer, start)) {
                 excerpt.left_out[template] += 1;
-                continue;
+                return;
             }
             let range = window(&buffer, start);
             let from = range.start.max(kept);
@@ -79,7 +69,7 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
                 bytes: buffer[from..range.end].into(),
             });
             kept = range.end;
-        }
+        });
         let dropped = end - MARGIN;
         line += newlines(&buffer[..dropped]);
         buffer.drain(..dropped);
@@ -96,30 +86,6 @@ pub(super) fn read(log: impl Read, signatures: &Signatures) -> io::Result<Excerp
         bytes: buffer.split_off(from),
     });
     Ok(excerpt)
-}
-
-/// The offset and index of each anchor that begins in `range`, in order. The range is searched in parallel.
-fn anchors_in(
-    finder: &AhoCorasick,
-    bytes: &[u8],
-    range: std::ops::Range<usize>,
-) -> Vec<(usize, usize)> {
-    let in_part = |start: usize| {
-        let end = range.end.min(start + PART);
-        let part = &bytes[start..bytes.len().min(end + finder.max_pattern_len())];
-        let found = finder
-            .find_overlapping_iter(part)
-            .map(move |it| (start + it.start(), it.pattern().as_usize()));
-        found.filter(move |(at, _)| *at < end)
-    };
-    let mut found: Vec<_> = range
-        .clone()
-        .into_par_iter()
-        .step_by(PART)
-        .flat_map_iter(in_part)
-        .collect();
-    found.sort_unstable();
-    found
 }
 
 fn newlines(bytes: &[u8]) -> usize {

@@ -4,6 +4,7 @@ mod binary;
 mod excerpt;
 mod facts;
 mod rules;
+mod sieve;
 mod signatures;
 mod template;
 mod transcript;
