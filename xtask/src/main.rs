@@ -134,7 +134,8 @@ fn copy_example(shell: &Shell, name: &str, copy: &Path) -> Result<()> {
 /// alone from an editor works too.
 fn test(shell: &Shell, filters: &[String]) -> Result<()> {
     let cargo = || cmd!(shell, "cargo test --locked --all-features --no-fail-fast");
-    let all = ["--tests", "--test", "cli", "--", "--include-ignored"];
+    // With `--tests`, cargo would leave out `tests/cli`, even if it is named too.
+    let all = "--lib --bin archfit --test * -- --include-ignored".split(' ');
     cargo().args(all).args(filters).run()?;
     Ok(cargo().args(["--doc", "--"]).args(filters).run()?)
 }
@@ -144,7 +145,12 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "rustfmt --edition 2024 --check {RUST_EXAMPLES...}").run()?;
     cmd!(
         shell,
-        "cargo clippy --locked --workspace --all-targets --test cli --all-features -- -D warnings"
+        "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings"
+    )
+    .run()?;
+    cmd!(
+        shell,
+        "cargo clippy --locked --test cli --all-features -- -D warnings"
     )
     .run()?;
     cmd!(
