@@ -519,3 +519,13 @@ fn a_library_that_no_table_knows_gets_apts_package_of_its_name() {
         &["apt-file search other"],
     );
 }
+
+#[test]
+fn the_toolkit_that_a_build_has_linked_into_the_project_is_not_verified_with_it() {
+    let sandbox = project("");
+    sandbox.run(0, "build --gpu 3070");
+    assert_eq!(
+        each(&sandbox.json(0, "inspect .")["files"], "path"),
+        ["./k.so"]
+    );
+}

@@ -61,7 +61,7 @@ impl Walk {
                 Ok(entry) if entry.file_type().is_file() => {
                     self.file(name(entry.path()), entry.into_path())
                 }
-                Ok(entry) if entry.file_type().is_symlink() => {
+                Ok(entry) if entry.file_type().is_symlink() && !is_in_shadow(entry.path()) => {
                     self.link(name(entry.path()), entry.into_path())
                 }
                 Ok(_) => {}
@@ -116,4 +116,15 @@ impl Walk {
             self.linked_folders.push((path, name));
         }
     }
+}
+
+/// `build` leaves links to the toolkit in the project, and the toolkit's code is not the project's.
+fn is_in_shadow(link: &Path) -> bool {
+    let mut folders = link.ancestors().skip(1).take(3);
+    folders.any(|folder| {
+        folder
+            .join("bin")
+            .join(crate::nvcc::Instructions::FILE)
+            .exists()
+    })
 }
