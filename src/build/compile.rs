@@ -8,23 +8,12 @@ use super::pipeline::Pipeline;
 use super::products::Artifacts;
 use super::records;
 use super::runner::Stop;
+use super::test_runs::failed_steps;
 use crate::binary::{self, Inventory, Wanted};
 use crate::error::Result;
 use crate::host::files;
 use crate::nvcc::Record;
 use crate::words;
-
-/// The targets in make's lines such as `make[1]: *** [Makefile:9: table.h] Error 127`.
-pub(super) fn failed_targets(log: &str) -> Vec<&str> {
-    let places = log
-        .lines()
-        .filter_map(|line| line.split_once(": *** [")?.1.split_once("] "));
-    places
-        .filter_map(|(place, _)| place.rsplit(": ").next())
-        // A target such as `.` names no file, and every path would end with it.
-        .filter(|target| Path::new(target).file_name().is_some())
-        .collect()
-}
 
 impl Pipeline<'_> {
     pub(super) fn configure_and_compile(&mut self, is_outdated: bool) -> Result<Inventory, Stop> {
@@ -75,7 +64,13 @@ impl Pipeline<'_> {
         let (outcome, records) = watched.unwrap_or_else(|error| (Err(error.into()), Vec::new()));
         self.products
             .record_build(before, &records, outcome.is_ok())?;
-        let targets = failed_targets(&self.runner.latest_output);
+        let steps = failed_steps(&self.runner.latest_output).into_iter();
+        let mut targets: Vec<_> = steps
+            .filter(|it| !it.is_ignored || self.commands.ignores_errors)
+            .map(|it| it.target)
+            .collect();
+        // A target such as `.` names no file, and every path would end with it.
+        targets.retain(|target| Path::new(target).file_name().is_some());
         if !targets.is_empty() {
             self.products.outdate_half_made(&targets, start)?;
         }
@@ -125,6 +120,9 @@ impl Pipeline<'_> {
         if !files.is_empty() {
             let files = words::list_some(&files, 3);
             return Some(format!("nvcc failed on {files}, though the build went on"));
+        }
+        if let Some(target) = self.wrongly_ignored() {
+            return Some(format!("make failed on `{target}`"));
         }
         let mut lines = self.runner.latest_output.lines();
         let line = words::excerpt(lines.find(|line| self.shows_a_failure(line))?);

@@ -14,27 +14,34 @@ use crate::catalog::Knowledge;
 use crate::diagnostic::{Diagnostic, Evidence};
 use crate::host::files;
 
-/// The header in a note of gcc's below the error at `index`, as in `did you forget to ‘#include <mutex>’?`.
-fn suggested_header(log: &str, index: usize) -> Option<&str> {
-    let mut below = log
-        .lines()
-        .skip(index + 1)
-        .take_while(|line| !line.contains(": error"));
-    let note =
-        below.find(|line| line.contains(": note: ") && line.contains(" is defined in header "))?;
-    let rest = note.split_once("#include ")?.1;
-    Some(&rest[..=rest.find('>')?])
+/// How nvcc and gcc go on after a name that is undefined.
+pub(super) const UNDEFINED: [&str; 4] = [
+    " is undefined",
+    " was not declared",
+    " does not name a",
+    " has not been declared",
+];
+
+/// The errors below which gcc has a note such as `did you forget to ‘#include <mutex>’?`, each with its index and that
+/// header.
+pub(super) fn suggested_headers(log: &str) -> impl Iterator<Item = (usize, &str, &str)> {
+    let mut error = None;
+    log.lines().enumerate().filter_map(move |(index, line)| {
+        if line.contains(": error") {
+            error = Some((index, line));
+        }
+        let (_, note) = line
+            .split_once(": note: ")?
+            .1
+            .split_once(" is defined in header ")?;
+        let (header, _) = note.split_once("#include <")?.1.split_once('>')?;
+        error.take().map(|(index, line)| (index, line, header))
+    })
 }
 
 /// The name in nvcc's `identifier "x" is undefined`, or in gcc's `‘x’ was not declared`.
 fn undefined_name(message: &str) -> Option<&str> {
-    let endings = [
-        " is undefined",
-        " was not declared",
-        " does not name a type",
-        " has not been declared",
-    ];
-    let (before, _) = endings.iter().find_map(|it| message.split_once(it))?;
+    let (before, _) = UNDEFINED.iter().find_map(|it| message.split_once(it))?;
     let name = before.rsplit(['"', '\'', '‘', '’']).nth(1)?;
     name.chars()
         .all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -107,8 +114,8 @@ impl Pipeline<'_> {
             format!(
                 "That is in the project's own copy of {library}, which is too old for this compiler. Replace it with a current release."
             )
-        } else if let Some(header) = suggested_header(log, index) {
-            format!("Add `#include {header}` before {place}.")
+        } else if let Some((.., header)) = suggested_headers(log).find(|(at, ..)| *at == index) {
+            format!("Add `#include <{header}>` before {place}.")
         } else if let Some(cure) =
             undefined_name(line).and_then(|name| self.for_undefined(name, &place))
         {

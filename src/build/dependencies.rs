@@ -7,7 +7,7 @@ use super::pipeline::Pipeline;
 use super::{packages, sources};
 use crate::catalog::{CudaLibrary, Dependency, Knowledge};
 use crate::diagnostic::{Diagnostic, FindingKind};
-use crate::host::text::Text;
+use crate::host::{files, text::Text};
 use crate::toolkit::libraries;
 use crate::words;
 
@@ -16,6 +16,30 @@ pub(super) const MOST_PLACES: usize = 4;
 
 /// How the name of an option ends if it takes a folder.
 const FOLDER_ENDINGS: [&str; 5] = ["_DIR", "_DIRS", "_ROOT", "_PATH", "_HOME"];
+
+const NAMESAKE: &str = "apt has a package of that name, which most likely brings it:";
+
+/// The options that tell CMake where an installed package is, after
+/// `Could NOT find FFTW (missing: FFTW_INCLUDE_DIRS FFTW_LIBRARIES)`.
+fn options_for_find_module(missing: &Missing) -> Option<String> {
+    let (_, variables) = missing.evidence.text.split_once("(missing: ")?;
+    let row = missing.dependency()?;
+    let option = |name: &str| {
+        let path = match name {
+            _ if name.contains("INCLUDE") => row.header_folder(),
+            _ if name.contains("LIB") => row.library(),
+            _ => None,
+        };
+        Some(words::shell_word(&format!("-D{name}={}", path?.display())))
+    };
+    let options: Option<Vec<_>> = variables
+        .split_once(')')?
+        .0
+        .split(' ')
+        .map(option)
+        .collect();
+    Some(options?.join(" "))
+}
 
 fn finding(missing: &[&Missing], cause: String, fix: &str, command: Option<String>) -> Diagnostic {
     let quoted = missing.iter().take(MOST_PLACES);
@@ -75,6 +99,17 @@ impl Pipeline<'_> {
         if self.report.cross.is_some() {
             place = " on the board, and copy them into the sysroot";
         } else if wanted.iter().all(|it| it.is_installed()) {
+            if let Some(options) = options_for_find_module(missing[0]) {
+                cause += " It is installed, but the project's script for it looks elsewhere.";
+                let fix = format!("Run the same command with `{options}`.");
+                return finding(missing, cause, &fix, None);
+            }
+            // Debian splits a large library, such as Qt, into a package for each part.
+            if packages::are_in_dpkg(&wanted)
+                && let Some(command) = packages::line_for_namesakes(missing[0], missing)
+            {
+                return finding(missing, cause, NAMESAKE, Some(command));
+            }
             cause += " Its package seems to be installed, so the project may look in another folder or for another release. If so, correct the line that looks for it.";
         }
         let switch = self.switch_for(missing[0]);
@@ -134,71 +169,78 @@ impl Pipeline<'_> {
     fn for_other(&self, missing: &Missing, unknown: &[&Missing]) -> Diagnostic {
         let name = &missing.name;
         let quoted = |path: &Path| words::shell_word(&path.to_string_lossy());
-        let define = match FOLDER_ENDINGS.iter().any(|it| name.ends_with(it)) {
-            true => format!(
-                "Install what it names, and run the same command with its folder: `-D{name}=FOLDER`."
-            ),
-            false => format!(
-                "Run the same command with `-D{name}=VALUE`; the log or the project's README has the values."
-            ),
-        };
-        let respelt = self.sources.named_in_another_case(name).map(|own| {
-            format!("Write `{own}` in the #include, as names on Linux differ by their letter case.")
-        });
-        // A package that lacks only one of its modules is too old.
-        let is_partial = missing.evidence.text.contains(&format!("'{name}."));
-        let upgrade = if is_partial { "--upgrade " } else { "" };
-        let python_package = Knowledge::builtin().python_packages.get(name);
-        let (cause, fix, command) = match (missing.kind, self.sources.folder_with(name)) {
-            (Kind::OwnNvcc, _) => (
-                format!("The build runs `{name}`, which is not on this machine."),
-                "Make that line call plain `nvcc`, which is then the toolkit that archfit has chosen.",
-                None,
-            ),
-            (Kind::PythonModule, _) => (
-                format!("The build's Python has no module `{name}`."),
-                "Install it:",
-                Some(packages::pip_line(&format!(
-                    "{upgrade}{}",
-                    python_package.unwrap_or(name)
-                ))),
-            ),
-            (Kind::ListedHeader, _) => (
+        let absent = format!("The build finds no `{name}`.");
+        let (cause, fix, command) = match missing.kind {
+            Kind::OwnNvcc => {
+                let line = self.line_naming(&[name]).map_or("that line".to_owned(), |it| it.1);
+                (
+                    format!("The build runs `{name}`, which is not on this machine."),
+                    format!("At {line}, write plain `nvcc`, or the variable CUDA_HOME for the folder: both lead to the toolkit that archfit has chosen."),
+                    None,
+                )
+            }
+            Kind::PythonModule => {
+                // A package that lacks only one of its modules is too old.
+                let is_partial = missing.evidence.text.contains(&format!("'{name}."));
+                let upgrade = if is_partial { "--upgrade " } else { "" };
+                let package = Knowledge::builtin().python_packages.get(name).unwrap_or(name);
+                (
+                    format!("The build's Python has no module `{name}`."),
+                    "Install it:".to_owned(),
+                    Some(packages::pip_line(&format!("{upgrade}{package}"))),
+                )
+            }
+            Kind::ListedHeader => (
                 format!(
                     "A `.d` file that an earlier build has left lists `{name}`, which is not on this machine."
                 ),
-                "Remove that build's outputs, and run archfit again:",
-                Some(format!(
-                    "make -C {} clean",
-                    quoted(&self.system.source_folder())
-                )),
+                "Remove that build's outputs, and run archfit again:".to_owned(),
+                Some(format!("make -C {} clean", quoted(&self.system.source_folder()))),
             ),
-            (Kind::NewerTool, _) => (
+            Kind::NewerTool => (
                 format!("The project needs a newer {name} than this machine's."),
-                "Install the newest, ahead of the system's on PATH:",
+                "Install the newest, ahead of the system's on PATH:".to_owned(),
                 Some(packages::line_for_newest(&name.to_lowercase())),
             ),
-            (Kind::Choice, _) => (
-                format!("The project has no default for its option {name}."),
-                &*define,
-                None,
-            ),
-            (Kind::Header, Some(folder)) => (
-                format!(
-                    "The project has `{}`, where the compiler does not look for it.",
-                    self.shown(&folder.join(name)).display()
+            Kind::Choice => {
+                let fix = match FOLDER_ENDINGS.iter().any(|it| name.ends_with(it)) {
+                    true => format!(
+                        "Install what it names, and run the same command with its folder: `-D{name}=FOLDER`."
+                    ),
+                    false => format!(
+                        "Run the same command with `-D{name}=VALUE`; the log or the project's README has the values."
+                    ),
+                };
+                (format!("The project has no default for its option {name}."), fix, None)
+            }
+            Kind::Header if name.starts_with('/') => {
+                let short = name.rsplit_once("/include/").map_or(files::name(Path::new(name)), |it| it.1);
+                let place = self.place_in(&missing.evidence.text);
+                let fix = format!(
+                    "That is a path on another machine. Write `#include <{short}>` at {}, and give the compiler the folder that has it here.",
+                    place.as_deref().unwrap_or("that line")
+                );
+                (absent, fix, None)
+            }
+            Kind::Header => match (self.sources.folder_with(name), self.sources.named_in_another_case(name)) {
+                (Some(folder), _) => (
+                    format!(
+                        "The project has `{}`, where the compiler does not look for it.",
+                        self.shown(&folder.join(name)).display()
+                    ),
+                    "Add that folder to the project's include folders by its full path, or run the same command after this one:".to_owned(),
+                    Some(format!("export CPATH={}", quoted(folder))),
                 ),
-                "Add that folder to the project's include folders by its full path, or run the same command after this one:",
-                Some(format!("export CPATH={}", quoted(folder))),
-            ),
-            (Kind::Header, None) if respelt.is_some() => (
-                format!("The build finds no `{name}`."),
-                respelt.as_deref().unwrap_or_default(),
-                None,
-            ),
-            (Kind::Header | Kind::Named, _) => return self.for_unpackaged(missing, unknown),
+                (None, Some(own)) => (
+                    absent,
+                    format!("Write `{own}` in the #include, as names on Linux differ by their letter case."),
+                    None,
+                ),
+                (None, None) => return self.for_unpackaged(missing, unknown),
+            },
+            _ => return self.for_unpackaged(missing, unknown),
         };
-        finding(&[missing], cause, fix, command)
+        finding(&[missing], cause, &fix, command)
     }
 
     /// The finding for a header or a library that no package in archfit's tables has.
@@ -207,9 +249,8 @@ impl Pipeline<'_> {
         let cause = format!("The build finds no `{name}`");
         let (cause, fix, command) = if let Some(row) = missing.unpackaged() {
             (cause + ".", &*row.cure, None)
-        } else if let Some(command) = packages::line_for_namesakes(unknown) {
-            let fix = "apt has a package of that name, which most likely brings it:";
-            (cause + ".", fix, Some(command))
+        } else if let Some(command) = packages::line_for_namesakes(missing, unknown) {
+            (cause + ".", NAMESAKE, Some(command))
         } else if let Some(fix) = self.source_of(name, &self.runner.latest_output) {
             return finding(&[missing], cause + ".", &(switch + &fix), None);
         } else {

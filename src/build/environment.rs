@@ -74,11 +74,18 @@ impl Environment {
     }
 
     pub(super) fn search_first(&mut self, name: &str, folder: PathBuf) {
-        self.search(name, |folders| folders.insert(0, folder));
+        self.search(name, |folders| {
+            folders.retain(|own| *own != folder);
+            folders.insert(0, folder);
+        });
     }
 
     pub(super) fn search_last(&mut self, name: &str, folder: PathBuf) {
-        self.search(name, |folders| folders.push(folder));
+        self.search(name, |folders| {
+            if !folders.contains(&folder) {
+                folders.push(folder);
+            }
+        });
     }
 
     fn search(&mut self, name: &str, add: impl FnOnce(&mut Vec<PathBuf>)) {

@@ -78,6 +78,7 @@ impl BuildSystem for Make<'_> {
     fn compile(&self, arguments: &Arguments) -> Vec<Command> {
         let mut make = self.command(arguments);
         make.arg(format!("-j{}", arguments.jobs))
+            .args(arguments.ignores_errors.then_some("-i"))
             .args(&arguments.targets);
         make.args((arguments.targets.is_empty() && self.project.needs_goal_all()).then_some("all"));
         vec![make]

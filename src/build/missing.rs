@@ -17,8 +17,12 @@ use crate::diagnostic::Evidence;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Header,
-    /// A program, or a library by its name after `-l`, in CMake, in meson or in pkg-config.
+    /// A program, or a library by its name after `-l`, in meson or in one of CMake's Find modules.
     Named,
+    /// A package that pkg-config was asked for.
+    PkgConfig,
+    /// A package for which CMake has no Find module, and finds no script.
+    CmakeConfig,
     PythonModule,
     /// A header that a dependency file from another machine lists.
     ListedHeader,
@@ -43,7 +47,7 @@ const MESSAGES: [(Kind, &str); 32] = [
     ),
     (
         Kind::OwnNvcc,
-        r"(/\S*bin/nvcc): (?:command not found|not found|No such file)",
+        r"(/\S*bin/nvcc): (?:command not found|not found|No such file)|(?:nvcc not found at|No such file or directory:) '(/\S*bin/nvcc)'",
     ),
     (Kind::Named, r"(?:possibly undefined macro: |macro ')(\w+)"),
     (
@@ -94,7 +98,7 @@ const MESSAGES: [(Kind, &str); 32] = [
     ),
     (Kind::Named, r"^ +(?:Could NOT|Failed to) find (\w+)"),
     (
-        Kind::Named,
+        Kind::CmakeConfig,
         r#"(?:configuration file provided by "|By not providing "Find)([\w+-]+)[".]"#,
     ),
     (Kind::Named, r"^ +(\w+) not found\."),
@@ -133,7 +137,7 @@ const MESSAGES: [(Kind, &str); 32] = [
         r"configure: error: .*?\blib([a-qs-z]\w*|r[b-z]\w*)",
     ),
     (
-        Kind::Named,
+        Kind::PkgConfig,
         r"^(?:-- +)?(?:Package|No package) '?([\w.+-]+)'?,? (?:was not |required .*not )?found",
     ),
     (
@@ -241,6 +245,11 @@ impl FailedOutput {
 }
 
 impl Missing {
+    /// Whether this is the name of a program, a library or a package.
+    pub(super) fn is_named(&self) -> bool {
+        matches!(self.kind, Kind::Named | Kind::PkgConfig | Kind::CmakeConfig)
+    }
+
     /// The `cudart` of `cudart-10.2`.
     pub(super) fn without_release(&self) -> &str {
         match self.name.rsplit_once('-') {
@@ -259,7 +268,7 @@ impl Missing {
             .iter()
             .find(|library| match self.kind {
                 Kind::Header => library.has_header(&self.name),
-                Kind::Named => library.has_link(self.without_release()),
+                _ if self.is_named() => library.has_link(self.without_release()),
                 _ => false,
             })
     }
@@ -275,7 +284,7 @@ impl Missing {
             .iter()
             .find(|row| match self.kind {
                 Kind::Header => row.has_header(&self.name) && self.unpackaged().is_none(),
-                Kind::Named => row.is_called(&self.name),
+                _ if self.is_named() => row.is_called(&self.name),
                 _ => false,
             })
     }

@@ -1,5 +1,6 @@
 //! The pipeline: resolve, fix, compile, bound, recompile, verify.
 
+mod adaptations;
 mod autotools;
 mod calls;
 mod choice;
@@ -16,9 +17,11 @@ mod effects;
 mod environment;
 mod hollow;
 mod job;
+mod link_errors;
 mod make;
 mod mirror;
 mod missing;
+mod old_code;
 mod older_toolkit;
 mod output_folders;
 mod own_faults;
@@ -33,9 +36,11 @@ mod records;
 mod remedies;
 mod retries;
 mod runner;
+mod search_paths;
 mod setup;
 mod sources;
 mod system;
+mod test_runs;
 mod third_party;
 mod toolchain;
 mod torch;

@@ -34,20 +34,34 @@ const CUDA_HEADERS: [&str; 14] = [
 ];
 
 impl Pipeline<'_> {
+    fn may_change_toolkit(&self) -> bool {
+        let is_chosen_for_us = self.job.goal.toolkit.is_some()
+            || self.report.cross.is_some()
+            || matches!(self.job.project.release(), Some(Release::OfTorch(_)));
+        let ceiling = Ceiling::remembered(self.root);
+        !is_chosen_for_us && ceiling.is_none_or(|it| it.last >= self.toolkit.version)
+    }
+
+    /// Whether a build that fails would go on with the release `last`. This installs nothing.
+    pub(super) fn may_go_back_to(&self, last: CudaVersion) -> bool {
+        let goal = self.job.goal;
+        let can_have = || match self.options.install_toolkit {
+            true => goal.catalog.can_install(last) && goal.plan_for_release(last).is_ok(),
+            false => self.job.plan_up_to(last, &mut |_| {}).is_ok(),
+        };
+        self.may_change_toolkit() && can_have()
+    }
+
     /// Finds an older release to try after a failure, if one is available and would get further.
     pub(super) fn lower_ceiling(
         &mut self,
         output: &FailedOutput,
         removed: &[(&Removed, Evidence)],
     ) -> Option<Ceiling> {
-        let is_chosen_for_us = self.job.goal.toolkit.is_some()
-            || self.report.cross.is_some()
-            || matches!(self.job.project.release(), Some(Release::OfTorch(_)));
-        let used = self.toolkit.version;
-        let was_passed_over = Ceiling::remembered(self.root).is_some_and(|it| it.last < used);
-        if is_chosen_for_us || was_passed_over || self.runner.check_interrupt().is_err() {
+        if !self.may_change_toolkit() || self.runner.check_interrupt().is_err() {
             return None;
         }
+        let used = self.toolkit.version;
         let known = removed
             .iter()
             .filter_map(|(row, _)| Some((row.last_cuda?, &row.what)));
@@ -119,6 +133,8 @@ impl Pipeline<'_> {
         let mut instructions = self.instructions.clone();
         instructions.host_compiler = compiler.ok()?.map(|found| found.compiler);
         instructions.nvcc = older.nvcc.clone();
+        // The adaptations were for the newer toolkit.
+        instructions.options.clear();
         let headers = layout::runtime_folder(&older.path).join("include");
         let to_object =
             |folder: &Path| Invocation::to_object(&source, &headers, &folder.join("trial.o"));

@@ -1,16 +1,12 @@
-//! Advice for a fault in the project's own build scripts or link lines that is not in archfit's tables.
-
-use std::path::Path;
+//! Advice for a fault in the project's own build scripts that is not in archfit's tables.
 
 use regex_lite::Regex;
 
-use super::packages;
 use super::pipeline::Pipeline;
 use super::readme;
 use super::system::text_of;
 use crate::catalog::Knowledge;
 use crate::diagnostic::{Confidence, Diagnostic, Evidence, FindingKind};
-use crate::host::files;
 use crate::nvcc::options;
 use crate::rewrite::make::makefile_in;
 use crate::words;
@@ -24,51 +20,6 @@ pub(super) fn own_fault(evidence: Evidence, cause: String, fix: impl Into<String
     }
 }
 
-/// Diagnoses a linker's error, from a line such as ``main.o: undefined reference to `cublasCreate_v2'``.
-pub(super) fn of_linker(log: &str) -> Option<Diagnostic> {
-    let (index, line, symbol) = log.lines().enumerate().find_map(|(index, line)| {
-        let (_, rest) = line.split_once("ndefined reference to ")?;
-        Some((index, line, rest.split(['`', '\'']).nth(1)?))
-    })?;
-    let mut options = Knowledge::builtin().link_options.iter();
-    let fix = match options.rfind(|(start, _)| symbol.starts_with(*start)) {
-        Some((_, option)) => format!("Put `{option}` at the end of the link line, after the objects."),
-        None if symbol == "main" => "If this is to be a library, its link line has lost `-shared`, often to an option such as `-I` whose value is empty. Otherwise the file with `main` is missing from that line.".to_owned(),
-        None if line.contains("nvlink") => "Compile the file that defines it with `-rdc=true`, and add it to the link line.".to_owned(),
-        None => "Add the source or the library that defines it to the link line; a library goes after the objects.".to_owned(),
-    };
-    let cause = format!(
-        "The link finds nothing that defines `{}`.",
-        words::excerpt(symbol)
-    );
-    Some(own_fault(Evidence::in_log(index, line), cause, fix))
-}
-
-/// Diagnoses a library that was built on another system, from the linker's
-/// `warning: libraw.so.20, needed by ../lib/libfreeimage.so, not found`.
-pub(super) fn of_prebuilt_library(log: &str) -> Option<Diagnostic> {
-    let (index, line, needed, library) = log.lines().enumerate().find_map(|(index, line)| {
-        let (needed, rest) = line.split_once("warning: ")?.1.split_once(", needed by ")?;
-        Some((index, line, needed, rest.split_once(", not found")?.0))
-    })?;
-    if !log.contains(&format!("{library}: undefined reference")) {
-        return None;
-    }
-    let name = files::name(Path::new(library)).trim_start_matches("lib");
-    let row = Knowledge::builtin().dependency(name.split('.').next()?);
-    let fix = match row.map(|row| packages::install_line(&[row]).0) {
-        Some(command) => format!("Move that copy out of the project, and run `{command}`."),
-        None => {
-            "Build that library again on this machine, or install the one that it needs.".to_owned()
-        }
-    };
-    let [needed, library] = [needed, library].map(words::excerpt);
-    let cause = format!(
-        "`{library}` was built on another system: it needs `{needed}`, which this one lacks."
-    );
-    Some(own_fault(Evidence::in_log(index, line), cause, fix))
-}
-
 /// Diagnoses an option that a compiler refuses.
 pub(super) fn of_option(log: &str) -> Option<Diagnostic> {
     let (index, line, option) = log.lines().enumerate().find_map(|(index, line)| {
@@ -79,16 +30,25 @@ pub(super) fn of_option(log: &str) -> Option<Diagnostic> {
             "is not defined for option",
         ];
         let quoted = || line.split(['\'', '‘', '’']).nth(1);
+        // gcc takes Intel's `-xhost` for the name of a language.
+        if let Some((_, rest)) = line.split_once("error: language ") {
+            return Some((
+                index,
+                line,
+                format!("-x{}", rest.strip_suffix(" not recognized")?),
+            ));
+        }
         Some((
             index,
             line,
             signs
                 .iter()
                 .any(|sign| line.contains(sign))
-                .then(quoted)??,
+                .then(quoted)??
+                .to_owned(),
         ))
     })?;
-    let option = words::excerpt(option);
+    let option = words::excerpt(&option);
     let fix = if line.starts_with("nvcc") {
         "Take it out of the project's flags for nvcc. If it is meant for the C++ compiler, write `-Xcompiler` before it."
     } else if options::is_for_nvcc_alone(&option) {
@@ -134,19 +94,30 @@ pub(super) fn of_script(log: &str) -> Option<Diagnostic> {
 }
 
 /// Diagnoses an exception that has ended a Python build script, or else quotes the first line that speaks of an error.
-pub(super) fn of_anything(log: &str) -> Option<Diagnostic> {
+/// Where nvcc has failed, its own message says more than make's.
+pub(super) fn of_anything(log: &str, nvcc_failed: bool) -> Option<Diagnostic> {
     let is_exception = |line: &str| {
         let start = line.trim_start().split_once(": ");
         start.is_some_and(|(name, _)| name.ends_with("Error") && !name.contains(' '))
     };
     let known = |line: &str| Knowledge::builtin().cure_for_step(line, "that line");
     let is_error = |line: &str| {
-        let signs = ["error:", "fatal", "not found", "denied", "No such file"];
-        signs.iter().any(|sign| line.contains(sign)) || known(line).is_some()
+        let signs = [
+            "rror:",
+            "error in ",
+            "fatal",
+            "not found",
+            "denied",
+            "No such file",
+        ];
+        // These are pip's own words around any failure.
+        let is_of_pip = line.contains("subprocess-exited") || line.contains("except ImportError");
+        !is_of_pip && signs.iter().any(|sign| line.contains(sign)) || known(line).is_some()
     };
     let mut lines = log.lines().enumerate().filter(|(_, line)| line.len() < 500);
     let (index, line) = (lines.clone().find(|(_, line)| is_exception(line)))
-        .or_else(|| lines.find(|(_, line)| is_error(line)))?;
+        .or_else(|| lines.clone().find(|(_, line)| is_error(line)))
+        .or_else(|| lines.find(|(_, line)| !nvcc_failed && line.contains(": *** [")))?;
     let usual =
         "That step is the project's own: see what its README says must be there before a build.";
     let fix = known(line).unwrap_or(usual.to_owned());

@@ -64,9 +64,8 @@ pub(super) fn line_for_newest(tool: &str) -> String {
     format!("{first}pipx install {tool} && export PATH=~/.local/bin:$PATH")
 }
 
-/// The command that installs apt's packages for those of `missing` that have one, or `None` if the first has none.
-pub(super) fn line_for_namesakes(missing: &[&Missing]) -> Option<String> {
-    let (first, others) = missing.split_first()?;
+/// The command that installs apt's packages for `first` and those of `others` that have one, or `None` if `first` has none.
+pub(super) fn line_for_namesakes(first: &Missing, others: &[&Missing]) -> Option<String> {
     let mut packages = vec![namesake(first)?];
     packages.extend(
         others
@@ -83,7 +82,7 @@ pub(super) fn line_for_namesakes(missing: &[&Missing]) -> Option<String> {
 fn namesake(missing: &Missing) -> Option<String> {
     let name = match missing.kind {
         Kind::Header => missing.name.split(['/', '.']).next()?,
-        Kind::Named => &missing.name,
+        _ if missing.is_named() => &missing.name,
         _ => return None,
     };
     let name = name.to_lowercase().replace('_', "-");
@@ -110,11 +109,20 @@ fn namesake(missing: &Missing) -> Option<String> {
     let packages = names.lines().filter(is_its);
     let best = packages.min_by_key(|it| (!it.ends_with("-dev"), it.len(), *it))?;
     // One that is installed, and did not help, only shares the name.
-    let state = process::query(
-        Path::new("dpkg-query"),
-        &["--show", "--showformat=${Status}", best],
-    );
-    (!state.is_ok_and(|it| it.output.ends_with(" installed"))).then(|| best.to_owned())
+    (!is_in_dpkg(best)).then(|| best.to_owned())
+}
+
+fn is_in_dpkg(package: &str) -> bool {
+    let arguments = ["--show", "--showformat=${Status}", package];
+    let state = process::query(Path::new("dpkg-query"), &arguments);
+    state.is_ok_and(|it| it.output.ends_with(" installed"))
+}
+
+pub(super) fn are_in_dpkg(dependencies: &[&Dependency]) -> bool {
+    dependencies
+        .iter()
+        .flat_map(|it| it.apt.split(' '))
+        .all(is_in_dpkg)
 }
 
 pub(super) fn program(name: &str) -> Result<PathBuf> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::adaptations::Adaptations;
 use super::job::Job;
 use super::missing::FailedOutput;
 use super::products::{Artifacts, Products};
@@ -39,6 +40,7 @@ pub(super) struct Pipeline<'a> {
     pub commands: Arguments<'a>,
     pub stand_in: &'a StandIn,
     pub instructions: Instructions,
+    pub adaptations: Adaptations,
     pub lists: OwnLists,
     pub policy: BuildPolicy<'a>,
     pub products: Products<'a>,
@@ -70,12 +72,16 @@ impl Pipeline<'_> {
         if self.report.failure.is_some() {
             let read = || FailedOutput::new(&self.runner.latest_output);
             let output = self.failed_output.take().unwrap_or_else(read);
-            let removed = self.removed_in(&output.text);
-            self.report.findings = self.findings(&output, &removed);
+            let futile = self.drop_futile_adaptations(&output.text)?;
+            let mut removed = self.removed_in(&output.text);
+            removed.retain(|(row, evidence)| !row.is_refuted(&futile, &evidence.text));
+            self.report.findings = self.findings(&output, &removed, &futile);
             if let Some(ceiling) = self.lower_ceiling(&output, &removed) {
                 ceiling.remember(self.root)?;
                 return Ok(Attempt::NeedsOlderToolkit(self.report.edits));
             }
+        } else {
+            self.warn_of_adaptations();
         }
         self.add_options_from_readme();
         self.leave_for_plain_builds()?;
@@ -90,6 +96,7 @@ impl Pipeline<'_> {
         if !self.report.settings.is_empty() {
             self.lists.save(self.root, &self.report.plan)?;
         }
+        self.resume_adaptations()?;
         self.products.notice_changed_sources();
         let mut inventory =
             self.first_build(!config_edits.is_empty() || self.products.is_new_setup)?;

@@ -32,6 +32,7 @@ impl Pipeline<'_> {
         if self.report.failure.is_some() {
             return Ok(());
         }
+        self.commands.ignores_errors = false;
         let home = self.stand_in.nvcc.ancestors().nth(2);
         let home = home.filter(|home| cfg!(unix) && files::is_plain(home));
         let word = |text: &OsStr| {

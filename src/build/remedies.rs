@@ -2,32 +2,36 @@
 
 use std::path::Path;
 
-use super::compile::failed_targets;
+use super::compile_errors::UNDEFINED;
 use super::dependencies::MOST_PLACES;
+use super::link_errors;
 use super::missing::FailedOutput;
 use super::own_faults;
 use super::pipeline::Pipeline;
 use super::sources::Use;
 use crate::arch::{Code, CudaVersion};
-use crate::catalog::{Knowledge, Removed};
+use crate::catalog::{Adaptation, Knowledge, Removed};
 use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::explain::{ExplainOptions, explain};
 use crate::words;
 
-/// Text in the lines that say why a build has failed. The last is a warning of nvcc's that the link then fails on.
-const ERROR_SIGNS: [&str; 7] = [
+/// Text in the lines that say why a build has failed. The last two are nvcc's: a note that says what is not constant, and
+/// a warning that the link then fails on.
+const ERROR_SIGNS: [&str; 8] = [
     "error",
     "cannot find -l",
     "Error:",
     "fatal",
     "first defined here",
     "recompile with",
+    "#2703-D",
     "#20280-D",
 ];
 
 /// Whether `line` says that `name` is undefined, as in `identifier 'FLT_MAX' is undefined`,
 /// `namespace 'std' has no member 'cout'`, or gcc's `'FLT_MAX' was not declared`.
 fn is_undefined(name: &str, line: &str) -> bool {
+    let may_be_bare = !name.contains("::");
     let (space, name) = name.split_once("::").unwrap_or(("std", name));
     let of_namespace = [
         format!("'{space}' has no member '{name}'"),
@@ -35,17 +39,11 @@ fn is_undefined(name: &str, line: &str) -> bool {
         format!("'{name}' is not a member of '{space}'"),
         format!("'{name}' in namespace '{space}'"),
     ];
-    let bare = [
-        "is undefined",
-        "was not declared",
-        "has not been declared",
-        "does not name",
-    ];
     of_namespace.iter().any(|message| line.contains(message))
-        || space == "std"
-            && bare
+        || may_be_bare
+            && UNDEFINED
                 .iter()
-                .any(|ending| line.contains(&format!("'{name}' {ending}")))
+                .any(|ending| line.contains(&format!("'{name}'{ending}")))
 }
 
 impl Pipeline<'_> {
@@ -54,6 +52,7 @@ impl Pipeline<'_> {
         &self,
         output: &FailedOutput,
         removed: &[(&Removed, Evidence)],
+        futile: &[Adaptation],
     ) -> Vec<Diagnostic> {
         let (log, mut findings) = (&output.text, Vec::new());
         findings.extend(removed.iter().map(|(row, it)| self.for_removed(row, it)));
@@ -64,7 +63,7 @@ impl Pipeline<'_> {
         findings.extend(
             self.cuda_errors(log)
                 .filter(is_new)
-                .map(|it| self.for_a_run_in_the_build(it)),
+                .filter_map(|it| self.for_a_run_in_the_build(it)),
         );
         // A library that the linker cannot find does not explain a compiler's error, so look for one of those too.
         let mut quoted = findings.iter().flat_map(|it| &it.evidence);
@@ -73,40 +72,17 @@ impl Pipeline<'_> {
         }
         if findings.is_empty() {
             let found = own_faults::of_option(log)
-                .or_else(|| own_faults::of_prebuilt_library(log))
-                .or_else(|| own_faults::of_linker(log))
+                .or_else(|| link_errors::of_prebuilt_library(log))
+                .or_else(|| link_errors::of_symbol(log, futile))
                 .or_else(|| self.for_absent_file(log))
                 .or_else(|| own_faults::of_script(log))
-                .or_else(|| own_faults::of_anything(log));
+                .or_else(|| own_faults::of_anything(log, self.failed_call.is_some()));
             findings.extend(found);
         }
         findings
     }
 
-    /// A program that finds no usable GPU during a build is one of the project's tests, and the build does not need it.
-    fn for_a_run_in_the_build(&self, found: Diagnostic) -> Diagnostic {
-        let lacks_gpu = matches!(
-            found.kind,
-            FindingKind::DriverTooOld | FindingKind::NoDevice
-        );
-        if !lacks_gpu || self.failed_call.is_some() || self.products.calls.is_empty() {
-            return found;
-        }
-        let targets = failed_targets(&self.runner.latest_output);
-        let step = targets.first().map_or("that step".to_owned(), |it| {
-            format!("`{}`", words::excerpt(it))
-        });
-        Diagnostic::error(
-            FindingKind::ProjectError,
-            "The build has compiled a program and then runs it, and this machine has no GPU or driver for that.",
-            found.evidence,
-            format!(
-                "Name targets that do without {step}, as in `archfit build . TARGET`, or take it out of the build. `archfit verify .` with the same GPUs checks what was built so far."
-            ),
-        )
-    }
-
-    fn cuda_errors(&self, log: &str) -> impl Iterator<Item = Diagnostic> {
+    pub(super) fn cuda_errors(&self, log: &str) -> impl Iterator<Item = Diagnostic> {
         let plan = &self.report.plan;
         let codes = plan.gpus.iter().map(|gpu| Code::sass(gpu.arch()));
         let options = ExplainOptions {
@@ -160,27 +136,32 @@ impl Pipeline<'_> {
             })?;
             Some((row, Evidence::in_log(*index, line)))
         };
-        Knowledge::builtin()
-            .removed
-            .iter()
-            .filter_map(of_row)
-            .collect()
+        let rows = Knowledge::builtin().removed.iter();
+        let mut found: Vec<_> = rows.filter_map(of_row).collect();
+        // Where two rows fit one message, the first is the more exact.
+        found.dedup_by_key(|(_, evidence)| evidence.line);
+        found
     }
 
-    fn for_removed(&self, row: &Removed, evidence: &Evidence) -> Diagnostic {
+    /// Where the project's sources use what `row` describes.
+    pub(super) fn places_of(&self, row: &Removed, evidence: &Evidence) -> Vec<String> {
         let place = |it: &Use| format!("{}:{}", self.shown(&it.path).display(), it.line);
-        let uses = self
-            .job
-            .uses
-            .iter()
-            .filter(|it| std::ptr::eq(it.removed, row));
-        let mut places: Vec<_> = uses.map(place).collect();
+        let uses = self.job.uses.iter();
+        let mut places: Vec<_> = uses
+            .filter(|it| std::ptr::eq(it.removed, row))
+            .map(place)
+            .collect();
         let is_in_toolkit = evidence
             .text
             .starts_with(&*self.toolkit.path.to_string_lossy());
         if places.is_empty() && !is_in_toolkit {
             places.extend(self.place_in(&evidence.text));
         }
+        places
+    }
+
+    fn for_removed(&self, row: &Removed, evidence: &Evidence) -> Diagnostic {
+        let places = self.places_of(row, evidence);
         let at = if places.is_empty() {
             String::new()
         } else {
@@ -202,7 +183,7 @@ impl Pipeline<'_> {
             ),
             _ if row.flags.is_some() => (format!("The build fails on {what}."), String::new()),
             _ => (
-                format!("The source uses {what}, which no longer compiles."),
+                format!("The source uses {what}, which does not compile here."),
                 String::new(),
             ),
         };

@@ -3,17 +3,21 @@
 use std::collections::BTreeSet;
 
 use super::missing::{FailedOutput, Kind, Missing};
+use super::output_folders;
 use super::pipeline::Pipeline;
 use super::runner::Stop;
-use super::{output_folders, pkg_config};
+use super::system::text_of;
 use crate::binary::Inventory;
-use crate::catalog::{CudaLibrary, system_folder_with};
-use crate::edit::StateFolder;
+use crate::catalog::CudaLibrary;
 use crate::error::Result;
 use crate::host::files;
 use crate::toolkit::{layout, libraries};
 
-const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
+/// How nvcc refuses an architecture.
+const REFUSALS: [&str; 2] = [
+    "Unsupported gpu architecture",
+    "is not defined for option 'gpu-",
+];
 
 /// The cures that were applied, each by the text that announced it. None is applied twice, so the retries end.
 type Applied = BTreeSet<String>;
@@ -28,16 +32,17 @@ impl Pipeline<'_> {
                 return outcome;
             }
             let output = FailedOutput::new(&self.runner.latest_output);
-            is_outdated = self.report.cross.is_none()
+            let is_native = self.report.cross.is_none();
+            is_outdated = is_native
                 && (self.add_libraries(&output.missing)?
-                    || self.add_system_folders(&output.missing, applied)?
-                    || self.describe_toolkit_to_pkg_config(&output.missing, applied)?
-                    || self.describe_package_to_cmake(&output.missing, applied)?
-                    || self.stand_in_for_nvtx_2(&output.missing, applied)?
-                    || self.add_cmake_paths(&output, applied)?);
+                    || self.adapt(self.for_misplaced(&output.missing)?)?
+                    || self.add_cmake_paths(&output, applied)?
+                    || self.retarget_probes(&output.text)?);
             let is_cured = is_outdated
                 || self.make_output_folders(&output.text, applied)?
                 || self.add_compiler_paths(&output.missing, applied)?
+                || is_native && self.adapt(self.for_old_code(&output.text))?
+                || is_native && self.go_past_test_runs(&output.text)?
                 || self.use_one_job(&output)?;
             if !is_cured {
                 self.failed_output = Some(output);
@@ -55,112 +60,21 @@ impl Pipeline<'_> {
         Ok(applied.insert(step))
     }
 
-    /// Lets the compilers find an installed package that the system keeps in a folder of its own, as Debian does HDF5,
-    /// Eigen and OpenCV.
-    fn add_system_folders(
-        &mut self,
-        missing: &[Missing],
-        applied: &mut Applied,
-    ) -> Result<bool, Stop> {
-        let before = applied.len();
-        for (it, row) in missing.iter().filter_map(|it| Some((it, it.dependency()?))) {
-            let headers = (it.kind == Kind::Header)
-                .then(|| system_folder_with(&it.name))
-                .flatten();
-            for (variable, folder) in [("CPATH", headers), ("LIBRARY_PATH", row.library_folder())] {
-                if let Some(folder) = folder.filter(|it| !it.ends_with("include"))
-                    && self.begin(
-                        format!("Adding `{}` to {variable}", folder.display()),
-                        applied,
-                    )?
-                {
-                    self.runner.environment.search_last(variable, folder);
-                }
-            }
+    /// A configure script that tests nvcc with a retired architecture, and then gives up, was not asking about that.
+    fn retarget_probes(&mut self, log: &str) -> Result<bool, Stop> {
+        let is_due =
+            !self.instructions.retargets_retired_probes && log.contains("configure: error:");
+        // The script may have sent nvcc's answer to its own log.
+        let own_log = || text_of(&self.system.build_folder().join("config.log"));
+        let refuses = |text: &str| REFUSALS.iter().any(|it| text.contains(it));
+        if !is_due || !refuses(log) && !refuses(&own_log()) {
+            return Ok(false);
         }
-        Ok(applied.len() > before)
-    }
-
-    fn describe_toolkit_to_pkg_config(
-        &mut self,
-        missing: &[Missing],
-        applied: &mut Applied,
-    ) -> Result<bool, Stop> {
-        let before = applied.len();
-        for it in missing.iter().filter(|it| it.kind == Kind::Named) {
-            let (name, library) = (&it.name, it.without_release());
-            let is_there = library == "cudart" || self.has_library_for(it);
-            if is_there
-                && it.evidence.text.to_lowercase().contains("package ")
-                && self.begin(
-                    format!("Giving pkg-config this toolkit as `{name}`"),
-                    applied,
-                )?
-            {
-                let scratch = StateFolder::path_in(self.root);
-                let folder = pkg_config::write_for_toolkit(name, library, self.toolkit, &scratch)?;
-                self.runner
-                    .environment
-                    .search_last("PKG_CONFIG_PATH", folder);
-            }
-        }
-        Ok(applied.len() > before)
-    }
-
-    fn describe_package_to_cmake(
-        &mut self,
-        missing: &[Missing],
-        applied: &mut Applied,
-    ) -> Result<bool, Stop> {
-        let before = applied.len();
-        for it in missing
-            .iter()
-            .filter(|it| it.evidence.text.contains("By not providing"))
-        {
-            let name = &it.name;
-            if pkg_config::version_of(&name.to_lowercase()).is_some()
-                && self.begin(
-                    format!("Giving CMake pkg-config's package as `{name}`"),
-                    applied,
-                )?
-            {
-                let folder = pkg_config::write_for_cmake(name, &StateFolder::path_in(self.root))?;
-                self.runner
-                    .environment
-                    .search_last("CMAKE_PREFIX_PATH", folder);
-            }
-        }
-        Ok(applied.len() > before)
-    }
-
-    /// NVTX 3 has the same interface and headers as NVTX 2, in a folder of its own, and needs no library.
-    fn stand_in_for_nvtx_2(
-        &mut self,
-        missing: &[Missing],
-        applied: &mut Applied,
-    ) -> Result<bool, Stop> {
-        let mut roots = libraries::beside(self.toolkit);
-        roots.push(layout::runtime_folder(&self.toolkit.path));
-        let mut folders = roots.iter().map(|root| root.join("include/nvtx3"));
-        if missing.iter().any(|it| it.name.starts_with("nvToolsExt"))
-            && let Some(headers) = folders.find(|it| it.is_dir())
-            && self.begin(
-                "Giving the build NVTX 3 in place of NVTX 2".to_owned(),
-                applied,
-            )?
-        {
-            let folder = StateFolder::path_in(self.root).join("nvtx");
-            files::create_dir(&folder)?;
-            files::write_if_changed(&folder.join("libnvToolsExt.a"), EMPTY_ARCHIVE)?;
-            self.runner.environment.search_last("CPATH", headers);
-            for variable in ["LIBRARY_PATH", "CMAKE_LIBRARY_PATH"] {
-                self.runner
-                    .environment
-                    .search_last(variable, folder.clone());
-            }
-            return Ok(true);
-        }
-        Ok(false)
+        self.runner
+            .step("Retargeting configure's test of nvcc, which names a retired architecture")?;
+        self.instructions.retargets_retired_probes = true;
+        self.stand_in.instruct(&self.instructions)?;
+        Ok(true)
     }
 
     fn add_cmake_paths(
@@ -223,7 +137,7 @@ impl Pipeline<'_> {
         Ok(is_due)
     }
 
-    fn has_library_for(&self, missing: &Missing) -> bool {
+    pub(super) fn has_library_for(&self, missing: &Missing) -> bool {
         let library = missing.cuda_library();
         library.is_some_and(|it| libraries::is_present(self.toolkit, it))
     }

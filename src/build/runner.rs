@@ -161,11 +161,13 @@ impl<'a> Runner<'a> {
         let scratch = tempfile::tempdir().map_err(failed)?;
         let is_installed = |program: &Path| program.exists() || which::which(program).is_ok();
         let mut change = instructions.change(call, targets, is_installed);
+        change.extend(instructions.adaptation(call));
         change.extend(redirect(scratch.path()));
         let (mut nvcc, options) = (
             Command::new(&instructions.nvcc),
             scratch.path().join("options"),
         );
+        nvcc.env(Instructions::IN_NVCC, "1");
         call.apply(&change, &mut nvcc, &options).map_err(failed)?;
         self.run(nvcc).map(|()| scratch)
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::adaptations::Adaptations;
 use super::cross::CrossBuild;
 use super::environment::Environment;
 use super::job::Job;
@@ -121,12 +122,14 @@ pub(super) fn run(
         commands: Arguments {
             jobs: options.job_count(),
             make_variables: changes.notes.make_variables,
+            ignores_errors: false,
             options,
             targets: options.targets.clone(),
             stand_in: &prepared.stand_in.nvcc,
         },
         stand_in: &prepared.stand_in,
         instructions: prepared.instructions,
+        adaptations: Adaptations::open(&prepared.stand_in.nvcc),
         lists: changes.lists,
         policy,
         products: Products::open(record, &*system, &sources, &plan, toolkit, &job)?,

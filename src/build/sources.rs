@@ -96,6 +96,17 @@ impl SourceFiles {
         })
     }
 
+    /// The project's file that `name` means here or on Windows, if there is exactly one.
+    pub(super) fn only_one_named(&self, name: &str) -> Option<&Path> {
+        let wanted = format!("/{}", name.replace('\\', "/").to_lowercase());
+        let is_named = |path: &&PathBuf| files::slashed(path).to_lowercase().ends_with(&wanted);
+        let mut found = self.paths.iter().filter(is_named);
+        found
+            .next()
+            .filter(|_| found.next().is_none())
+            .map(AsRef::as_ref)
+    }
+
     pub(super) fn has_cuda(&self) -> bool {
         let is_cuda = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "cu");
         self.paths.iter().any(is_cuda)

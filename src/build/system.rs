@@ -18,6 +18,8 @@ pub(super) struct Arguments<'a> {
     pub jobs: usize,
     /// The `NAME=value` words with which archfit overrides a Makefile.
     pub make_variables: Vec<String>,
+    /// Whether make goes on after a command has failed.
+    pub ignores_errors: bool,
     pub options: &'a BuildOptions,
     pub targets: Vec<String>,
     /// The stand-in for nvcc.

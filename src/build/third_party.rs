@@ -50,7 +50,12 @@ impl Pipeline<'_> {
             Path::new(found.as_str()),
             files::name(Path::new(found.as_str())),
         );
-        let place = self.line_naming(path).map(|(_, place)| place);
+        let heading = log[..found.start()].rsplit_once("CMake Error at ");
+        let of_cmake = || Some(heading?.1.split_once(" (")?.0.to_owned());
+        let place = self
+            .line_naming(&[path])
+            .map(|(_, place)| place)
+            .or_else(of_cmake);
         let place = place.map_or("in the project's build files".to_owned(), |it| {
             format!("at {it}")
         });
@@ -151,11 +156,11 @@ impl Pipeline<'_> {
         };
         let start = self.system.build_folder();
         folders.retain(|it| !start.join(it).exists() && !is_of_toolkit(it));
-        folders.iter().find_map(|it| self.line_naming(it))
+        self.line_naming(&folders)
     }
 
-    /// The longest start of the absent `path` that a build file spells out, and the file and line where it does.
-    fn line_naming(&self, path: &Path) -> Option<(String, String)> {
+    /// The longest start of one of the absent `paths` that a build file spells out, and the file and line where it does.
+    pub(super) fn line_naming(&self, paths: &[impl AsRef<Path>]) -> Option<(String, String)> {
         let tree = &self.job.project.tree;
         let scripts = [
             &tree.make_files,
@@ -169,7 +174,10 @@ impl Pipeline<'_> {
             .map(|it| (it, text_of(it)))
             .collect();
         let start = self.system.build_folder();
-        let absent = path.ancestors().take_while(|it| !start.join(it).exists());
+        let is_absent = |it: &&Path| !start.join(it).exists();
+        let absent = paths
+            .iter()
+            .flat_map(|it| it.as_ref().ancestors().take_while(is_absent));
         // A single name, such as `include`, is in too many lines.
         let is_telling = |it: &&str| it.trim_start_matches('/').contains(['/', '.']);
         let mut spellings = absent.filter_map(Path::to_str).filter(is_telling);

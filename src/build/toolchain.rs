@@ -178,6 +178,7 @@ impl Job<'_> {
         let gone = self
             .uses
             .iter()
+            .filter(|it| it.removed.adapt.is_none())
             .filter_map(|it| Some((it.removed.last_torch.filter(|last| *last < version)?, it)));
         let (last, first) = gone.min_by_key(|(last, _)| *last)?;
         let file = words::relative(&first.path, &self.project.root).display();

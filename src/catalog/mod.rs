@@ -25,7 +25,8 @@ pub(crate) use packages::{CudaLibrary, Packages, Stub};
 pub(crate) use platform::{Board, JetPack, Platform, cpu_called};
 #[cfg(feature = "projects")]
 pub(crate) use projects::{
-    Dependency, Knowledge, KnownProject, KnownSetting, Removed, Unpackaged, system_folder_with,
+    Adaptation, Dependency, Knowledge, KnownProject, KnownSetting, Removed, Unpackaged,
+    system_folder_with,
 };
 
 use self::names::Names;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::packages::any_matches;
 use crate::arch::CudaVersion;
@@ -16,7 +16,7 @@ use crate::host::{env, files, text::Text};
 pub(crate) struct Knowledge {
     /// The package that provides a Python module, keyed by the module's name, where the two names differ.
     pub python_packages: BTreeMap<String, String>,
-    pub link_options: BTreeMap<String, String>,
+    link_options: BTreeMap<String, String>,
     bundled: BTreeMap<String, String>,
     standard_headers: BTreeMap<String, Vec<String>>,
     pub removed: Vec<Removed>,
@@ -43,6 +43,51 @@ pub(crate) struct Removed {
     pub undefined: Vec<String>,
     pub instead: String,
     pub flags: Option<String>,
+    pub adapt: Option<Adaptation>,
+}
+
+/// What the compilers are given so that a project builds unchanged.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Adaptation {
+    /// Options for nvcc, for gcc on C++, for gcc on C, and for the linker.
+    pub nvcc: Vec<String>,
+    pub cxx: Vec<String>,
+    pub c: Vec<String>,
+    pub linker: Vec<String>,
+    /// Text that comes before each C++ and CUDA source.
+    pub prelude: Option<String>,
+    /// Folders, each with the variable that lists it.
+    pub searched: Vec<(String, PathBuf)>,
+    /// Whether the objects that were compiled without it must be compiled again.
+    pub recompiles: bool,
+}
+
+impl Removed {
+    /// The row for a source that counts on another header to include `header`.
+    pub(crate) fn header(header: &str) -> Self {
+        let include = format!("#include <{header}>");
+        let prelude = match header.starts_with("thrust/") {
+            true => format!("#ifdef __CUDACC__\n{include}\n#endif"),
+            false => include.clone(),
+        };
+        Self {
+            what: format!("<{header}> without including it"),
+            instead: format!("add `{include}`"),
+            adapt: Some(Adaptation {
+                prelude: Some(prelude),
+                ..Adaptation::default()
+            }),
+            ..Self::default()
+        }
+    }
+
+    /// Whether a bare name in `message`, such as `sort`, has proved not to be the standard library's.
+    pub(crate) fn is_refuted(&self, futile: &[Adaptation], message: &str) -> bool {
+        !self.undefined.is_empty()
+            && !message.contains("member")
+            && self.adapt.as_ref().is_some_and(|it| futile.contains(it))
+    }
 }
 
 #[derive(Deserialize)]
@@ -115,10 +160,8 @@ impl Knowledge {
             let headers = std::mem::take(&mut all.standard_headers).into_iter();
             all.removed
                 .extend(headers.map(|(header, undefined)| Removed {
-                    what: format!("<{header}> without including it"),
                     undefined,
-                    instead: format!("add `#include <{header}>`"),
-                    ..Removed::default()
+                    ..Removed::header(&header)
                 }));
             all
         });
@@ -144,6 +187,17 @@ impl Knowledge {
     pub(crate) fn cure_for_step(&self, message: &str, place: &str) -> Option<String> {
         let fits = |row: &&FailedStep| row.texts.iter().any(|text| message.contains(text));
         Some(self.steps.iter().find(fits)?.cure.replace("{place}", place))
+    }
+
+    /// The option that links the library of `symbol`. A start such as `cu` must end a word, so it is not that of `current`.
+    pub(crate) fn link_option(&self, symbol: &str) -> Option<&str> {
+        let is_its = |start: &str| {
+            symbol.strip_prefix(start).is_some_and(|rest| {
+                start.ends_with(['_', ':']) || rest == "f" || !rest.starts_with(char::is_lowercase)
+            })
+        };
+        let row = self.link_options.iter().rfind(|(start, _)| is_its(start));
+        row.map(|(_, option)| option.as_str())
     }
 
     /// Looks up a dependency by the name of a library, a program or a package.
@@ -180,6 +234,27 @@ impl Dependency {
             .as_ref()?
             .replace("{cpu}", std::env::consts::ARCH);
         Some(PathBuf::from(folder)).filter(|it| it.is_dir())
+    }
+
+    /// The folder in which this machine has the package's headers.
+    pub(crate) fn header_folder(&self) -> Option<PathBuf> {
+        system_folder_with(self.headers.first()?)
+    }
+
+    /// The package's shared library on this machine.
+    pub(crate) fn library(&self) -> Option<PathBuf> {
+        let debian = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+        let usual = [&debian, "/usr/lib64", "/usr/lib", "/usr/local/lib"].map(PathBuf::from);
+        let folders: Vec<_> = self.library_folder().into_iter().chain(usual).collect();
+        let of_header = self.headers.first().and_then(|it| it.split('.').next());
+        let names = self.names.iter().map(|it| it.trim_end_matches('*'));
+        of_header.into_iter().chain(names).find_map(|name| {
+            let file = format!("lib{name}.so");
+            folders
+                .iter()
+                .map(|it| it.join(&file))
+                .find(|it| it.exists())
+        })
     }
 
     pub(crate) fn is_installed(&self) -> bool {

@@ -37,6 +37,10 @@ pub(crate) struct Instructions {
     pub can_forward: bool,
     /// What archfit has appended to `NVCC_APPEND_FLAGS`, for the calls that bypass the stand-in.
     pub appended: String,
+    /// Options for every call that compiles a source of the project's, which make old code compile.
+    pub options: Vec<String>,
+    /// Whether a probe is retargeted too, if it names an architecture that is older than the real nvcc's.
+    pub retargets_retired_probes: bool,
     /// For each list of architectures that is narrower than the project's other lists, what to build in its place.
     pub limits: BTreeMap<Targets, Targets>,
     /// The lists of architectures that are retargeted when archfit is not running the build, or `None` for all. A list
@@ -49,6 +53,8 @@ impl Instructions {
     pub(crate) const FILE: &str = "archfit-instructions";
     /// The folder beside the stand-in in which calls are recorded. It exists only while archfit runs the build.
     pub(crate) const CALLS: &str = "archfit-calls";
+    /// The variable that is set for the real nvcc, and so for the host compiler that it runs.
+    pub(crate) const IN_NVCC: &str = "ARCHFIT_IN_NVCC";
 
     pub(crate) fn text(&self) -> String {
         let path = |name, path: &Path| field(name, &path.to_string_lossy());
@@ -65,6 +71,8 @@ impl Instructions {
         text += &field("forced", &self.is_forced.to_string());
         text += &field("forwards", &self.can_forward.to_string());
         text += &field("appended", &self.appended);
+        text.extend(self.options.iter().map(|it| field("option", it)));
+        text += &field("retired-probes", &self.retargets_retired_probes.to_string());
         for (asked, built) in &self.limits {
             text += &(list("narrow", asked) + &list("gets", built));
         }
@@ -91,6 +99,8 @@ impl Instructions {
                 "forced" => read.is_forced = value == "true",
                 "forwards" => read.can_forward = value == "true",
                 "appended" => read.appended = value.to_owned(),
+                "option" => read.options.push(value.to_owned()),
+                "retired-probes" => read.retargets_retired_probes = value == "true",
                 "narrow" => narrow = Targets::parse(value),
                 "gets" => _ = read.limits.insert(narrow.clone(), Targets::parse(value)),
                 "known-only" => read.known_lists = Some(BTreeSet::new()),
@@ -211,6 +221,27 @@ impl Instructions {
         };
         change.added.extend(flags.into_iter().map(OsString::from));
         change
+    }
+
+    /// The change that gives `call` the `options`. Of several C++ standards, the last counts.
+    pub(crate) fn adaptation(&self, call: &Invocation) -> Change {
+        if self.options.is_empty() || call.sources().is_empty() {
+            return Change::default();
+        }
+        let is_standard = |option: &&String| option.starts_with("-std=");
+        let standard = self.options.iter().rfind(is_standard);
+        let others = self.options.iter().filter(|it| !is_standard(it));
+        Change {
+            dropped: standard.map_or(Vec::new(), |_| vec!["-std", "--std"]),
+            added: others.chain(standard).map(OsString::from).collect(),
+        }
+    }
+
+    /// Whether a probe for `asked` is answered for the plan's architectures instead.
+    #[allow(dead_code, reason = "only the stand-in uses it")]
+    pub(crate) fn retargets_probe(&self, asked: &Targets) -> bool {
+        let oldest = self.buildable.keys().map(|arch| arch.sm).min();
+        self.retargets_retired_probes && asked.lowest().is_some_and(|sm| Some(sm) < oldest)
     }
 
     fn flags(&self, targets: &Targets) -> Vec<String> {

@@ -96,7 +96,11 @@ impl StandIn {
             {
                 self.ask(built.as_ref())
             }
-            Role::Probe => self.ask(None),
+            Role::Probe => self.ask(
+                built
+                    .as_ref()
+                    .filter(|_| instructions.retargets_probe(&asked)),
+            ),
             Role::Work => self.work(asked, built, is_watched.then_some(&calls)),
         }
     }
@@ -172,11 +176,11 @@ impl StandIn {
     fn with_command<T>(
         &self,
         targets: Option<&Targets>,
-        may_cache: bool,
+        is_work: bool,
         run: impl FnOnce(&mut Command) -> io::Result<T>,
     ) -> io::Result<T> {
         let Instructions { nvcc, launcher, .. } = &self.instructions;
-        let launcher = if may_cache { launcher.as_ref() } else { None };
+        let launcher = if is_work { launcher.as_ref() } else { None };
         let mut command = Command::new(launcher.unwrap_or(nvcc));
         command.args(launcher.map(|_| nvcc));
         // A wrapper such as ccache's looks for the next nvcc on PATH, which must not be this one.
@@ -185,7 +189,11 @@ impl StandIn {
             .filter(|folder| *folder != self.folder);
         command.envs(std::env::join_paths(others).map(|path| ("PATH", path)));
         let spare_file = self.folder.join(unique_name("options"));
-        let change = self.instructions.change(&self.call, targets, is_installed);
+        command.env(Instructions::IN_NVCC, "1");
+        let mut change = self.instructions.change(&self.call, targets, is_installed);
+        if is_work {
+            change.extend(self.instructions.adaptation(&self.call));
+        }
         self.call.apply(&change, &mut command, &spare_file)?;
         let outcome = run(&mut command);
         _ = fs::remove_file(spare_file);

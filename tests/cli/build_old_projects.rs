@@ -4,10 +4,10 @@ use crate::sandbox::{Sandbox, assert_has, each};
 use crate::tools;
 
 const KERNEL: &str = "__global__ void k(int *p) { *p = 1; }\n";
-const MAKEFILE: &str = "k.so: k.cu host.o\n\tnvcc $(NV) -shared -Xcompiler -fPIC $^ -o $@\n\
+pub(crate) const MAKEFILE: &str = "k.so: k.cu host.o\n\tnvcc $(NV) -shared -Xcompiler -fPIC $^ -o $@\n\
     host.o: host.cpp\n\tg++ -fPIC $(HOST) -c $< -o $@\n";
 
-fn project(device: &str, host: &str) -> Sandbox {
+pub(crate) fn project(device: &str, host: &str) -> Sandbox {
     let sandbox = Sandbox::with_kernel();
     sandbox.write("Makefile", MAKEFILE);
     sandbox.write("k.cu", format!("{device}\n{KERNEL}"));
@@ -17,7 +17,7 @@ fn project(device: &str, host: &str) -> Sandbox {
 
 /// Fails unless the build stops, and its first finding says `advice`.
 #[track_caller]
-fn stops(sandbox: &Sandbox, arguments: &str, advice: &str) {
+pub(crate) fn stops(sandbox: &Sandbox, arguments: &str, advice: &str) {
     let findings = &sandbox.json(1, &format!("build --gpu 3070 {arguments}"))["findings"];
     assert_has(each(findings, "fix")[0], &[advice]);
 }
@@ -25,48 +25,36 @@ fn stops(sandbox: &Sandbox, arguments: &str, advice: &str) {
 #[test]
 fn the_flag_that_is_named_makes_old_code_compile() {
     let elsewhere = "extern __device__ int f();\n__global__ void g(int *p) { *p = f(); }";
-    for (host, flag) in [
-        ("void f() throw(int);", "-std=c++14"),
-        ("char *f(void *p) { return p; }", "-fpermissive"),
-        ("signed char bytes[] = {200};", "-Wno-narrowing"),
-    ] {
-        let sandbox = project("", host);
-        stops(&sandbox, "", flag);
-        sandbox.run(0, &format!("build --gpu 3070 HOST={flag}"));
-    }
+    let sandbox = project("", "char *f(void *p) { return p; }");
+    stops(&sandbox, "", "-fpermissive");
+    sandbox.run(0, "build --gpu 3070 HOST=-fpermissive");
     stops(&project(elsewhere, ""), "", "-rdc=true");
 }
 
 #[test]
-fn a_kernel_template_from_another_file_links_with_the_flag_that_is_named() {
-    let sandbox = project(
-        "template <class T> __global__ void t(T *);\nvoid run() { t<<<1, 1>>>((int *)0); }",
-        "",
-    );
-    sandbox.write("t.cu", "template <class T> __global__ void t(T *p) { *p = 1; }\ntemplate __global__ void t(int *);\n");
-    let (pinned, flag) = ("--cuda 13.5", "-static-global-template-stub=false");
-    stops(&sandbox, &format!("{pinned} NV=t.cu"), flag);
-    sandbox.run(0, &format!("build --gpu 3070 {pinned} 'NV=t.cu {flag}'"));
-}
-
-#[test]
 fn a_change_to_a_source_is_named() {
-    let own_atomic = "__device__ double atomicAdd(double *p, double v) { return *p + v; }";
-    stops(&project(own_atomic, ""), "", "__CUDA_ARCH__ < 600");
     stops(
         &project("", "bool f(int *p) { return p > 0; }"),
         "",
         "!= nullptr",
     );
+    let clock = "void tick() { __asm__ volatile(\"mftbu 3\"); }";
     stops(
-        &project("", "std::mutex lock;"),
+        &project("", clock),
         "",
-        "Add `#include <mutex>` before host.cpp:1",
+        "at host.cpp:1: write it in plain C++",
+    );
+    let far = "#include </home/author/numpy/core/include/numpy/old.h>";
+    stops(
+        &project("", far),
+        "",
+        "Write `#include <numpy/old.h>` at host.cpp:1",
     );
     stops(&project("", "#include <conio.h>"), "", "#ifdef _WIN32");
 
     let sandbox = project("", "#include \"Util/Timer.H\"");
     sandbox.write("util/timer.h", "");
+    sandbox.write("old/util/timer.h", "");
     stops(&sandbox, "", "Write `util/timer.h`");
     sandbox.write("host.cpp", "#include \"tests/catch.hpp\"");
     sandbox.write(
@@ -80,6 +68,7 @@ fn a_change_to_a_source_is_named() {
 fn every_failure_has_a_next_step() {
     let sandbox = project("", "");
     stops(&sandbox, "HOST=-mno-such", "for another compiler");
+    stops(&sandbox, "HOST=-xhost", "for another compiler");
     stops(
         &sandbox,
         "'NV=-Xcompiler --expt-relaxed-constexpr'",
@@ -108,6 +97,11 @@ fn every_failure_has_a_next_step() {
         (
             "k.so: step\nstep:\n\t@echo 'configure: error: Package requirements (glew freeglut) were not met:'; echo \"No package 'freeglut' found\"; false",
             "install freeglut3-dev`",
+        ),
+        ("k.so: step\nstep:\n\t@false", "what its README says"),
+        (
+            "SDK = /home/author/sdk\nk.so: step\nstep:\n\t@printf \"error: nvcc not found at '%s/bin/%s'.\" $(SDK) nvcc; false",
+            "At Makefile:5, write plain `nvcc`",
         ),
         ("step:\n    true", "start with a tab"),
         (
@@ -191,6 +185,15 @@ fn cmakes_search_for_a_program_or_for_another_release_ends_in_its_cure() {
         (
             "find_package(Old 3.0 REQUIRED PATHS old)",
             "Take the version out",
+        ),
+        (
+            "if($ENV{NOBODY} STREQUAL me)\nendif()",
+            "at CMakeLists.txt:3 is empty",
+        ),
+        ("add_subdirectory(test)", "its folder at CMakeLists.txt:3"),
+        (
+            "enable_language(CXX)\nfile(GLOB_RECURSE ALL *.cu *.cpp)\nadd_executable(k ${ALL})",
+            "list(FILTER NAME EXCLUDE REGEX CMakeFiles)",
         ),
         ("find_package(SWIG 99 REQUIRED)", "install swig"),
     ] {
@@ -391,12 +394,24 @@ fn an_undefined_name_is_traced_to_its_declaration() {
 }
 
 #[test]
-fn a_test_that_finds_no_gpu_is_not_blamed_on_the_driver() {
-    let sandbox = project("", "");
-    let check = "check: k.so\n\t@echo 'CUDA driver version is insufficient for CUDA runtime version'; false\n";
-    sandbox.write("Makefile", format!("{check}{MAKEFILE}"));
-    stops(&sandbox, "", "Name targets that do without `check`");
-    sandbox.run(0, "build --gpu 3070 . k.so");
+fn a_find_module_that_looks_elsewhere_is_told_where_the_package_is() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "FindZLIB.cmake",
+        "find_path(ZLIB_INCLUDE_DIRS zlib.h PATHS /opt/z NO_DEFAULT_PATH)\nfind_library(ZLIB_LIBRARIES z PATHS /opt/z NO_DEFAULT_PATH)\n\
+        include(FindPackageHandleStandardArgs)\nfind_package_handle_standard_args(ZLIB DEFAULT_MSG ZLIB_INCLUDE_DIRS ZLIB_LIBRARIES)\n",
+    );
+    sandbox.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nset(CMAKE_MODULE_PATH ${CMAKE_SOURCE_DIR})\n\
+        find_package(ZLIB REQUIRED)\nadd_library(k SHARED k.cu)\ntarget_link_libraries(k ${ZLIB_LIBRARIES})\n",
+    );
+    if !std::path::Path::new("/usr/include/zlib.h").exists() {
+        return tools::skip("the test", "zlib's headers");
+    }
+    let findings = &sandbox.json(1, "build --gpu 3070")["findings"];
+    let options = each(findings, "fix")[0].split('`').nth(1).unwrap();
+    sandbox.run(0, &format!("build --gpu 3070 {options}"));
 }
 
 #[test]

@@ -57,10 +57,6 @@ fn a_missing_header_or_library_ends_in_its_package() {
         "stale_dependency_file",
         remedy(&sandbox, "", "missing-dependency"),
     );
-    assert_snapshot(
-        "dropped_include",
-        remedy(&project("\nfloat most = FLT_MAX;"), "", "removed-interface"),
-    );
 
     let sandbox = Sandbox::with_kernel();
     sandbox.write(
@@ -335,9 +331,9 @@ fn a_path_to_nvcc_that_the_build_does_not_run_is_left_alone() {
 }
 
 #[test]
-fn a_global_that_old_compilers_merged_ends_in_its_cure() {
+fn a_global_that_two_files_give_a_value_ends_in_its_cure() {
     let sandbox = project("");
-    sandbox.write("a.c", "int shared;\n");
+    sandbox.write("a.c", "int shared = 1;\n");
     sandbox.write(
         "Makefile",
         format!("{MAKEFILE}\tgcc -shared a.c a.c -o a.so\n"),
@@ -350,7 +346,7 @@ fn a_fault_of_the_projects_own_is_located_and_has_a_next_step() {
     let link = format!("{MAKEFILE}\tnvcc main.cu -o app\n");
     let lists = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nmessage(FATAL_ERROR \"Choose a size\")\n";
     for (name, rules, expected) in [
-        ("Makefile", &*link, "`cublasCreate_v2`. Put `-lcublas`"),
+        ("Makefile", &*link, "`solve`. Add the source"),
         (
             "Makefile",
             &format!("$(error no SDK)\n{MAKEFILE}"),
@@ -366,13 +362,14 @@ fn a_fault_of_the_projects_own_is_located_and_has_a_next_step() {
         sandbox.write(name, rules);
         sandbox.write(
             "main.cu",
-            "extern \"C\" int cublasCreate_v2();\nint main() { return cublasCreate_v2(); }\n",
+            "extern \"C\" int solve();\nint main() { return solve(); }\n",
         );
         assert_has(&remedy(&sandbox, "", "project-error"), &[expected]);
     }
 
     let sandbox = project("#include <util/own.cuh>");
     sandbox.write("external/util/own.cuh", "");
+    sandbox.write("old/util/own.cuh", "");
     assert_snapshot(
         "header_in_another_folder",
         remedy(&sandbox, "", "missing-dependency"),
@@ -412,11 +409,6 @@ fn what_no_package_has_ends_in_its_own_cure() {
             "missing-dependency",
             "built with CUDA",
         ),
-        (
-            "#include <thrust/version.h>\nnamespace thrust {}\nauto f = thrust::unique_copy;",
-            "removed-interface",
-            "<thrust/unique.h>",
-        ),
     ] {
         assert_has(&remedy(&project(source), "", kind), &[cure]);
     }
@@ -451,21 +443,6 @@ fn a_project_that_spells_the_toolkits_place_out_gets_the_chosen_one() {
     );
     sandbox.write("CMakeLists.txt", "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nadd_library(k SHARED k.cu)\nlink_directories(/usr/local/cuda/lib64)\nadd_executable(host host.cpp)\ntarget_link_libraries(host -lcudart)\n");
     sandbox.run(0, "build --gpu 3070");
-}
-
-#[test]
-fn a_flag_that_the_source_needs_is_named() {
-    let source =
-        "#include <algorithm>\n__global__ void most(int *p) { *p = std::max(p[0], p[1]); }";
-    let sandbox = project(source);
-    sandbox.write(
-        "Makefile",
-        format!("FLAGS = -Werror all-warnings\n{MAKEFILE}"),
-    );
-    assert_snapshot(
-        "relaxed_constexpr",
-        remedy(&sandbox, "", "removed-interface"),
-    );
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod advice;
 mod archives;
 mod bad_input;
+mod build_adaptations;
 mod build_calls;
 mod build_checkouts;
 mod build_cmake;

@@ -356,6 +356,12 @@ impl<'a> Products<'a> {
         self.save()
     }
 
+    /// Outdates the host objects too.
+    pub(super) fn outdate_everything(&mut self) -> Result<()> {
+        self.outdates_host_objects = true;
+        self.outdate_all()
+    }
+
     pub(super) fn outdate_all(&mut self) -> Result<()> {
         self.record.files.clear();
         self.save()

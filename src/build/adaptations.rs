@@ -1,0 +1,171 @@
+//! What archfit gives the compilers so that a project builds unchanged: options, a header and folders to search.
+//!
+//! They are kept in the shadow toolkit. A later build may compile nothing, and so could not learn them again, and yet the
+//! environment that it leaves for plain builds must have them.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::pipeline::Pipeline;
+use super::runner::Stop;
+use crate::catalog::Adaptation;
+use crate::diagnostic::FindingKind;
+use crate::error::Result;
+use crate::host::files;
+use crate::nvcc::Instructions;
+use crate::words;
+
+const PASS: &str = include_str!("../../templates/compiler-pass.sh");
+const RECORD: &str = "adaptations.json";
+
+/// An adaptation, and the failure that called for it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Proposal {
+    pub adaptation: Adaptation,
+    /// The line of the build's output that should not come again.
+    pub complaint: String,
+    /// What is announced when it is first applied.
+    pub step: String,
+    /// The report's warning, if the project needs a change to build without archfit.
+    pub warning: Option<String>,
+}
+
+pub(super) struct Adaptations {
+    folder: PathBuf,
+    applied: Vec<Proposal>,
+}
+
+impl Adaptations {
+    /// Those of earlier builds with the stand-in `nvcc`. Losing the record costs only some failed compiles.
+    pub(super) fn open(nvcc: &Path) -> Self {
+        let shadow = nvcc.ancestors().nth(2).unwrap_or(nvcc);
+        let folder = shadow.join("adaptations");
+        let record = std::fs::read(folder.join(RECORD)).unwrap_or_default();
+        let applied = serde_json::from_slice(&record).unwrap_or_default();
+        Self { folder, applied }
+    }
+
+    pub(super) fn has(&self, adaptation: &Adaptation) -> bool {
+        self.applied.iter().any(|it| it.adaptation == *adaptation)
+    }
+
+    /// Writes a file that an adaptation needs into a subfolder, and returns that folder.
+    pub(super) fn write(&self, subfolder: &str, name: &str, bytes: &[u8]) -> Result<PathBuf> {
+        let folder = self.folder.join(subfolder);
+        let path = folder.join(name);
+        files::create_dir(path.parent().unwrap_or(&folder))?;
+        files::write_if_changed(&path, bytes).map(|()| folder)
+    }
+
+    fn all<T: Clone>(&self, of: impl Fn(&Adaptation) -> &Vec<T>) -> Vec<T> {
+        let lists = self.applied.iter().map(|it| of(&it.adaptation).clone());
+        lists.flatten().collect()
+    }
+
+    /// Writes the header that is included before each C++ source, and returns the options that include it.
+    fn write_prelude(&self) -> Result<Vec<String>> {
+        let parts = self.applied.iter();
+        let text = words::join(parts.filter_map(|it| it.adaptation.prelude.as_ref()), "\n");
+        let text = format!(
+            "// Written by archfit: what the project's sources take for granted.\n#ifdef __cplusplus\n{text}\n#endif\n"
+        );
+        let path = self
+            .write("", "prelude.h", text.as_bytes())?
+            .join("prelude.h");
+        let is_used = self
+            .applied
+            .iter()
+            .any(|it| it.adaptation.prelude.is_some());
+        let options = ["-include".to_owned(), files::slashed(&path)];
+        Ok(options.into_iter().filter(|_| is_used).collect())
+    }
+
+    /// Writes stand-ins for the programs that gcc runs, and returns their folder if there are any. This reaches gcc
+    /// however a build calls it: by its full path, through CMake's cache, or inside `mpicxx`.
+    fn write_passes(&self, prelude: &[String]) -> Result<Option<PathBuf>> {
+        let folder = self.folder.join("gcc");
+        files::remove(&folder)?;
+        let passes = [
+            ("cc1", self.all(|it| &it.c)),
+            ("cc1plus", [self.all(|it| &it.cxx), prelude.into()].concat()),
+            ("collect2", self.all(|it| &it.linker)),
+        ];
+        for (pass, options) in passes.iter().filter(|(_, it)| cfg!(unix) && !it.is_empty()) {
+            let options = words::join(options.iter().map(|it| words::shell_word(it)), " ");
+            let script = PASS
+                .replace("@PASS@", pass)
+                .replace("@IN_NVCC@", Instructions::IN_NVCC)
+                .replace("@OPTIONS@", &options);
+            files::create_dir(&folder)?;
+            files::write_program(&folder.join(pass), script.as_bytes())?;
+        }
+        Ok(folder.is_dir().then_some(folder))
+    }
+}
+
+impl Pipeline<'_> {
+    /// Announces and applies those of `proposals` that are new. Returns whether there were any.
+    pub(super) fn adapt(&mut self, proposals: Vec<Proposal>) -> Result<bool, Stop> {
+        let before = self.adaptations.applied.len();
+        for proposal in proposals {
+            if !self.adaptations.has(&proposal.adaptation) {
+                self.runner.step(&proposal.step)?;
+                if proposal.adaptation.recompiles {
+                    self.products.outdate_everything()?;
+                }
+                self.adaptations.applied.push(proposal);
+            }
+        }
+        let is_new = self.adaptations.applied.len() > before;
+        if is_new {
+            self.put_adaptations()?;
+        }
+        Ok(is_new)
+    }
+
+    /// Gives the adaptations of earlier builds to this one.
+    pub(super) fn resume_adaptations(&mut self) -> Result<()> {
+        match self.adaptations.applied.is_empty() {
+            true => Ok(()),
+            false => self.put_adaptations(),
+        }
+    }
+
+    /// Takes back the adaptations whose complaint is still in the `log` of the failed build, and returns them.
+    pub(super) fn drop_futile_adaptations(&mut self, log: &str) -> Result<Vec<Adaptation>> {
+        let lines: Vec<_> = log.lines().map(|it| words::one_line(it.trim())).collect();
+        let is_futile = |it: &mut Proposal| lines.contains(&it.complaint);
+        let futile = self.adaptations.applied.extract_if(.., is_futile);
+        let futile: Vec<_> = futile.map(|it| it.adaptation).collect();
+        if !futile.is_empty() {
+            self.put_adaptations()?;
+        }
+        Ok(futile)
+    }
+
+    pub(super) fn warn_of_adaptations(&mut self) {
+        for proposal in &self.adaptations.applied {
+            if let Some(warning) = &proposal.warning {
+                self.report.warn(FindingKind::PlainBuildDiffers, warning);
+            }
+        }
+    }
+
+    fn put_adaptations(&mut self) -> Result<()> {
+        let adaptations = &self.adaptations;
+        // A path that is not Unicode cannot be saved, so then the record is empty.
+        let record = serde_json::to_vec(&adaptations.applied).unwrap_or_default();
+        adaptations.write("", RECORD, &record)?;
+        let prelude = adaptations.write_prelude()?;
+        let environment = &mut self.runner.environment;
+        if let Some(folder) = adaptations.write_passes(&prelude)? {
+            environment.search_first("COMPILER_PATH", folder);
+        }
+        for (variable, folder) in adaptations.all(|it| &it.searched) {
+            environment.search_last(&variable, folder);
+        }
+        self.instructions.options = [adaptations.all(|it| &it.nvcc), prelude].concat();
+        self.stand_in.instruct(&self.instructions)
+    }
+}

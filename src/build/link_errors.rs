@@ -1,0 +1,71 @@
+//! Advice for a link that has failed.
+
+use std::path::Path;
+
+use super::own_faults::own_fault;
+use super::packages;
+use crate::catalog::{Adaptation, Knowledge};
+use crate::diagnostic::{Diagnostic, Evidence};
+use crate::host::files;
+use crate::words;
+
+/// The lines such as ``main.o: undefined reference to `cublasCreate_v2'``, each with its index and its symbol. A symbol
+/// that many lines name is given once.
+pub(super) fn undefined_symbols(log: &str) -> impl Iterator<Item = (usize, &str, &str)> {
+    let mut seen = std::collections::BTreeSet::new();
+    let found = log.lines().enumerate().filter_map(move |(index, line)| {
+        let (_, rest) = line.split_once("ndefined reference to ")?;
+        let symbol = rest
+            .trim_start_matches("symbol ")
+            .split(['`', '\''])
+            .nth(1)?;
+        let symbol = symbol.split('@').next()?;
+        seen.insert(symbol).then_some((index, line, symbol))
+    });
+    found.take(MOST_SYMBOLS)
+}
+
+/// The project's sources are searched for each.
+const MOST_SYMBOLS: usize = 50;
+
+/// Diagnoses an undefined symbol. A library among the `futile` adaptations was linked, and does not define it.
+pub(super) fn of_symbol(log: &str, futile: &[Adaptation]) -> Option<Diagnostic> {
+    let (index, line, symbol) = undefined_symbols(log).next()?;
+    let was_tried = |option: &&str| futile.iter().any(|it| it.linker == [*option]);
+    let fix = match Knowledge::builtin().link_option(symbol).filter(|it| !was_tried(it)) {
+        Some(option) => format!("Put `{option}` at the end of the link line, after the objects."),
+        None if symbol == "main" => "If this is to be a library, its link line has lost `-shared`, often to an option such as `-I` whose value is empty. Otherwise the file with `main` is missing from that line.".to_owned(),
+        None if line.contains("nvlink") => "Compile the file that defines it with `-rdc=true`, and add it to the link line.".to_owned(),
+        None => "Add the source or the library that defines it to the link line; a library goes after the objects.".to_owned(),
+    };
+    let cause = format!(
+        "The link finds nothing that defines `{}`.",
+        words::excerpt(symbol)
+    );
+    Some(own_fault(Evidence::in_log(index, line), cause, fix))
+}
+
+/// Diagnoses a library that was built on another system, from the linker's
+/// `warning: libraw.so.20, needed by ../lib/libfreeimage.so, not found`.
+pub(super) fn of_prebuilt_library(log: &str) -> Option<Diagnostic> {
+    let (index, line, needed, library) = log.lines().enumerate().find_map(|(index, line)| {
+        let (needed, rest) = line.split_once("warning: ")?.1.split_once(", needed by ")?;
+        Some((index, line, needed, rest.split_once(", not found")?.0))
+    })?;
+    if !log.contains(&format!("{library}: undefined reference")) {
+        return None;
+    }
+    let name = files::name(Path::new(library)).trim_start_matches("lib");
+    let row = Knowledge::builtin().dependency(name.split('.').next()?);
+    let fix = match row.map(|row| packages::install_line(&[row]).0) {
+        Some(command) => format!("Move that copy out of the project, and run `{command}`."),
+        None => {
+            "Build that library again on this machine, or install the one that it needs.".to_owned()
+        }
+    };
+    let [needed, library] = [needed, library].map(words::excerpt);
+    let cause = format!(
+        "`{library}` was built on another system: it needs `{needed}`, which this one lacks."
+    );
+    Some(own_fault(Evidence::in_log(index, line), cause, fix))
+}

@@ -1,0 +1,98 @@
+//! The adaptations under which code for an older compiler, library or linker builds as its author meant it to.
+
+use super::adaptations::Proposal;
+use super::compile_errors::suggested_headers;
+use super::link_errors::undefined_symbols;
+use super::pipeline::Pipeline;
+use super::system::text_of;
+use crate::catalog::{Adaptation, Knowledge, Removed};
+use crate::diagnostic::Evidence;
+use crate::words;
+
+fn proposal(adaptation: Adaptation, complaint: &str, fault: String, change: &str) -> Proposal {
+    Proposal {
+        adaptation,
+        complaint: words::one_line(complaint.trim()),
+        step: format!("Adapting the compilers, as {fault}"),
+        warning: Some(format!(
+            "{fault}, so archfit has adapted the compilers; for a build without that, {change}"
+        )),
+    }
+}
+
+impl Pipeline<'_> {
+    pub(super) fn for_old_code(&self, log: &str) -> Vec<Proposal> {
+        let removed = self.removed_in(log);
+        // The project's author has used an older toolkit, so that is the surer cure.
+        let mut releases = removed.iter().filter_map(|(row, _)| row.last_cuda);
+        if releases.any(|last| self.may_go_back_to(last)) {
+            return Vec::new();
+        }
+        let of_rows = removed.iter().filter_map(|(row, it)| self.for_row(row, it));
+        let of_headers = suggested_headers(log).filter_map(|(index, line, header)| {
+            self.for_row(&Removed::header(header), &Evidence::in_log(index, line))
+        });
+        let proposals: Vec<_> = of_rows.chain(of_headers).collect();
+        match proposals
+            .iter()
+            .all(|it| self.adaptations.has(&it.adaptation))
+        {
+            true => self.for_link(log),
+            false => proposals,
+        }
+    }
+
+    fn for_row(&self, row: &Removed, evidence: &Evidence) -> Option<Proposal> {
+        let place = self.places_of(row, evidence).into_iter().next();
+        let fault = match place {
+            Some(place) if row.flags.is_none() => format!("{place} uses {}", row.what),
+            _ => format!("the build fails on {}", row.what),
+        };
+        let change = row.flags.as_ref().unwrap_or(&row.instead);
+        Some(proposal(row.adapt.clone()?, &evidence.text, fault, change))
+    }
+
+    fn for_link(&self, log: &str) -> Vec<Proposal> {
+        let mut proposals: Vec<Proposal> = Vec::new();
+        for (_, line, symbol) in undefined_symbols(log).filter(|(_, it, _)| !it.contains("nvlink"))
+        {
+            let name = words::excerpt(symbol);
+            let (mut adaptation, library) = (Adaptation::default(), linkable_library(symbol));
+            let (fault, change) = if let Some(option) = library {
+                adaptation.linker = vec![option.to_owned()];
+                let change = format!("put `{option}` at the end of the link line");
+                (format!("the link finds no `{name}`"), change)
+            } else if log.contains(".c:") && self.is_inline_in_c(symbol) {
+                (adaptation.c, adaptation.recompiles) = (vec!["-fgnu89-inline".into()], true);
+                let fault = format!("`{name}` is `inline` as C meant that before gcc 5");
+                (fault, "write `static inline`, or add -fgnu89-inline".into())
+            } else {
+                // Any option will do, as it makes the linker's stand-in name each library again.
+                adaptation.linker = vec!["--as-needed".to_owned()];
+                let change = "put the libraries after the objects in the link line";
+                (format!("the link finds no `{name}`"), change.into())
+            };
+            if proposals.iter().all(|it| it.adaptation != adaptation) {
+                proposals.push(proposal(adaptation, line, fault, &change));
+            }
+        }
+        proposals
+    }
+
+    fn is_inline_in_c(&self, name: &str) -> bool {
+        let is_c = |ending: &std::ffi::OsStr| ending == "c" || ending == "h";
+        let defines = |line: &str| {
+            let head = line.split('(').next().unwrap_or_default().trim_end();
+            line.starts_with("inline ") && head.rsplit([' ', '*']).next() == Some(name)
+        };
+        let mut paths = self.sources.paths.iter();
+        paths.any(|it| it.extension().is_some_and(is_c) && text_of(it).lines().any(defines))
+    }
+}
+
+/// The `-l` option of the library that defines `symbol`, unless this machine is known to lack it.
+fn linkable_library(symbol: &str) -> Option<&'static str> {
+    let option = Knowledge::builtin().link_option(symbol)?;
+    let package = Knowledge::builtin().dependency(option.strip_prefix("-l")?);
+    package.is_none_or(|it| it.is_installed()).then_some(option)
+}

@@ -1,0 +1,139 @@
+//! The adaptations that let a build find what this machine has, in the place or under the name that the build expects.
+
+use std::path::PathBuf;
+
+use super::adaptations::Proposal;
+use super::missing::{Kind, Missing};
+use super::pipeline::Pipeline;
+use super::pkg_config;
+use crate::catalog::{Adaptation, system_folder_with};
+use crate::error::Result;
+use crate::host::files;
+use crate::toolkit::{layout, libraries};
+
+const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
+
+fn proposal(missing: &Missing, step: String, searched: &[(&str, &PathBuf)]) -> Proposal {
+    let owned = |(variable, folder): &(&str, &PathBuf)| (variable.to_string(), (*folder).clone());
+    Proposal {
+        adaptation: Adaptation {
+            searched: searched.iter().map(owned).collect(),
+            ..Adaptation::default()
+        },
+        complaint: missing.evidence.text.clone(),
+        step,
+        warning: None,
+    }
+}
+
+/// A system keeps some packages in folders of their own, as Debian does HDF5, Eigen and OpenCV.
+fn in_system_folders(missing: &Missing) -> Vec<Proposal> {
+    let Some(row) = missing.dependency() else {
+        return Vec::new();
+    };
+    let headers = (missing.kind == Kind::Header).then(|| system_folder_with(&missing.name));
+    let folders = [
+        ("CPATH", headers.flatten()),
+        ("LIBRARY_PATH", row.library_folder()),
+    ];
+    let add = |(variable, folder): (&str, Option<PathBuf>)| {
+        let folder = folder.filter(|it| !it.ends_with("include"))?;
+        let step = format!("Adding `{}` to {variable}", folder.display());
+        Some(proposal(missing, step, &[(variable, &folder)]))
+    };
+    folders.into_iter().filter_map(add).collect()
+}
+
+impl Pipeline<'_> {
+    pub(super) fn for_misplaced(&self, missing: &[Missing]) -> Result<Vec<Proposal>> {
+        let mut proposals = Vec::new();
+        for it in missing {
+            proposals.extend(in_system_folders(it));
+            proposals.extend(self.toolkit_for_pkg_config(it)?);
+            proposals.extend(self.package_for_cmake(it)?);
+            proposals.extend(self.nvtx_3_for_nvtx_2(it)?);
+            proposals.extend(self.own_header(it)?);
+        }
+        Ok(proposals)
+    }
+
+    fn toolkit_for_pkg_config(&self, missing: &Missing) -> Result<Option<Proposal>> {
+        let (name, library) = (&missing.name, missing.without_release());
+        if missing.kind != Kind::PkgConfig || library != "cudart" && !self.has_library_for(missing)
+        {
+            return Ok(None);
+        }
+        let text = pkg_config::of_toolkit(name, library, self.toolkit);
+        let file = format!("{name}.pc");
+        let folder = self.adaptations.write(name, &file, text.as_bytes())?;
+        let step = format!("Giving pkg-config this toolkit as `{name}`");
+        Ok(Some(proposal(
+            missing,
+            step,
+            &[("PKG_CONFIG_PATH", &folder)],
+        )))
+    }
+
+    /// Debian's FFTW, among others, comes without the files for CMake that its own install has.
+    fn package_for_cmake(&self, missing: &Missing) -> Result<Option<Proposal>> {
+        let name = &missing.name;
+        let is_wanted = missing.kind == Kind::CmakeConfig;
+        let Some(text) = is_wanted.then(|| pkg_config::for_cmake(name)).flatten() else {
+            return Ok(None);
+        };
+        let file = format!("{name}Config.cmake");
+        let folder = self.adaptations.write(name, &file, text.as_bytes())?;
+        let step = format!("Giving CMake pkg-config's package as `{name}`");
+        Ok(Some(proposal(
+            missing,
+            step,
+            &[("CMAKE_PREFIX_PATH", &folder)],
+        )))
+    }
+
+    /// NVTX 3 has the same interface and headers as NVTX 2, in a folder of its own, and needs no library.
+    fn nvtx_3_for_nvtx_2(&self, missing: &Missing) -> Result<Option<Proposal>> {
+        if !missing.name.starts_with("nvToolsExt") {
+            return Ok(None);
+        }
+        let mut roots = libraries::beside(self.toolkit);
+        roots.push(layout::runtime_folder(&self.toolkit.path));
+        let mut folders = roots.iter().map(|root| root.join("include/nvtx3"));
+        let Some(headers) = folders.find(|it| it.is_dir()) else {
+            return Ok(None);
+        };
+        let folder = self
+            .adaptations
+            .write("nvtx", "libnvToolsExt.a", EMPTY_ARCHIVE)?;
+        let searched = [
+            ("CPATH", &headers),
+            ("LIBRARY_PATH", &folder),
+            ("CMAKE_LIBRARY_PATH", &folder),
+        ];
+        let step = "Giving the build NVTX 3 in place of NVTX 2".to_owned();
+        Ok(Some(proposal(missing, step, &searched)))
+    }
+
+    /// A header that the project has once, in a folder that is not searched or under a name as Windows would match it.
+    /// A header that forwards to it is written, so that the rest of its folder hides none of the system's.
+    fn own_header(&self, missing: &Missing) -> Result<Option<Proposal>> {
+        let name = &missing.name;
+        let is_own = missing.kind == Kind::Header && !missing.is_packaged();
+        let stays_inside = !name.starts_with('/') && !name.contains("..");
+        let found = (is_own && stays_inside).then(|| self.sources.only_one_named(name));
+        let Some(path) = found.flatten() else {
+            return Ok(None);
+        };
+        let text = format!("#include \"{}\"\n", files::slashed(path));
+        let subfolder = format!("for-{}", name.replace('/', "-"));
+        let folder = self.adaptations.write(&subfolder, name, text.as_bytes())?;
+        let shown = self.shown(path).display().to_string();
+        let step = format!("Giving the compilers {shown} as `{name}`");
+        Ok(Some(Proposal {
+            warning: Some(format!(
+                "the compiler finds no `{name}`, so archfit has given it {shown}; for a build without that, correct the #include or the project's include folders"
+            )),
+            ..proposal(missing, step, &[("CPATH", &folder)])
+        }))
+    }
+}

@@ -1,0 +1,115 @@
+//! A Makefile that runs what it has built. That fails where there is no GPU, and says nothing about the build.
+
+use std::path::Path;
+
+use super::pipeline::Pipeline;
+use super::runner::Stop;
+use crate::diagnostic::{Diagnostic, FindingKind};
+use crate::words;
+
+/// Parts of the names of targets that only try a program out.
+const TRIALS: [&str; 5] = ["test", "check", "run", "bench", "demo"];
+
+/// A command of make's that has failed, from a line such as `make[1]: *** [Makefile:9: table.h] Error 127`.
+pub(super) struct FailedStep<'a> {
+    pub target: &'a str,
+    /// What the build has printed since the failure before this one.
+    output: &'a str,
+    is_last: bool,
+    /// Whether make went on, as it does for a command that starts with `-`.
+    pub is_ignored: bool,
+}
+
+pub(super) fn failed_steps(log: &str) -> Vec<FailedStep<'_>> {
+    let (mut steps, mut start, mut end) = (Vec::new(), 0, 0);
+    for line in log.split_inclusive('\n') {
+        end += line.len();
+        let is_ignored = line.trim_end().ends_with(" (ignored)");
+        let place = line
+            .rsplit_once(if is_ignored { ": [" } else { ": *** [" })
+            .and_then(|(_, rest)| rest.split_once("] "));
+        if let Some(target) = place.and_then(|(place, _)| place.rsplit(": ").next()) {
+            steps.push(FailedStep {
+                target,
+                output: &log[start..end],
+                is_last: log[end..].trim().is_empty(),
+                is_ignored,
+            });
+            start = end;
+        }
+    }
+    steps
+}
+
+fn lacks_gpu(found: &Diagnostic) -> bool {
+    matches!(
+        found.kind,
+        FindingKind::DriverTooOld | FindingKind::NoDevice
+    )
+}
+
+impl Pipeline<'_> {
+    /// Whether `step` only wanted a GPU, and nothing later can need what it would have written.
+    fn is_test_run(&self, step: &FailedStep<'_>) -> bool {
+        (step.is_last || TRIALS.iter().any(|it| step.target.contains(it)))
+            && Path::new(step.target).extension().is_none()
+            && self.cuda_errors(step.output).any(|it| lacks_gpu(&it))
+    }
+
+    /// Lets make go on after a test run. It then ignores every error, so one job at a time keeps their outputs apart.
+    pub(super) fn go_past_test_runs(&mut self, log: &str) -> Result<bool, Stop> {
+        let is_ours = self.system.program_name() == Some("make")
+            && self.options.targets.is_empty()
+            && !self.commands.ignores_errors
+            && !self.products.calls.is_empty();
+        let steps = failed_steps(log);
+        let first = steps.iter().find(|it| !it.is_ignored);
+        let Some(step) = first.filter(|it| is_ours && self.is_test_run(it)) else {
+            return Ok(false);
+        };
+        let target = words::excerpt(step.target);
+        self.runner
+            .step(&format!("Going past `{target}`, which needs a GPU"))?;
+        self.report.warn(
+            FindingKind::PlainBuildDiffers,
+            format!("`{target}` runs a program that finds no GPU here, so archfit went past that error; a plain make stops there"),
+        );
+        (self.commands.ignores_errors, self.commands.jobs) = (true, 1);
+        Ok(true)
+    }
+
+    /// The first target whose error make has ignored, though it was no test run.
+    pub(super) fn wrongly_ignored(&self) -> Option<String> {
+        let steps = failed_steps(&self.runner.latest_output);
+        let is_wrong = |it: &&FailedStep<'_>| self.commands.ignores_errors && !self.is_test_run(it);
+        steps
+            .iter()
+            .find(is_wrong)
+            .map(|it| words::excerpt(it.target))
+    }
+
+    /// Rewords a finding that blames the GPU or the driver, where archfit could not go past the run.
+    pub(super) fn for_a_run_in_the_build(&self, found: Diagnostic) -> Option<Diagnostic> {
+        if !lacks_gpu(&found) || self.failed_call.is_some() || self.products.calls.is_empty() {
+            return Some(found);
+        }
+        let steps = failed_steps(&self.runner.latest_output);
+        let is_excused =
+            |it: &&FailedStep<'_>| self.commands.ignores_errors && self.is_test_run(it);
+        let step = match steps.iter().find(|it| !is_excused(it)) {
+            Some(step) if self.cuda_errors(step.output).any(|it| lacks_gpu(&it)) => {
+                format!("`{}`", words::excerpt(step.target))
+            }
+            _ if self.commands.ignores_errors => return None,
+            _ => "that step".to_owned(),
+        };
+        Some(Diagnostic::error(
+            FindingKind::ProjectError,
+            "The build has compiled a program and then runs it, and this machine has no GPU or driver for that.",
+            found.evidence,
+            format!(
+                "Name targets that do without {step}, as in `archfit build . TARGET`, or take it out of the build. `archfit verify .` with the same GPUs checks what was built so far."
+            ),
+        ))
+    }
+}

@@ -1,0 +1,199 @@
+//! Old code that builds unchanged, because archfit adapts the compilers to it.
+
+use serde_json::Value;
+
+use crate::build_old_projects::{MAKEFILE, project, stops};
+use crate::sandbox::{Sandbox, assert_has};
+use crate::tools;
+
+const NO_GPU: &str = "@echo 'CUDA driver version is insufficient for CUDA runtime version'; false";
+
+/// Fails unless the build passes with its sources unchanged and a warning that says `advice`.
+#[track_caller]
+fn adapts(sandbox: &Sandbox, arguments: &str, advice: &str) -> Value {
+    let sources = ["k.cu", "host.cpp"].map(|name| sandbox.read(name));
+    let report = sandbox.json(0, &format!("build --gpu 3070 --cuda 13.5 {arguments}"));
+    assert_has(&report["warnings"].to_string(), &[advice]);
+    assert_eq!(["k.cu", "host.cpp"].map(|name| sandbox.read(name)), sources);
+    report
+}
+
+#[test]
+fn host_code_for_an_older_compiler_builds() {
+    for (host, advice) in [
+        ("void f() throw(int);", "add -std=c++14"),
+        ("signed char bytes[] = {200};", "-Wno-narrowing"),
+        ("std::mutex lock;", "host.cpp:1 uses <mutex>"),
+        ("std::deque<int> queue;", "add `#include <deque>`"),
+        (
+            "#include <string>\nvoid f(std::string s) { std::remove(s.begin(), s.end(), ' '); }",
+            "<algorithm>",
+        ),
+        (
+            "#include <signal.h>\nconstexpr long size = MINSIGSTKSZ;",
+            "a signal's stack",
+        ),
+    ] {
+        adapts(&project("", host), "", advice);
+    }
+}
+
+#[test]
+fn device_code_for_an_older_toolkit_builds() {
+    let own_atomic = "__device__ double atomicAdd(double *p, double v) { return *p + v; }\n\
+        __global__ void add(double *d, float *f, int *i) { atomicAdd(d, 1.0); atomicAdd(f, 1); atomicAdd(i, 1); }";
+    for (device, options, advice) in [
+        (own_atomic, "", "__CUDA_ARCH__ < 600"),
+        (
+            "#include <thrust/pair.h>\nthrust::counting_iterator<int> first(0);",
+            "'NV=--std c++11'",
+            "counting_iterator.h",
+        ),
+        (
+            "constexpr int two(int n) { return 2 * n; }\n__global__ void g(int *p) { *p = two(*p); }",
+            "",
+            "--expt-relaxed-constexpr",
+        ),
+        (
+            "void f() { auto g = [] __device__ () {}; }",
+            "",
+            "--extended-lambda",
+        ),
+        (
+            "#include <signal.h>\nconstexpr long size = MINSIGSTKSZ;",
+            "",
+            "a signal's stack",
+        ),
+    ] {
+        adapts(&project(device, ""), options, advice);
+    }
+}
+
+#[test]
+fn a_kernel_template_from_another_file_links() {
+    let sandbox = project(
+        "template <class T> __global__ void t(T *);\nvoid run() { t<<<1, 1>>>((int *)0); }",
+        "",
+    );
+    sandbox.write("t.cu", "template <class T> __global__ void t(T *p) { *p = 1; }\ntemplate __global__ void t(int *);\n");
+    adapts(&sandbox, "NV=t.cu", "-static-global-template-stub=false");
+}
+
+#[test]
+fn c_for_an_older_gcc_and_link_lines_for_an_older_linker_give_a_program_that_runs() {
+    let sandbox = project("", "");
+    sandbox.write("a.c", "int total;\ninline int twice(int n) { return 2 * n; }\nint add(int n) { return total += twice(n); }\n");
+    sandbox.write("main.c", "#include <math.h>\nint total; int add(int), one(void);\nint main(int n, char **v) { add(one() * pow(n, n)); return total != 2; }\n");
+    sandbox.shell(
+        "echo 'int one(void) { return 1; }' | gcc -xc -c - -o one.obj && ar rc libone.a one.obj",
+    );
+    let rules = "all: app k.so\napp: a.o main.o\n\tgcc -L. -lone $^ -o $@\n";
+    sandbox.write("Makefile", format!("{rules}{MAKEFILE}"));
+    let report = adapts(&sandbox, "", "-fcommon");
+    assert_has(
+        &report["warnings"].to_string(),
+        &["-fgnu89-inline", "`-lm`", "after the objects"],
+    );
+    sandbox.shell("./app");
+}
+
+#[test]
+fn adaptations_reach_the_compiler_in_cmakes_cache_and_outlast_a_build_that_compiles_nothing() {
+    let sandbox = project(
+        "",
+        "#include \"Util\\Timer.H\"\nstd::mutex lock; Timer timer;",
+    );
+    sandbox.write(
+        "lib/util/timer.h",
+        "#pragma once\n#include \"clock.h\"\nstruct Timer : Clock {};\n",
+    );
+    sandbox.write("lib/util/clock.h", "struct Clock {};\n");
+    std::fs::remove_file(sandbox.path("Makefile")).unwrap();
+    sandbox.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nadd_library(k SHARED k.cu host.cpp)\n",
+    );
+    adapts(&sandbox, "", "has given it lib/util/timer.h");
+    let report = adapts(&sandbox, "", "<mutex>");
+    let rebuild = report["rebuild"].as_str().unwrap();
+    sandbox.shell(&format!(
+        "rm build/libk.so; touch host.cpp k.cu; {rebuild}; test -f build/libk.so"
+    ));
+}
+
+#[test]
+fn an_adaptation_that_does_not_help_is_neither_kept_nor_advised() {
+    let sandbox = project("", "vector<int> cells;");
+    stops(&sandbox, "--cuda 13.5", "host.cpp:1");
+    let report = sandbox.json(1, "build --gpu 3070 --cuda 13.5");
+    assert!(!report["findings"].to_string().contains("<vector>"));
+
+    sandbox.write(
+        "host.cpp",
+        "extern \"C\" int logLine(), current();\nint main() { return logLine() + current(); }",
+    );
+    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
+    stops(
+        &sandbox,
+        "--cuda 13.5",
+        "Add the source or the library that defines it",
+    );
+    sandbox.write("host.cpp", "int main() {}");
+    let report = sandbox.json(0, "build --gpu 3070 --cuda 13.5");
+    assert!(!report["warnings"].to_string().contains("adapted"));
+}
+
+#[test]
+fn a_variable_that_was_never_declared_does_not_become_a_function_of_the_standard_library() {
+    let sandbox = project(
+        "",
+        "#include <cstddef>\nusing namespace std;\nint late() { return count; }",
+    );
+    let report = sandbox.json(1, "build --gpu 3070 --cuda 13.5");
+    assert_has(
+        &report["findings"].to_string(),
+        &["'count' was not declared"],
+    );
+}
+
+#[test]
+fn a_test_run_that_finds_no_gpu_is_passed_and_hides_no_other_failure() {
+    let sandbox = project("", "");
+    let rules =
+        format!("all: check later\ncheck: k.so\n\t{NO_GPU}\nlater: check\n\t$(THEN) made\n");
+    sandbox.write("Makefile", format!("{rules}{MAKEFILE}"));
+    let report = adapts(
+        &sandbox,
+        "THEN=touch",
+        "`check` runs a program that finds no GPU",
+    );
+    assert!(sandbox.path("made").exists());
+    assert!(!report["rebuild"].as_str().unwrap().contains(" -i"));
+    let report = sandbox.json(1, "build --gpu 3070 THEN=false");
+    assert_has(
+        report["failure"].as_str().unwrap(),
+        &["make failed on `later`"],
+    );
+    stops(&sandbox, ". check", "Name targets that do without `check`");
+
+    sandbox.write("Makefile", format!("table.h: k.so\n\t{NO_GPU}\n{MAKEFILE}"));
+    stops(&sandbox, "", "Name targets that do without `table.h`");
+}
+
+#[test]
+fn a_configure_script_that_tests_nvcc_with_a_retired_architecture_gets_past_that() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "Makefile.in",
+        "k.so: k.cu\n\tnvcc -arch=sm_20 -shared -Xcompiler -fPIC k.cu -o k.so\n",
+    );
+    sandbox.write(
+        "configure.ac",
+        "AC_INIT([k], [1])\necho 'int main() {}' > conftest.cu\n\
+        nvcc -arch=sm_20 -c conftest.cu 2>&AS_MESSAGE_LOG_FD || AC_MSG_ERROR([nvcc does not work])\nAC_CONFIG_FILES([Makefile])\nAC_OUTPUT\n",
+    );
+    if tools::has(&["autoreconf"]) {
+        sandbox.run(0, "build --gpu 3070");
+        assert_has(&sandbox.codes("k.so"), &["sm_86"]);
+    }
+}
