@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::size::function::Function;
 use super::size::{ConstantFolder, Number, Size};
-use super::source::{Index, LAUNCH_CALLS, Token, Unit, tokens};
+use super::source::{Index, LAUNCH_CALLS, Token, TokenKind, Unit, tokens};
+use crate::arch::launch::MOST_THREADS;
 
 /// Types that are spelled the same in a demangled symbol and in the source.
 const PLAIN_TYPES: [&str; 8] = [
@@ -133,8 +134,36 @@ impl<'a> Launch<'a> {
             if size.number.high == 0 {
                 size.number = Number::UNKNOWN;
             }
-            size
+            self.if_possible(index, size)
         })
+    }
+
+    /// Forgets a block that no GPU allows, if the function may go round the launch for that very reason:
+    /// `if (N <= 1024) k<<<1, N>>>(); else …`. The sign of that is an earlier `if` on constants or on the block's own names.
+    fn if_possible(&self, index: &Index<'a>, mut size: Size) -> Size {
+        let unit = index.unit(self.file);
+        let configuration = tokens::arguments(&unit.code[self.configuration.clone()]);
+        let block = configuration
+            .and_then(|all| all.get(1).copied())
+            .unwrap_or_default();
+        let is_of_block =
+            |token: &Token<'_>| token.kind == TokenKind::Word && tokens::has(block, &[token.text]);
+        let tests_size = |at: usize| {
+            let open = at + 1 + usize::from(unit.text(at + 1) == "constexpr");
+            unit.inside(open).is_some_and(|test| {
+                let value = || ConstantFolder::new(index).argument(unit, at, test, 0, &[]);
+                test.iter().any(is_of_block) || !value().number.is_open
+            })
+        };
+        if size.number.reached > MOST_THREADS.into()
+            && let Some(function) = unit.function_around(self.at)
+            && unit
+                .places_in("if", function.start..self.at)
+                .any(tests_size)
+        {
+            size.number = Number::UNKNOWN;
+        }
+        size
     }
 
     /// The launch's dynamic shared memory, in bytes.
@@ -177,7 +206,7 @@ impl<'a> Launch<'a> {
         Some(if known.is_empty() {
             self.block(index)
         } else {
-            self.argument(index, 1, &known)
+            self.if_possible(index, self.argument(index, 1, &known))
         })
     }
 

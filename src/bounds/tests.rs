@@ -71,6 +71,26 @@ fn patched(symbol: &str, source: &str) -> String {
 }
 
 #[test]
+fn a_block_that_no_gpu_allows_fails_unless_the_function_tests_its_size() {
+    let (size, launch) = ("const int N = 2048;", "k<<<1, N>>>(0);");
+    let cases = [
+        (format!("if (n < 2) return; {launch}"), "fails"),
+        (
+            format!("if (N < 1024) {{ {launch} }} else k<<<2, 128>>>(0);"),
+            "at risk",
+        ),
+        (format!("if (N > n) return; {launch}"), "at risk"),
+        (
+            "dim3 b(N, 1); if constexpr (N <= 32) k<<<1, b>>>(0);".to_owned(),
+            "at risk",
+        ),
+    ];
+    for (body, expected) in cases {
+        check(&[(&format!("{size} void f(int n) {{ {body} }}"), expected)]);
+    }
+}
+
+#[test]
 fn constant_block_sizes_are_folded() {
     check(&[
         ("void f() { k<<<1, 128>>>(0); }", "fits"),
