@@ -16,6 +16,8 @@ use crate::words;
 
 /// If several scripts call nvcc, the one with such a name is taken to build the project.
 const SCRIPT_NAMES: [&str; 3] = ["build", "compile", "make"];
+/// A file with no ending that is longer than this is a program or data, and is not read.
+const LONGEST_SCRIPT: u64 = 100_000;
 
 pub(super) struct Commands {
     folder: PathBuf,
@@ -32,6 +34,20 @@ enum Style {
 fn names_a_cuda_source(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_alphanumeric() && c != '.');
     words.any(|word| word.ends_with(".cu"))
+}
+
+fn is_shell_script(path: &Path) -> bool {
+    let Some(ending) = path.extension() else {
+        let is_short = path
+            .metadata()
+            .is_ok_and(|it| it.is_file() && it.len() < LONGEST_SCRIPT);
+        let starts_a_shell = |line: &str| line.starts_with("#!") && line.trim_end().ends_with("sh");
+        // A `configure` is another build system's.
+        return is_short
+            && !path.ends_with("configure")
+            && text_of(path).lines().next().is_some_and(starts_a_shell);
+    };
+    ending == "sh"
 }
 
 impl Commands {
@@ -100,7 +116,7 @@ impl Commands {
         // A script that only asks for nvcc's version may well be an installer.
         let compiles =
             |text: String| text.to_lowercase().contains("nvcc") && names_a_cuda_source(&text);
-        scripts.retain(|path| files::name(path).ends_with(".sh") && compiles(text_of(path)));
+        scripts.retain(|path| is_shell_script(path) && compiles(text_of(path)));
         let is_usual =
             |path: &&PathBuf| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh"));
         let usual: Vec<_> = scripts.iter().filter(is_usual).collect();
@@ -203,7 +219,7 @@ impl BuildSystem for Commands {
             return None;
         };
         let mut names = words.iter().map(|word| files::name(Path::new(word)));
-        names.find(|name| name.ends_with(".sh"))
+        names.find(|name| name.ends_with(".sh") || is_shell_script(&self.folder.join(name)))
     }
 
     fn command_text(&self) -> String {

@@ -1,7 +1,6 @@
 //! Running the build's own steps, and reading the binaries that they make.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use super::environment::Environment;
 use super::pipeline::Pipeline;
@@ -59,21 +58,20 @@ impl Pipeline<'_> {
         self.runner.step(step)?;
         self.system.stage()?;
         let commands = self.system.compile(&self.commands);
-        let (before, start) = (self.products.outdate_stale(), SystemTime::now());
+        let before = self.products.outdate_stale();
         let watched = self.stand_in.watch(|| self.runner.run_all(commands));
         let (outcome, records) = watched.unwrap_or_else(|error| (Err(error.into()), Vec::new()));
-        self.products
-            .record_build(before, &records, outcome.is_ok())?;
-        let steps = failed_steps(&self.runner.latest_output).into_iter();
-        let mut targets: Vec<_> = steps
-            .filter(|it| !it.is_ignored || self.commands.ignores_errors)
-            .map(|it| it.target)
-            .collect();
+        let outcome = match outcome {
+            Err(Stop::Failure(_)) if self.excuse_last_run(&records) => Ok(()),
+            outcome => outcome,
+        };
+        let steps = failed_steps(&self.runner.latest_output);
+        let targets = steps.iter().filter(|it| !self.is_excused(it));
         // A target such as `.` names no file, and every path would end with it.
-        targets.retain(|target| Path::new(target).file_name().is_some());
-        if !targets.is_empty() {
-            self.products.outdate_half_made(&targets, start)?;
-        }
+        let is_file = |target: &&str| Path::new(target).file_name().is_some();
+        let targets: Vec<_> = targets.map(|it| it.target).filter(is_file).collect();
+        self.products
+            .record_build(before, &records, &targets, outcome.is_ok())?;
         for Record {
             invocation, built, ..
         } in &records

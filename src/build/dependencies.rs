@@ -251,7 +251,9 @@ impl Pipeline<'_> {
             (cause + ".", &*row.cure, None)
         } else if let Some(command) = packages::line_for_namesakes(missing, unknown) {
             (cause + ".", NAMESAKE, Some(command))
-        } else if let Some(fix) = self.source_of(name, &self.runner.latest_output) {
+        } else if !missing.is_program()
+            && let Some(fix) = self.source_of(name, &self.runner.latest_output)
+        {
             return finding(&[missing], cause + ".", &(switch + &fix), None);
         } else {
             let slash = if missing.kind == Kind::Header {

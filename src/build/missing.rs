@@ -150,6 +150,7 @@ const MESSAGES: [(Kind, &str); 32] = [
     ),
 ];
 
+#[derive(Clone)]
 pub(super) struct Missing {
     pub kind: Kind,
     pub name: String,
@@ -219,6 +220,7 @@ pub(super) fn is_known_library(name: &str) -> bool {
 }
 
 /// The output of a program that failed, with what it shows to be missing.
+#[derive(Clone)]
 pub(super) struct FailedOutput {
     pub text: String,
     pub missing: Vec<Missing>,
@@ -248,6 +250,12 @@ impl Missing {
     /// Whether this is the name of a program, a library or a package.
     pub(super) fn is_named(&self) -> bool {
         matches!(self.kind, Kind::Named | Kind::PkgConfig | Kind::CmakeConfig)
+    }
+
+    /// Whether a shell has failed to run it.
+    pub(super) fn is_program(&self) -> bool {
+        let message = &self.evidence.text;
+        self.kind == Kind::Named && message.ends_with("not found") && !message.contains("ERROR")
     }
 
     /// The `cudart` of `cudart-10.2`.

@@ -94,8 +94,8 @@ pub(super) fn of_script(log: &str) -> Option<Diagnostic> {
 }
 
 /// Diagnoses an exception that has ended a Python build script, or else quotes the first line that speaks of an error.
-/// Where nvcc has failed, its own message says more than make's.
-pub(super) fn of_anything(log: &str, nvcc_failed: bool) -> Option<Diagnostic> {
+/// If the project `never_built`, the last resort is make's complaint or the last line. A later failure is archfit's to explain.
+pub(super) fn of_anything(log: &str, never_built: bool) -> Option<Diagnostic> {
     let is_exception = |line: &str| {
         let start = line.trim_start().split_once(": ");
         start.is_some_and(|(name, _)| name.ends_with("Error") && !name.contains(' '))
@@ -114,10 +114,14 @@ pub(super) fn of_anything(log: &str, nvcc_failed: bool) -> Option<Diagnostic> {
         let is_of_pip = line.contains("subprocess-exited") || line.contains("except ImportError");
         !is_of_pip && signs.iter().any(|sign| line.contains(sign)) || known(line).is_some()
     };
-    let mut lines = log.lines().enumerate().filter(|(_, line)| line.len() < 500);
+    let lines = log.lines().enumerate().filter(|(_, line)| line.len() < 500);
     let (index, line) = (lines.clone().find(|(_, line)| is_exception(line)))
         .or_else(|| lines.clone().find(|(_, line)| is_error(line)))
-        .or_else(|| lines.find(|(_, line)| !nvcc_failed && line.contains(": *** [")))?;
+        .or_else(|| {
+            let mut lines = lines.filter(|(_, line)| never_built && !line.trim().is_empty());
+            let last = lines.clone().last();
+            lines.find(|(_, line)| line.contains(": *** [")).or(last)
+        })?;
     let usual =
         "That step is the project's own: see what its README says must be there before a build.";
     let fix = known(line).unwrap_or(usual.to_owned());

@@ -87,8 +87,7 @@ fn namesake(missing: &Missing) -> Option<String> {
     };
     let name = name.to_lowercase().replace('_', "-");
     let message = &missing.evidence.text;
-    let is_program =
-        missing.kind == Kind::Named && message.ends_with("not found") && !message.contains("ERROR");
+    let is_program = missing.is_program();
     // CMake's packages are programs too, and the headers of some come in a package of their bare name.
     let may_be_bare = is_program || message.contains(" find ") && !message.contains(" -l");
     let is_its = |package: &&str| {

@@ -71,7 +71,7 @@ impl Pipeline<'_> {
         };
         if self.report.failure.is_some() {
             let read = || FailedOutput::new(&self.runner.latest_output);
-            let output = self.failed_output.take().unwrap_or_else(read);
+            let output = self.failed_output.clone().unwrap_or_else(read);
             let futile = self.drop_futile_adaptations(&output.text)?;
             let mut removed = self.removed_in(&output.text);
             removed.retain(|(row, evidence)| !row.is_refuted(&futile, &evidence.text));

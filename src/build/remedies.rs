@@ -13,6 +13,7 @@ use crate::arch::{Code, CudaVersion};
 use crate::catalog::{Adaptation, Knowledge, Removed};
 use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::explain::{ExplainOptions, explain};
+use crate::rewrite::Release;
 use crate::words;
 
 /// Text in the lines that say why a build has failed. The last two are nvcc's: a note that says what is not constant, and
@@ -39,7 +40,13 @@ fn is_undefined(name: &str, line: &str) -> bool {
         format!("'{name}' is not a member of '{space}'"),
         format!("'{name}' in namespace '{space}'"),
     ];
+    // Other headers may declare a class without defining it.
+    let is_incomplete = line.contains("incomplete type")
+        && ["<", " ", "'"]
+            .iter()
+            .any(|end| line.contains(&format!("'{space}::{name}{end}")));
     of_namespace.iter().any(|message| line.contains(message))
+        || is_incomplete
         || may_be_bare
             && UNDEFINED
                 .iter()
@@ -76,7 +83,7 @@ impl Pipeline<'_> {
                 .or_else(|| link_errors::of_symbol(log, futile))
                 .or_else(|| self.for_absent_file(log))
                 .or_else(|| own_faults::of_script(log))
-                .or_else(|| own_faults::of_anything(log, self.failed_call.is_some()));
+                .or_else(|| own_faults::of_anything(log, self.failed_output.is_some()));
             findings.extend(found);
         }
         findings
@@ -192,7 +199,11 @@ impl Pipeline<'_> {
     }
 
     fn older_toolkit(&self, last: CudaVersion) -> String {
+        let is_of_torch = matches!(self.job.project.release(), Some(Release::OfTorch(_)));
         match self.job.goal.plan_for_release(last).is_ok() {
+            true if is_of_torch => {
+                format!(" Or build in an environment whose torch is for CUDA {last} or earlier.")
+            }
             true if self.job.goal.catalog.can_install(last) => {
                 format!(" Or build with `--cuda {last} --install-toolkit`.")
             }

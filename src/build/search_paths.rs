@@ -6,7 +6,7 @@ use super::adaptations::Proposal;
 use super::missing::{Kind, Missing};
 use super::pipeline::Pipeline;
 use super::pkg_config;
-use crate::catalog::{Adaptation, system_folder_with};
+use crate::catalog::{Adaptation, Dependency, system_folder_with};
 use crate::error::Result;
 use crate::host::files;
 use crate::toolkit::{layout, libraries};
@@ -28,14 +28,13 @@ fn proposal(missing: &Missing, step: String, searched: &[(&str, &PathBuf)]) -> P
 
 /// A system keeps some packages in folders of their own, as Debian does HDF5, Eigen and OpenCV.
 fn in_system_folders(missing: &Missing) -> Vec<Proposal> {
-    let Some(row) = missing.dependency() else {
-        return Vec::new();
-    };
-    let headers = (missing.kind == Kind::Header).then(|| system_folder_with(&missing.name));
-    let folders = [
-        ("CPATH", headers.flatten()),
-        ("LIBRARY_PATH", row.library_folder()),
-    ];
+    let (row, name) = (missing.dependency(), &missing.name);
+    // For a header that no table knows, only a folder of its own name is sure to be meant: `scotch/scotch.h`.
+    let is_its =
+        |folder: &PathBuf| row.is_some() || name.split('.').next() == Some(files::name(folder));
+    let headers = (missing.kind == Kind::Header).then(|| system_folder_with(name).filter(is_its));
+    let libraries = row.and_then(Dependency::library_folder);
+    let folders = [("CPATH", headers.flatten()), ("LIBRARY_PATH", libraries)];
     let add = |(variable, folder): (&str, Option<PathBuf>)| {
         let folder = folder.filter(|it| !it.ends_with("include"))?;
         let step = format!("Adding `{}` to {variable}", folder.display());

@@ -1,14 +1,21 @@
-//! A Makefile that runs what it has built. That fails where there is no GPU, and says nothing about the build.
+//! A Makefile or a script that runs what it has built. That fails where there is no GPU, and says nothing about the build.
 
 use std::path::Path;
 
 use super::pipeline::Pipeline;
 use super::runner::Stop;
+use super::system::text_of;
 use crate::diagnostic::{Diagnostic, FindingKind};
+use crate::nvcc::Record;
 use crate::words;
 
 /// Parts of the names of targets that only try a program out.
 const TRIALS: [&str; 5] = ["test", "check", "run", "bench", "demo"];
+
+/// Commands of a script that build nothing.
+const HARMLESS: [&str; 11] = [
+    "", "set", "echo", "printf", "date", "clear", "mkdir", "rm", "cd", "export", "module",
+];
 
 /// A command of make's that has failed, from a line such as `make[1]: *** [Makefile:9: table.h] Error 127`.
 pub(super) struct FailedStep<'a> {
@@ -17,7 +24,7 @@ pub(super) struct FailedStep<'a> {
     output: &'a str,
     is_last: bool,
     /// Whether make went on, as it does for a command that starts with `-`.
-    pub is_ignored: bool,
+    is_ignored: bool,
 }
 
 pub(super) fn failed_steps(log: &str) -> Vec<FailedStep<'_>> {
@@ -39,6 +46,30 @@ pub(super) fn failed_steps(log: &str) -> Vec<FailedStep<'_>> {
         }
     }
     steps
+}
+
+/// How many of a script's lines call nvcc, if it does nothing else that builds, and starts a program only after them.
+fn calls_before_run(script: &str) -> Option<usize> {
+    let (mut calls, mut has_run) = (0, false);
+    let script = script.replace("\\\n", " ");
+    let lines = script
+        .lines()
+        .filter(|it| !it.trim_start().starts_with('#'));
+    let commands = lines.flat_map(|it| it.split(';'));
+    for command in commands.flat_map(|it| it.split("&&")) {
+        let words = shlex::split(command)?;
+        let mut words = words
+            .iter()
+            .map(String::as_str)
+            .skip_while(|it| it.contains('=') || *it == "time");
+        match words.next().unwrap_or_default() {
+            program if program.to_lowercase().contains("nvcc") && !has_run => calls += 1,
+            program if program.starts_with("./") && calls > 0 => has_run = true,
+            program if HARMLESS.contains(&program) => {}
+            _ => return None,
+        }
+    }
+    has_run.then_some(calls)
 }
 
 fn lacks_gpu(found: &Diagnostic) -> bool {
@@ -78,14 +109,42 @@ impl Pipeline<'_> {
         Ok(true)
     }
 
+    /// Whether a script that archfit has chosen got through all its compiles, and failed only in running the result.
+    pub(super) fn excuse_last_run(&mut self, calls: &[Record]) -> bool {
+        let name = self
+            .system
+            .program_name()
+            .filter(|_| self.options.command.is_empty());
+        let script = name.map(|it| text_of(&self.system.source_folder().join(it)));
+        let is_excused = script.as_deref().and_then(calls_before_run) == Some(calls.len())
+            && calls.iter().all(|it| it.succeeded)
+            && self.runner.check_interrupt().is_ok();
+        let warning = FindingKind::PlainBuildDiffers
+            .warning("the script ends by running the program, which fails here; that is no part of the build");
+        if is_excused
+            && self
+                .report
+                .warnings
+                .iter()
+                .all(|it| it.summary != warning.summary)
+        {
+            self.report.warnings.push(warning);
+        }
+        is_excused
+    }
+
+    /// Whether the failure of `step` does not count: the Makefile says so, or it is a test run that archfit went past.
+    pub(super) fn is_excused(&self, step: &FailedStep<'_>) -> bool {
+        step.is_ignored && (!self.commands.ignores_errors || self.is_test_run(step))
+    }
+
     /// The first target whose error make has ignored, though it was no test run.
     pub(super) fn wrongly_ignored(&self) -> Option<String> {
         let steps = failed_steps(&self.runner.latest_output);
-        let is_wrong = |it: &&FailedStep<'_>| self.commands.ignores_errors && !self.is_test_run(it);
-        steps
+        let wrong = steps
             .iter()
-            .find(is_wrong)
-            .map(|it| words::excerpt(it.target))
+            .find(|it| it.is_ignored && !self.is_excused(it));
+        wrong.map(|it| words::excerpt(it.target))
     }
 
     /// Rewords a finding that blames the GPU or the driver, where archfit could not go past the run.
@@ -94,9 +153,7 @@ impl Pipeline<'_> {
             return Some(found);
         }
         let steps = failed_steps(&self.runner.latest_output);
-        let is_excused =
-            |it: &&FailedStep<'_>| self.commands.ignores_errors && self.is_test_run(it);
-        let step = match steps.iter().find(|it| !is_excused(it)) {
+        let step = match steps.iter().find(|it| !self.is_excused(it)) {
             Some(step) if self.cuda_errors(step.output).any(|it| lacks_gpu(&it)) => {
                 format!("`{}`", words::excerpt(step.target))
             }

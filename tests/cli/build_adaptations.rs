@@ -24,6 +24,10 @@ fn host_code_for_an_older_compiler_builds() {
         ("void f() throw(int);", "add -std=c++14"),
         ("signed char bytes[] = {200};", "-Wno-narrowing"),
         ("std::mutex lock;", "host.cpp:1 uses <mutex>"),
+        (
+            "#include <iosfwd>\nstruct Log { std::ofstream file; };",
+            "<fstream>",
+        ),
         ("std::deque<int> queue;", "add `#include <deque>`"),
         (
             "#include <string>\nvoid f(std::string s) { std::remove(s.begin(), s.end(), ' '); }",
@@ -44,6 +48,11 @@ fn device_code_for_an_older_toolkit_builds() {
         __global__ void add(double *d, float *f, int *i) { atomicAdd(d, 1.0); atomicAdd(f, 1); atomicAdd(i, 1); }";
     for (device, options, advice) in [
         (own_atomic, "", "__CUDA_ARCH__ < 600"),
+        (
+            "void wait() { cudaThreadSynchronize(); }",
+            "",
+            "use cudaDeviceSynchronize",
+        ),
         (
             "#include <thrust/pair.h>\nthrust::counting_iterator<int> first(0);",
             "'NV=--std c++11'",
@@ -196,4 +205,39 @@ fn a_configure_script_that_tests_nvcc_with_a_retired_architecture_gets_past_that
         sandbox.run(0, "build --gpu 3070");
         assert_has(&sandbox.codes("k.so"), &["sm_86"]);
     }
+}
+
+#[test]
+fn a_script_that_ends_by_running_its_program_has_built_it_but_one_that_goes_on_has_not() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "main.cu",
+        "#include <cstdio>\nint main() { return puts(\"no window\"); }\n",
+    );
+    let script = "#!/bin/sh\nset -e\nFLAGS=\"-O2 -g\"\n# Build; then run.\nnvcc k.cu \\\n  main.cu -o app &&\n  ./app\n";
+    sandbox.write("run", script);
+    let report = sandbox.json(0, "build --gpu 3070");
+    assert_has(
+        &report["warnings"].to_string(),
+        &["ends by running the program"],
+    );
+    sandbox.run(1, "build --gpu 3070 -- sh run");
+    for later in [
+        "nvcc k.cu main.cu -o second",
+        "g++ -c host.cpp",
+        "cp app installed",
+    ] {
+        sandbox.write("run", format!("{script}{later}\n"));
+        stops(&sandbox, "", "what its README says");
+    }
+}
+
+#[test]
+fn an_unknown_header_is_found_in_a_system_folder_of_its_own_name_and_in_no_other() {
+    let mut sandbox = project("", "#include <rare.h>");
+    sandbox.set("CONDA_PREFIX", sandbox.outside("prefix"));
+    sandbox.write("../prefix/include/other/rare.h", "");
+    sandbox.run(1, "build --gpu 3070");
+    sandbox.shell("mv ../prefix/include/other ../prefix/include/rare");
+    sandbox.run(0, "build --gpu 3070");
 }

@@ -103,6 +103,15 @@ fn every_failure_has_a_next_step() {
             "SDK = /home/author/sdk\nk.so: step\nstep:\n\t@printf \"error: nvcc not found at '%s/bin/%s'.\" $(SDK) nvcc; false",
             "At Makefile:5, write plain `nvcc`",
         ),
+        (
+            "k.so: step\nstep:\n\ticpc -I/home/author/include -c host.cpp; false",
+            "CXX=g++",
+        ),
+        (
+            "k.so: step\nstep:\n\tgcc -c k.cu -o k.o; false",
+            "compile it with nvcc",
+        ),
+        ("k.so: step\nstep:\n\t@python3 -c '{}.iteritems()'", "2to3"),
         ("step:\n    true", "start with a tab"),
         (
             "k.so: step\nstep:\n\tg++ -include rare.h -c host.cpp",
@@ -147,12 +156,24 @@ fn a_missing_output_folder_is_made_inside_the_project_only() {
 
 #[test]
 fn half_a_generated_file_is_made_again() {
-    let sandbox = project("", "#include \"table.h\"");
-    let rule =
-        "host.o: table.h\ntable.h: k.cu\n\techo 'int table[] = {' > $@\n\t$(TOOL) '1};' >> $@\n";
+    for prerequisite in ["k.cu", ""] {
+        let sandbox = project("", "#include \"table.h\"");
+        let recipe = "\techo 'int table[] = {' > $@\n\t$(TOOL) '1};' >> $@\n";
+        let rules = format!("{MAKEFILE}host.o: table.h\ntable.h: {prerequisite}\n{recipe}");
+        sandbox.write("Makefile", rules);
+        sandbox.run(1, "build --gpu 3070 TOOL=false");
+        sandbox.run(0, "build --gpu 3070 TOOL=echo");
+    }
+}
+
+#[test]
+fn a_file_of_the_users_that_a_failed_rule_has_touched_is_kept() {
+    let sandbox = project("", "");
+    sandbox.write("notes.txt", "mine\n");
+    let rule = "k.so: notes.txt\nnotes.txt: always\n\ttouch $@; false\nalways:\n";
     sandbox.write("Makefile", format!("{MAKEFILE}{rule}"));
-    sandbox.run(1, "build --gpu 3070 TOOL=false");
-    sandbox.run(0, "build --gpu 3070 TOOL=echo");
+    sandbox.run(1, "build --gpu 3070");
+    assert_eq!(sandbox.read("notes.txt"), "mine\n");
 }
 
 #[test]
@@ -429,7 +450,8 @@ fn cmake_finds_a_package_that_only_pkg_config_knows() {
     sandbox.write(
         "CMakeLists.txt",
         "cmake_minimum_required(VERSION 3.18)\nproject(p CXX CUDA)\nfind_package(Waves3 REQUIRED)\n\
-        add_library(k SHARED k.cu host.cpp)\ntarget_link_libraries(k Waves3::waves3 ${Waves3_LIBRARIES})\n",
+        add_library(k SHARED k.cu host.cpp)\ntarget_link_libraries(k Waves3::waves3 ${Waves3_LIBRARIES})\n\
+        if(NOT WAVES3_LIBRARIES)\nmessage(FATAL_ERROR empty)\nendif()\n",
     );
     sandbox.run(0, "build --gpu 3070");
 }

@@ -383,7 +383,7 @@ fn cuda_is_found_beside_a_cmake_project_for_the_cpu_and_behind_a_switch_with_no_
     sandbox.write(
         "CMakeLists.txt",
         format!(
-            "{start}if(USE_CUDA)\nenable_language(CUDA)\nadd_library(k SHARED k.cu)\nendif()\n"
+            "{start}if(BUILD_GPU)\nenable_language(CUDA)\nadd_library(k SHARED k.cu)\nendif(BUILD_GPU)\n"
         ),
     );
     sandbox.run(0, "build --gpu 3070");

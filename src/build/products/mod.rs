@@ -1,6 +1,6 @@
 //! Which compiled files are out of date, and which ones a build made.
 //!
-//! Makefiles seldom let objects depend on flags or headers. archfit deletes no output: it dates a
+//! Makefiles seldom let objects depend on flags or headers. archfit deletes no earlier output: it dates a
 //! file back, so that make rebuilds it if it has a rule for it, and a prebuilt file stays whole.
 
 mod artifacts;
@@ -64,8 +64,34 @@ struct LastBuild {
 /// The files as they stood before a compile.
 pub(super) struct Snapshot {
     stamps: Stamps,
+    paths: BTreeSet<PathBuf>,
+    taken: SystemTime,
     /// The outdated files that get their dates back unless they are rebuilt, each with the stamp that it had.
     linked: Vec<(PathBuf, Stamp)>,
+}
+
+impl Snapshot {
+    /// Keeps make from taking half a file for a whole one, for those of `paths` that its failed `targets` have written.
+    /// A rule without prerequisites goes by the file's presence alone, so a file that it has just made is removed.
+    fn outdate_half_made(&self, paths: &[PathBuf], targets: &[&str]) -> Result<BTreeSet<PathBuf>> {
+        // A file system's clock is coarser than ours, so a file that was written at once may seem older.
+        let start = self.taken - Duration::from_secs(2);
+        let is_written = |path: &&PathBuf| {
+            let modified = || path.metadata().and_then(|it| it.modified());
+            targets
+                .iter()
+                .any(|it| path.ends_with(files::tidy(Path::new(it))))
+                && modified().is_ok_and(|time| time >= start)
+        };
+        let written: BTreeSet<_> = paths.iter().filter(is_written).cloned().collect();
+        for path in &written {
+            match self.paths.contains(path) || binary::is_native_file(path) {
+                true => files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO),
+                false => files::remove(path)?,
+            }
+        }
+        Ok(written)
+    }
 }
 
 pub(super) struct Products<'a> {
@@ -237,17 +263,22 @@ impl<'a> Products<'a> {
         before.extend(stamps(&foreign, |_| true));
         Snapshot {
             stamps: before,
+            paths: paths.into_iter().collect(),
+            taken: SystemTime::now(),
             linked,
         }
     }
 
-    /// Records what a compile made, and its calls of nvcc.
+    /// Records what a compile made, its calls of nvcc, and the targets that make failed on.
     pub(super) fn record_build(
         &mut self,
         before: Snapshot,
         calls: &[Record],
+        failed_targets: &[&str],
         has_succeeded: bool,
     ) -> Result<()> {
+        let (paths, foreign) = self.paths();
+        let half_made = before.outdate_half_made(&paths, failed_targets)?;
         let (before, mut linked) = (before.stamps, before.linked);
         for call in calls {
             if call.succeeded && !call.invocation.makes_no_code() {
@@ -256,7 +287,8 @@ impl<'a> Products<'a> {
         }
         self.calls = self.record.calls();
         self.record.sources = self.digests();
-        let (paths, foreign) = self.paths();
+        // With its digest on record, the next build does not take it for a new source with an old date.
+        self.record.sources.extend(sources::digests(&half_made));
         let mut after = stamps(paths.iter().chain(&foreign), |path| {
             is_wheel(path) || binary::is_native_file(path)
         });
@@ -279,29 +311,6 @@ impl<'a> Products<'a> {
         });
         self.record.files = after;
         self.record.inputs = self.inputs(&paths);
-        self.save()
-    }
-
-    /// Outdates those of make's failed `targets` that were written after `start`. Otherwise make would take half a
-    /// generated file for a whole one.
-    pub(super) fn outdate_half_made(&mut self, targets: &[&str], start: SystemTime) -> Result<()> {
-        // A file system's clock is coarser than ours, so a file that was written at once may seem older.
-        let start = start - Duration::from_secs(2);
-        let is_half_made = |path: &PathBuf| {
-            targets
-                .iter()
-                .any(|it| path.ends_with(files::tidy(Path::new(it))))
-                && path
-                    .metadata()
-                    .and_then(|it| it.modified())
-                    .is_ok_and(|time| time >= start)
-        };
-        let paths: BTreeSet<_> = self.paths().0.into_iter().filter(is_half_made).collect();
-        for path in &paths {
-            files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO);
-        }
-        // With its digest on record, the next build does not take it for a new source with an old date.
-        self.record.sources.extend(sources::digests(&paths));
         self.save()
     }
 

@@ -6,6 +6,7 @@ use super::scripts::{Call, Scripts};
 use super::syntax;
 use crate::diagnostic::FindingKind;
 use crate::rewrite::changes::Rewrite;
+use crate::rewrite::make;
 
 const USUAL: [&str; 7] = [
     "GGML_CUDA",
@@ -64,9 +65,12 @@ pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewri
     };
     // A script may test a switch that it leaves to the user's `-D`.
     let is_undeclared = |name: &str| {
-        let is_set =
-            |call: Call<'_>| !matches!(call.name(), "if" | "elseif") && call.first() == Some(name);
-        USUAL.contains(&name) && own.contains(&name) && !scripts.calls().any(is_set)
+        let is_set = |call: Call<'_>| {
+            !matches!(call.name(), "if" | "elseif" | "else" | "endif") && call.first() == Some(name)
+        };
+        (USUAL.contains(&name) || make::is_switch(name))
+            && own.contains(&name)
+            && !scripts.calls().any(is_set)
     };
     let state = |name: &str| {
         cache
