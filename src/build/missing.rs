@@ -252,10 +252,12 @@ impl Missing {
         matches!(self.kind, Kind::Named | Kind::PkgConfig | Kind::CmakeConfig)
     }
 
-    /// Whether a shell has failed to run it.
+    /// Whether make or a shell has failed to run it.
     pub(super) fn is_program(&self) -> bool {
         let message = &self.evidence.text;
-        self.kind == Kind::Named && message.ends_with("not found") && !message.contains("ERROR")
+        let is_of_shell = message.ends_with("not found") && !message.contains("ERROR");
+        let is_of_make = message.starts_with("make") && message.contains(": No such file");
+        self.kind == Kind::Named && (is_of_shell || is_of_make)
     }
 
     /// The `cudart` of `cudart-10.2`.

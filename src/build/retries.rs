@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::missing::{FailedOutput, Kind, Missing};
-use super::output_folders;
 use super::pipeline::Pipeline;
 use super::runner::Stop;
 use super::system::text_of;
+use super::{cmake_searches, output_folders};
 use crate::binary::Inventory;
 use crate::catalog::CudaLibrary;
 use crate::error::Result;
@@ -31,7 +31,11 @@ impl Pipeline<'_> {
             if !matches!(outcome, Err(Stop::Failure(_))) || self.runner.check_interrupt().is_err() {
                 return outcome;
             }
-            let output = FailedOutput::new(&self.runner.latest_output);
+            let mut output = FailedOutput::new(&self.runner.latest_output);
+            if !output.missing.iter().any(Missing::is_packaged) {
+                let searched = cmake_searches::failed(&output.text, self.system);
+                output.missing.extend(searched);
+            }
             let is_native = self.report.cross.is_none();
             is_outdated = is_native
                 && (self.add_libraries(&output.missing)?

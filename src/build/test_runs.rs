@@ -12,6 +12,7 @@ use crate::words;
 /// Parts of the names of targets that only try a program out.
 const TRIALS: [&str; 5] = ["test", "check", "run", "bench", "demo"];
 
+const HOST_COMPILERS: [&str; 2] = ["g++", "gcc"];
 /// Commands of a script that build nothing.
 const HARMLESS: [&str; 11] = [
     "", "set", "echo", "printf", "date", "clear", "mkdir", "rm", "cd", "export", "module",
@@ -48,7 +49,7 @@ pub(super) fn failed_steps(log: &str) -> Vec<FailedStep<'_>> {
     steps
 }
 
-/// How many of a script's lines call nvcc, if it does nothing else that builds, and starts a program only after them.
+/// How many of a script's lines call nvcc, if it builds with nothing but that and gcc, and starts a program only after them.
 fn calls_before_run(script: &str) -> Option<usize> {
     let (mut calls, mut has_run) = (0, false);
     let script = script.replace("\\\n", " ");
@@ -65,6 +66,7 @@ fn calls_before_run(script: &str) -> Option<usize> {
         match words.next().unwrap_or_default() {
             program if program.to_lowercase().contains("nvcc") && !has_run => calls += 1,
             program if program.starts_with("./") && calls > 0 => has_run = true,
+            program if HOST_COMPILERS.contains(&program) && !has_run => {}
             program if HARMLESS.contains(&program) => {}
             _ => return None,
         }
@@ -118,6 +120,9 @@ impl Pipeline<'_> {
         let script = name.map(|it| text_of(&self.system.source_folder().join(it)));
         let is_excused = script.as_deref().and_then(calls_before_run) == Some(calls.len())
             && calls.iter().all(|it| it.succeeded)
+            && !["collect2: ", "g++: ", "gcc: ", "cc1plus: ", "cc1: "]
+                .iter()
+                .any(|it| self.runner.latest_output.contains(it))
             && self.runner.check_interrupt().is_ok();
         let warning = FindingKind::PlainBuildDiffers
             .warning("the script ends by running the program, which fails here; that is no part of the build");

@@ -222,6 +222,11 @@ fn a_script_that_ends_by_running_its_program_has_built_it_but_one_that_goes_on_h
         &["ends by running the program"],
     );
     sandbox.run(1, "build --gpu 3070 -- sh run");
+    for (host, status) in [("int main() {}", 0), ("int no_main;", 1), ("broken", 1)] {
+        sandbox.write("host.cpp", host);
+        sandbox.write("run", script.replace("  ./app", "g++ host.cpp; ./app"));
+        sandbox.run(status, "build --gpu 3070");
+    }
     for later in [
         "nvcc k.cu main.cu -o second",
         "g++ -c host.cpp",

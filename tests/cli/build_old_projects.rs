@@ -50,6 +50,8 @@ fn a_change_to_a_source_is_named() {
         "",
         "Write `#include <numpy/old.h>` at host.cpp:1",
     );
+    let lerp = "#include <math.h>\nfloat lerp(float a, float b, float t) { return a; }";
+    stops(&project("", lerp), "HOST=-std=c++20", "another name");
     stops(&project("", "#include <conio.h>"), "", "#ifdef _WIN32");
 
     let sandbox = project("", "#include \"Util/Timer.H\"");
@@ -215,6 +217,10 @@ fn cmakes_search_for_a_program_or_for_another_release_ends_in_its_cure() {
         (
             "enable_language(CXX)\nfile(GLOB_RECURSE ALL *.cu *.cpp)\nadd_executable(k ${ALL})",
             "list(FILTER NAME EXCLUDE REGEX CMakeFiles)",
+        ),
+        (
+            "FIND_LIBRARY(SDK NAMES cutil_x86_64)\nfind_path(OTHER no.h)\nIF(SDK)\nELSE()\nMESSAGE(FATAL_ERROR \"No luck\")\nENDIF()",
+            "samples before CUDA 5",
         ),
         ("find_package(SWIG 99 REQUIRED)", "install swig"),
     ] {
@@ -474,5 +480,24 @@ fn a_python_that_the_system_manages_gets_an_environment_first() {
     assert_has(
         each(findings, "command")[0],
         &["-m venv", "pip install numpy"],
+    );
+}
+
+#[test]
+fn a_test_for_cudas_compiler_is_not_taken_for_a_switch() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p CXX)\ninclude(CheckLanguage)\ncheck_language(CUDA)\n\
+        if(CMAKE_CUDA_COMPILER)\nenable_language(CUDA)\nadd_library(k SHARED k.cu)\nendif()\n",
+    );
+    for _ in 0..2 {
+        sandbox.run(0, "build --gpu 3070");
+    }
+    sandbox.run(0, "fix --gpu a100");
+    assert!(
+        !sandbox
+            .read("build/CMakeCache.txt")
+            .contains("COMPILER:STRING=ON")
     );
 }

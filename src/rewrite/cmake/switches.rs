@@ -18,6 +18,11 @@ const USUAL: [&str; 7] = [
     "WITH_GPU",
 ];
 
+fn is_boolean(value: &str) -> bool {
+    let is_it = |word: &&str| value.eq_ignore_ascii_case(word);
+    syntax::is_true(value) || ["0", "OFF", "NO", "FALSE", "N"].iter().any(is_it)
+}
+
 /// Turns on the project's CUDA option. An explicit choice of the CPU, such as `CPU_ONLY`, is only reported.
 pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewrite: &mut Rewrite) {
     let file = rewrite.shown(&cache.source.path);
@@ -75,6 +80,8 @@ pub(super) fn rewrite(cache: &Cache, scripts: &Scripts, dialect: &Dialect, rewri
     let state = |name: &str| {
         cache
             .get(name)
+            // A script also tests paths, as in `if(CMAKE_CUDA_COMPILER)`, and those are no switches.
+            .filter(|value| default(name).is_some() || is_boolean(value))
             .map(syntax::is_true)
             .or_else(|| default(name))
             .or((dialect.family == Family::OpenCv && name == "WITH_CUDA").then_some(false))
