@@ -35,7 +35,8 @@ pub(super) enum Kind {
 }
 
 /// The messages of gcc, clang, MSVC, the linkers, CMake, meson, autoconf, a shell and Python.
-const MESSAGES: [(Kind, &str); 32] = [
+const MESSAGES: [(Kind, &str); 33] = [
+    (Kind::Named, r#"^Can't exec "([\w+-]+)": No such file"#),
     // CMake 3.25.0 and 3.25.1 stop there if the toolkit has no nvToolsExt.
     (
         Kind::NewerTool,

@@ -119,7 +119,11 @@ impl Pipeline<'_> {
         let name = &missing.name;
         let is_own = missing.kind == Kind::Header && !missing.is_packaged();
         let stays_inside = !name.starts_with('/') && !name.contains("..");
-        let found = (is_own && stays_inside).then(|| self.sources.only_one_named(name));
+        // Such a header is made by the build or by the user, and one that lies elsewhere is another library's.
+        let is_made = ["config", "version"]
+            .iter()
+            .any(|it| name.to_lowercase().contains(it));
+        let found = (is_own && stays_inside && !is_made).then(|| self.sources.only_one_named(name));
         let Some(path) = found.flatten() else {
             return Ok(None);
         };

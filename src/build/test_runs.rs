@@ -5,6 +5,7 @@ use std::path::Path;
 use super::pipeline::Pipeline;
 use super::runner::Stop;
 use super::system::text_of;
+use crate::detect::detect_with;
 use crate::diagnostic::{Diagnostic, FindingKind};
 use crate::nvcc::Record;
 use crate::words;
@@ -23,6 +24,8 @@ pub(super) struct FailedStep<'a> {
     pub target: &'a str,
     /// What the build has printed since the failure before this one.
     output: &'a str,
+    /// The file and line of the command, which make gives from 4.2 on.
+    line: Option<(&'a str, usize)>,
     is_last: bool,
     /// Whether make went on, as it does for a command that starts with `-`.
     is_ignored: bool,
@@ -36,9 +39,12 @@ pub(super) fn failed_steps(log: &str) -> Vec<FailedStep<'_>> {
         let place = line
             .rsplit_once(if is_ignored { ": [" } else { ": *** [" })
             .and_then(|(_, rest)| rest.split_once("] "));
-        if let Some(target) = place.and_then(|(place, _)| place.rsplit(": ").next()) {
+        if let Some((place, _)) = place {
+            let (line, target) = place.rsplit_once(": ").unwrap_or(("", place));
+            let line = line.rsplit_once(':');
             steps.push(FailedStep {
                 target,
+                line: line.and_then(|(file, number)| Some((file, number.parse().ok()?))),
                 output: &log[start..end],
                 is_last: log[end..].trim().is_empty(),
                 is_ignored,
@@ -74,6 +80,28 @@ fn calls_before_run(script: &str) -> Option<usize> {
     has_run.then_some(calls)
 }
 
+/// The `app` of a line that ends in a command such as `./app 3`.
+fn program_at_end(line: &str) -> Option<&str> {
+    // One that writes a file is a step of the build.
+    let command = line
+        .rsplit([';', '&'])
+        .next()
+        .filter(|it| !it.contains('>'))?;
+    command.split_whitespace().next()?.strip_prefix("./")
+}
+
+fn has_compiler_error(output: &str) -> bool {
+    let signs = [
+        "collect2: ",
+        "g++: ",
+        "gcc: ",
+        "cc1plus: ",
+        "cc1: ",
+        ": error: ",
+    ];
+    signs.iter().any(|it| output.contains(it))
+}
+
 fn lacks_gpu(found: &Diagnostic) -> bool {
     matches!(
         found.kind,
@@ -82,11 +110,39 @@ fn lacks_gpu(found: &Diagnostic) -> bool {
 }
 
 impl Pipeline<'_> {
-    /// Whether `step` only wanted a GPU, and nothing later can need what it would have written.
+    /// Whether `step` only ran a program, and nothing later can need what it would have written.
     fn is_test_run(&self, step: &FailedStep<'_>) -> bool {
         (step.is_last || TRIALS.iter().any(|it| step.target.contains(it)))
             && Path::new(step.target).extension().is_none()
-            && self.cuda_errors(step.output).any(|it| lacks_gpu(&it))
+            && (self.cuda_errors(step.output).any(|it| lacks_gpu(&it)) || self.ends_in_a_run(step))
+    }
+
+    /// Whether the command that has failed ends by starting a program that nvcc has linked. Many programs
+    /// crash without a GPU, and do not say why.
+    fn ends_in_a_run(&self, step: &FailedStep<'_>) -> bool {
+        let is_built = |program: &str| {
+            let mut outputs = self
+                .products
+                .calls
+                .iter()
+                .filter_map(|it| it.invocation.output());
+            outputs.any(|it| it.ends_with(program))
+        };
+        let starts_one = |line: &str| program_at_end(line).is_some_and(is_built);
+        let written = step.line.and_then(|(file, number)| {
+            let rules = text_of(&self.system.source_folder().join(file));
+            rules.lines().nth(number.checked_sub(1)?).map(str::to_owned)
+        });
+        written.as_deref().and_then(program_at_end).is_some()
+            && step.output.lines().any(starts_one)
+            && self.failed_call.is_none()
+            && !has_compiler_error(step.output)
+            && self.machine_lacks_gpu()
+    }
+
+    /// Where there is a GPU, a program that fails has a fault, which must not be passed over.
+    fn machine_lacks_gpu(&self) -> bool {
+        detect_with(self.job.goal.catalog).gpus.is_empty()
     }
 
     /// Lets make go on after a test run. It then ignores every error, so one job at a time keeps their outputs apart.
@@ -102,10 +158,10 @@ impl Pipeline<'_> {
         };
         let target = words::excerpt(step.target);
         self.runner
-            .step(&format!("Going past `{target}`, which needs a GPU"))?;
+            .step(&format!("Going past `{target}`, which runs a program"))?;
         self.report.warn(
             FindingKind::PlainBuildDiffers,
-            format!("`{target}` runs a program that finds no GPU here, so archfit went past that error; a plain make stops there"),
+            format!("`{target}` runs a program that fails here, as it must without a GPU, so archfit went past that error; a plain make stops there"),
         );
         (self.commands.ignores_errors, self.commands.jobs) = (true, 1);
         Ok(true)
@@ -120,12 +176,11 @@ impl Pipeline<'_> {
         let script = name.map(|it| text_of(&self.system.source_folder().join(it)));
         let is_excused = script.as_deref().and_then(calls_before_run) == Some(calls.len())
             && calls.iter().all(|it| it.succeeded)
-            && !["collect2: ", "g++: ", "gcc: ", "cc1plus: ", "cc1: "]
-                .iter()
-                .any(|it| self.runner.latest_output.contains(it))
-            && self.runner.check_interrupt().is_ok();
+            && !has_compiler_error(&self.runner.latest_output)
+            && self.runner.check_interrupt().is_ok()
+            && self.machine_lacks_gpu();
         let warning = FindingKind::PlainBuildDiffers
-            .warning("the script ends by running the program, which fails here; that is no part of the build");
+            .warning("the script ends by running the program, which fails on this machine with no GPU; that is no part of the build");
         if is_excused
             && self
                 .report

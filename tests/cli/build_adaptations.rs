@@ -174,7 +174,7 @@ fn a_test_run_that_finds_no_gpu_is_passed_and_hides_no_other_failure() {
     let report = adapts(
         &sandbox,
         "THEN=touch",
-        "`check` runs a program that finds no GPU",
+        "`check` runs a program that fails here",
     );
     assert!(sandbox.path("made").exists());
     assert!(!report["rebuild"].as_str().unwrap().contains(" -i"));
@@ -245,4 +245,34 @@ fn an_unknown_header_is_found_in_a_system_folder_of_its_own_name_and_in_no_other
     sandbox.run(1, "build --gpu 3070");
     sandbox.shell("mv ../prefix/include/other ../prefix/include/rare");
     sandbox.run(0, "build --gpu 3070");
+}
+
+#[test]
+fn a_program_that_make_runs_last_may_crash_but_one_that_a_later_step_needs_may_not() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("main.cu", "int main() { return 3; }\n");
+    let rule = "all:\n\tnvcc k.cu main.cu -o app ; ./app\n";
+    sandbox.write("Makefile", rule);
+    sandbox.run(0, "build --gpu 3070");
+    for later in ["\ttouch made\n", "\tfalse\n", "\t@false\n"] {
+        sandbox.write("Makefile", format!("{rule}{later}"));
+        sandbox.run(1, "build --gpu 3070");
+    }
+    // The program has passed here, and what fails is the silent command after it.
+    sandbox.write("main.cu", "int main() {}\n");
+    sandbox.run(1, "build --gpu 3070");
+
+    sandbox.write("main.cu", "int main() { return 3; }\n");
+    sandbox.write("Makefile", rule.replace("./app", "./app > table"));
+    sandbox.run(1, "build --gpu 3070");
+    sandbox.write("Makefile", rule);
+    sandbox.plug_in("NVIDIA GeForce RTX 3070", "8.6", "610.10");
+    sandbox.run(1, "build --gpu 3070");
+}
+
+#[test]
+fn a_header_of_settings_is_not_replaced_by_another_librarys() {
+    let sandbox = project("", "#include \"config.h\"");
+    sandbox.write("external/zip/config.h", "");
+    sandbox.run(1, "build --gpu 3070");
 }

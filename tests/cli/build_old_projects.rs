@@ -114,6 +114,14 @@ fn every_failure_has_a_next_step() {
             "compile it with nvcc",
         ),
         ("k.so: step\nstep:\n\t@python3 -c '{}.iteritems()'", "2to3"),
+        (
+            "k.so: step\nstep:\n\t@echo 'Can'\\''t exec \"gtkdocize\": No such file or directory'; false",
+            "install gtk-doc-tools",
+        ),
+        (
+            "k.so: step\nstep:\n\tg++ -include thrust/gone.h -c host.cpp",
+            "a second copy would clash",
+        ),
         ("step:\n    true", "start with a tab"),
         (
             "k.so: step\nstep:\n\tg++ -include rare.h -c host.cpp",
