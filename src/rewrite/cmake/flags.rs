@@ -222,6 +222,16 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
         if rewrite.keeps_own(call.place(), &listed, &flags.join(" ")) {
             continue;
         }
+        // These expressions would cut a flag in two at its comma.
+        let cuts_at_commas = |(index, _): (usize, &str)| {
+            let text = call.text(&call.arguments()[index]);
+            text.contains("$<DEVICE_LINK:") || text.contains("$<IF:")
+        };
+        if command.flag_words().any(cuts_at_commas) {
+            let escaped = flags.join(";").replace(',', "$<COMMA>");
+            rewrite.unsure(call.place(), call.code(), &escaped);
+            continue;
+        }
         let name = command.variable().unwrap_or(call.name());
         let is_string = command.is_string(scripts);
         let appends = call.assignment().is_some_and(|set| set.is_append);
