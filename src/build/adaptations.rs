@@ -42,7 +42,13 @@ impl Adaptations {
         let shadow = nvcc.ancestors().nth(2).unwrap_or(nvcc);
         let folder = shadow.join("adaptations");
         let record = std::fs::read(folder.join(RECORD)).unwrap_or_default();
-        let applied = serde_json::from_slice(&record).unwrap_or_default();
+        let (origin, applied): (PathBuf, _) = serde_json::from_slice(&record).unwrap_or_default();
+        // Those in a copy of a project would lead to the original's headers.
+        let applied = if origin == folder {
+            applied
+        } else {
+            Vec::new()
+        };
         Self { folder, applied }
     }
 
@@ -155,7 +161,8 @@ impl Pipeline<'_> {
     fn put_adaptations(&mut self) -> Result<()> {
         let adaptations = &self.adaptations;
         // A path that is not Unicode cannot be saved, so then the record is empty.
-        let record = serde_json::to_vec(&adaptations.applied).unwrap_or_default();
+        let record =
+            serde_json::to_vec(&(&adaptations.folder, &adaptations.applied)).unwrap_or_default();
         adaptations.write("", RECORD, &record)?;
         let prelude = adaptations.write_prelude()?;
         let environment = &mut self.runner.environment;

@@ -261,6 +261,12 @@ impl Pipeline<'_> {
             } else {
                 ""
             };
+            // The folders of `./Headers/plot.h` are the project's, and not a package's.
+            let name = if name.starts_with('.') {
+                files::name(Path::new(name))
+            } else {
+                name
+            };
             let pattern = words::shell_word(&format!("{slash}{name}"));
             (
                 cause + ", and archfit knows no package that has it.",

@@ -201,14 +201,22 @@ fn failed_check<'a>(check: &'a str, next: &str) -> Option<(Kind, &'a str)> {
     }
 }
 
-/// The known dependencies in a configure script's free-form error, as in `configure: error: OpenSSL library required`.
+/// The known dependencies in a script's free-form error, as in `configure: error: OpenSSL library required`.
 fn known_words(line: &str) -> impl Iterator<Item = &str> {
-    let complaint = line.strip_prefix("configure: error:");
+    // A CMake script's sentence is taken at its word only for a name such as `libXmu`.
+    let is_of_cmake = line.starts_with("  ") && line.contains("ould not find ");
+    let complaint = line
+        .strip_prefix("configure: error:")
+        .or(is_of_cmake.then_some(line));
     // pkg-config's error lists all that was asked for, and the next lines say which are missing.
     let complaint = complaint
         .filter(|it| !it.contains("Package requirements"))
         .unwrap_or_default();
     let words = complaint.split(|c: char| !c.is_alphanumeric() && !"_+-".contains(c));
+    let words = words.filter_map(move |word| match is_of_cmake {
+        true => word.strip_prefix("lib"),
+        false => Some(word),
+    });
     words.filter(|word| {
         word.len() > 2 && *word != "make" && Knowledge::builtin().dependency(word).is_some()
     })

@@ -1,7 +1,10 @@
 //! Advice for a fault in the project's own build scripts that is not in archfit's tables.
 
+use std::path::PathBuf;
+
 use regex_lite::Regex;
 
+use super::dependencies::MOST_PLACES;
 use super::pipeline::Pipeline;
 use super::readme;
 use super::system::text_of;
@@ -149,6 +152,33 @@ impl Pipeline<'_> {
         {
             finding.fix += &format!(
                 " The project's README builds it with `{command}`; to do the same, add `{options}` after the project's folder."
+            );
+        }
+    }
+
+    /// After a build that made no GPU code, names the subfolders that have a Makefile of their own beside CUDA sources.
+    pub(super) fn name_cuda_folders(&mut self) {
+        let is_cuda = |path: &&PathBuf| path.extension().is_some_and(|ending| ending == "cu");
+        let folders = self
+            .sources
+            .paths
+            .iter()
+            .filter(is_cuda)
+            .filter_map(|it| it.parent());
+        let own =
+            folders.filter(|it| *it != self.system.source_folder() && makefile_in(it).is_some());
+        let mut shown: Vec<_> = own
+            .map(|it| words::shell_word(&self.shown(it).to_string_lossy()))
+            .collect();
+        words::keep_first_of_each(&mut shown);
+        let mut findings = self.report.findings.iter_mut();
+        if let Some(finding) = findings.find(|it| it.kind == FindingKind::NoDeviceCode)
+            && let Some(first) = shown.first()
+        {
+            finding.fix = format!(
+                "The CUDA sources have a Makefile of their own in {}. Build there: `archfit build {first}`. Or else: {}",
+                words::list_some(&shown, MOST_PLACES),
+                finding.fix
             );
         }
     }

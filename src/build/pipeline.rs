@@ -113,6 +113,7 @@ impl Pipeline<'_> {
         if !self.report.ok {
             self.products.outdate_all()?;
             self.report.findings = conclusions::of(&self.report);
+            self.name_cuda_folders();
             if let Some(finding) = self.for_unset_variables() {
                 self.report.findings = vec![finding];
             }

@@ -2,11 +2,15 @@
 
 use std::path::Path;
 
+use regex_lite::Regex;
+
 use super::pipeline::Pipeline;
 use super::runner::Stop;
 use super::system::text_of;
+use crate::binary;
 use crate::detect::detect_with;
 use crate::diagnostic::{Diagnostic, FindingKind};
+use crate::host::env;
 use crate::nvcc::Record;
 use crate::words;
 
@@ -55,9 +59,10 @@ pub(super) fn failed_steps(log: &str) -> Vec<FailedStep<'_>> {
     steps
 }
 
-/// How many of a script's lines call nvcc, if it builds with nothing but that and gcc, and starts a program only after them.
-fn calls_before_run(script: &str) -> Option<usize> {
-    let (mut calls, mut has_run) = (0, false);
+/// How many of a script's commands call nvcc, and the programs that it then starts. `None` if it builds with more than
+/// nvcc and gcc, or goes on building after a start.
+fn calls_and_runs(script: &str) -> Option<(usize, Vec<String>)> {
+    let (mut calls, mut runs) = (0, Vec::new());
     let script = script.replace("\\\n", " ");
     let lines = script
         .lines()
@@ -70,14 +75,14 @@ fn calls_before_run(script: &str) -> Option<usize> {
             .map(String::as_str)
             .skip_while(|it| it.contains('=') || *it == "time");
         match words.next().unwrap_or_default() {
-            program if program.to_lowercase().contains("nvcc") && !has_run => calls += 1,
-            program if program.starts_with("./") && calls > 0 => has_run = true,
-            program if HOST_COMPILERS.contains(&program) && !has_run => {}
+            program if program.to_lowercase().contains("nvcc") && runs.is_empty() => calls += 1,
+            program if program.starts_with("./") && calls > 0 => runs.push(program[2..].to_owned()),
+            program if HOST_COMPILERS.contains(&program) && runs.is_empty() => {}
             program if HARMLESS.contains(&program) => {}
             _ => return None,
         }
     }
-    has_run.then_some(calls)
+    Some((calls, runs))
 }
 
 /// The `app` of a line that ends in a command such as `./app 3`.
@@ -87,7 +92,16 @@ fn program_at_end(line: &str) -> Option<&str> {
         .rsplit([';', '&'])
         .next()
         .filter(|it| !it.contains('>'))?;
-    command.split_whitespace().next()?.strip_prefix("./")
+    command
+        .split_whitespace()
+        .next()?
+        .trim_start_matches('@')
+        .strip_prefix("./")
+}
+
+fn is_linked(program: &str, calls: &[Record]) -> bool {
+    let mut outputs = calls.iter().filter_map(|it| it.invocation.output());
+    outputs.any(|it| it.ends_with(program))
 }
 
 fn has_compiler_error(output: &str) -> bool {
@@ -114,30 +128,37 @@ impl Pipeline<'_> {
     fn is_test_run(&self, step: &FailedStep<'_>) -> bool {
         (step.is_last || TRIALS.iter().any(|it| step.target.contains(it)))
             && Path::new(step.target).extension().is_none()
-            && (self.cuda_errors(step.output).any(|it| lacks_gpu(&it)) || self.ends_in_a_run(step))
+            && self.ends_in_a_run(step)
+            && self.failed_call.is_none()
+            && !has_compiler_error(step.output)
+            && self.machine_lacks_gpu()
     }
 
-    /// Whether the command that has failed ends by starting a program that nvcc has linked. Many programs
-    /// crash without a GPU, and do not say why.
+    /// Whether the command that has failed ends by starting a program that nvcc has linked.
     fn ends_in_a_run(&self, step: &FailedStep<'_>) -> bool {
-        let is_built = |program: &str| {
-            let mut outputs = self
-                .products
-                .calls
-                .iter()
-                .filter_map(|it| it.invocation.output());
-            outputs.any(|it| it.ends_with(program))
-        };
-        let starts_one = |line: &str| program_at_end(line).is_some_and(is_built);
+        let is_built = |program: &str| is_linked(program, &self.products.calls);
         let written = step.line.and_then(|(file, number)| {
             let rules = text_of(&self.system.source_folder().join(file));
             rules.lines().nth(number.checked_sub(1)?).map(str::to_owned)
         });
-        written.as_deref().and_then(program_at_end).is_some()
-            && step.output.lines().any(starts_one)
-            && self.failed_call.is_none()
-            && !has_compiler_error(step.output)
-            && self.machine_lacks_gpu()
+        match written.as_deref().and_then(program_at_end) {
+            // make has printed the variable's value, or else the program shows itself by asking for a GPU.
+            Some(program) if program.starts_with('$') => {
+                step.output.lines().filter_map(program_at_end).any(is_built)
+                    || self.cuda_errors(step.output).any(|it| lacks_gpu(&it))
+            }
+            program => program.is_some_and(is_built),
+        }
+    }
+
+    /// Whether make may have been told to be silent. It then does not report the errors that it ignores.
+    fn may_be_silent(&self) -> bool {
+        let silence =
+            Regex::new(r"(?m)^\.SILENT\s*:\s*(#|$)|(?i:make).*\s(-[a-z]*s|--silent|--quiet)");
+        let silence = silence.expect("the tests compile this");
+        let mut files = self.job.project.tree.make_files.iter();
+        env::text("MAKEFLAGS").is_some_and(|it| it.contains('s'))
+            || files.any(|it| silence.is_match(&text_of(it)))
     }
 
     /// Where there is a GPU, a program that fails has a fault, which must not be passed over.
@@ -150,7 +171,8 @@ impl Pipeline<'_> {
         let is_ours = self.system.program_name() == Some("make")
             && self.options.targets.is_empty()
             && !self.commands.ignores_errors
-            && !self.products.calls.is_empty();
+            && !self.products.calls.is_empty()
+            && !self.may_be_silent();
         let steps = failed_steps(log);
         let first = steps.iter().find(|it| !it.is_ignored);
         let Some(step) = first.filter(|it| is_ours && self.is_test_run(it)) else {
@@ -174,7 +196,15 @@ impl Pipeline<'_> {
             .program_name()
             .filter(|_| self.options.command.is_empty());
         let script = name.map(|it| text_of(&self.system.source_folder().join(it)));
-        let is_excused = script.as_deref().and_then(calls_before_run) == Some(calls.len())
+        let Some((count, runs)) = script.as_deref().and_then(calls_and_runs) else {
+            return false;
+        };
+        // Another script that it starts may be a step of the build.
+        let is_program =
+            |name: &String| binary::is_native_file(&self.system.source_folder().join(name));
+        let is_excused = count == calls.len()
+            && runs.iter().any(|it| is_linked(it, calls))
+            && runs.iter().all(is_program)
             && calls.iter().all(|it| it.succeeded)
             && !has_compiler_error(&self.runner.latest_output)
             && self.runner.check_interrupt().is_ok()

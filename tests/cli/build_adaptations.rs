@@ -6,7 +6,7 @@ use crate::build_old_projects::{MAKEFILE, project, stops};
 use crate::sandbox::{Sandbox, assert_has};
 use crate::tools;
 
-const NO_GPU: &str = "@echo 'CUDA driver version is insufficient for CUDA runtime version'; false";
+const NO_GPU: &str = "#include <cstdio>\nint main() { return puts(\"CUDA driver version is insufficient for CUDA runtime version\"); }";
 
 /// Fails unless the build passes with its sources unchanged and a warning that says `advice`.
 #[track_caller]
@@ -22,7 +22,6 @@ fn adapts(sandbox: &Sandbox, arguments: &str, advice: &str) -> Value {
 fn host_code_for_an_older_compiler_builds() {
     for (host, advice) in [
         ("void f() throw(int);", "add -std=c++14"),
-        ("signed char bytes[] = {200};", "-Wno-narrowing"),
         ("std::mutex lock;", "host.cpp:1 uses <mutex>"),
         (
             "#include <iosfwd>\nstruct Log { std::ofstream file; };",
@@ -168,9 +167,11 @@ fn a_variable_that_was_never_declared_does_not_become_a_function_of_the_standard
 #[test]
 fn a_test_run_that_finds_no_gpu_is_passed_and_hides_no_other_failure() {
     let sandbox = project("", "");
+    sandbox.write("main.cu", NO_GPU);
+    let app = "APP = app\napp: k.cu\n\tnvcc k.cu main.cu -o app\n";
     let rules =
-        format!("all: check later\ncheck: k.so\n\t{NO_GPU}\nlater: check\n\t$(THEN) made\n");
-    sandbox.write("Makefile", format!("{rules}{MAKEFILE}"));
+        format!("all: check later\ncheck: app\n\t@./$(APP)\nlater: check\n\t$(THEN) made\n{app}");
+    sandbox.write("Makefile", &rules);
     let report = adapts(
         &sandbox,
         "THEN=touch",
@@ -185,8 +186,39 @@ fn a_test_run_that_finds_no_gpu_is_passed_and_hides_no_other_failure() {
     );
     stops(&sandbox, ". check", "Name targets that do without `check`");
 
-    sandbox.write("Makefile", format!("table.h: k.so\n\t{NO_GPU}\n{MAKEFILE}"));
-    stops(&sandbox, "", "Name targets that do without `table.h`");
+    for silence in [".SILENT:", "MAKEFLAGS += -s"] {
+        sandbox.write("Makefile", format!("{rules}{silence}\n"));
+        stops(
+            &sandbox,
+            "THEN=false",
+            "Name targets that do without `check`",
+        );
+    }
+    for (target, recipe) in [
+        ("table.h", "./app"),
+        ("all", "./app && cp app copy"),
+        ("all", "./app && ./pack.sh"),
+    ] {
+        sandbox.write("Makefile", format!("{target}: app\n\t{recipe}\n{app}"));
+        stops(
+            &sandbox,
+            "",
+            &format!("Name targets that do without `{target}`"),
+        );
+    }
+}
+
+#[test]
+fn a_copy_of_a_project_is_given_its_own_header() {
+    let sandbox = project(
+        "",
+        "#include <value.h>\nconst char *text() { return VALUE; }",
+    );
+    sandbox.write("inc/value.h", "#define VALUE \"the original\"\n");
+    adapts(&sandbox, "", "inc/value.h");
+    sandbox.shell("cp -a . ../copy; sed -i 's/the original/the duplicate/' ../copy/inc/value.h");
+    sandbox.run(0, "build ../copy --gpu 3070 --cuda 13.5");
+    sandbox.shell("grep -q 'the duplicate' ../copy/k.so");
 }
 
 #[test]
@@ -231,6 +263,7 @@ fn a_script_that_ends_by_running_its_program_has_built_it_but_one_that_goes_on_h
         "nvcc k.cu main.cu -o second",
         "g++ -c host.cpp",
         "cp app installed",
+        "./pack.sh",
     ] {
         sandbox.write("run", format!("{script}{later}\n"));
         stops(&sandbox, "", "what its README says");

@@ -28,6 +28,11 @@ fn the_flag_that_is_named_makes_old_code_compile() {
     let sandbox = project("", "char *f(void *p) { return p; }");
     stops(&sandbox, "", "-fpermissive");
     sandbox.run(0, "build --gpu 3070 HOST=-fpermissive");
+    stops(
+        &project("", "signed char bytes[] = {200};"),
+        "",
+        "-Wno-narrowing",
+    );
     stops(&project(elsewhere, ""), "", "-rdc=true");
 }
 
@@ -180,10 +185,12 @@ fn half_a_generated_file_is_made_again() {
 fn a_file_of_the_users_that_a_failed_rule_has_touched_is_kept() {
     let sandbox = project("", "");
     sandbox.write("notes.txt", "mine\n");
-    let rule = "k.so: notes.txt\nnotes.txt: always\n\ttouch $@; false\nalways:\n";
+    let rule = "k.so: notes.txt\nnotes.txt: always\n\tmkdir backup; cp $@ backup; touch $@; false\nalways:\n";
     sandbox.write("Makefile", format!("{MAKEFILE}{rule}"));
     sandbox.run(1, "build --gpu 3070");
-    assert_eq!(sandbox.read("notes.txt"), "mine\n");
+    for name in ["notes.txt", "backup/notes.txt"] {
+        assert_eq!(sandbox.read(name), "mine\n");
+    }
 }
 
 #[test]
@@ -229,6 +236,14 @@ fn cmakes_search_for_a_program_or_for_another_release_ends_in_its_cure() {
         (
             "FIND_LIBRARY(SDK NAMES cutil_x86_64)\nfind_path(OTHER no.h)\nIF(SDK)\nELSE()\nMESSAGE(FATAL_ERROR \"No luck\")\nENDIF()",
             "samples before CUDA 5",
+        ),
+        (
+            "message(SEND_ERROR \"Could not find the X11 libXmu/libXmuu libraries\")",
+            "libXmu-devel",
+        ),
+        (
+            "message(FATAL_ERROR \"Failed to clone repository: 'x'\")",
+            "cannot reach it",
         ),
         ("find_package(SWIG 99 REQUIRED)", "install swig"),
     ] {
@@ -508,4 +523,33 @@ fn a_test_for_cudas_compiler_is_not_taken_for_a_switch() {
             .read("build/CMakeCache.txt")
             .contains("COMPILER:STRING=ON")
     );
+}
+
+#[test]
+fn a_flag_is_not_written_where_cmake_would_cut_it_at_its_comma() {
+    let sandbox = Sandbox::with_kernel();
+    let link = "target_link_options(k PRIVATE $<DEVICE_LINK:-arch=sm_61>)\n";
+    let start = "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nset(CMAKE_CUDA_SEPARABLE_COMPILATION ON)";
+    sandbox.write(
+        "CMakeLists.txt",
+        format!("{start}\nadd_library(k SHARED k.cu)\n{link}"),
+    );
+    sandbox.run(0, "build --gpu 3070");
+    assert!(sandbox.read("CMakeLists.txt").ends_with(link));
+}
+
+#[test]
+fn a_build_for_the_cpu_points_to_the_folder_that_builds_the_kernels() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "Makefile",
+        "NVCC = nvcc -arch=sm_20\nall:\n\techo 'int main() {}' | g++ -xc++ - -o app\n",
+    );
+    sandbox.write("src/gpu/k.cu", KERNEL);
+    sandbox.write(
+        "src/gpu/Makefile",
+        "k.so: k.cu\n\tnvcc -shared -Xcompiler -fPIC $< -o $@\n",
+    );
+    stops(&sandbox, "", "`archfit build src/gpu`");
+    sandbox.run(0, "build src/gpu --gpu 3070");
 }

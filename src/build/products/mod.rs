@@ -73,7 +73,12 @@ pub(super) struct Snapshot {
 impl Snapshot {
     /// Keeps make from taking half a file for a whole one, for those of `paths` that its failed `targets` have written.
     /// A rule without prerequisites goes by the file's presence alone, so a file that it has just made is removed.
-    fn outdate_half_made(&self, paths: &[PathBuf], targets: &[&str]) -> Result<BTreeSet<PathBuf>> {
+    fn outdate_half_made(
+        &self,
+        folder: &Path,
+        paths: &[PathBuf],
+        targets: &[&str],
+    ) -> Result<BTreeSet<PathBuf>> {
         // A file system's clock is coarser than ours, so a file that was written at once may seem older.
         let start = self.taken - Duration::from_secs(2);
         let is_written = |path: &&PathBuf| {
@@ -85,7 +90,11 @@ impl Snapshot {
         };
         let written: BTreeSet<_> = paths.iter().filter(is_written).cloned().collect();
         for path in &written {
-            match self.paths.contains(path) || binary::is_native_file(path) {
+            // A file of that name in another folder may be a sub-make's target, or a copy that must stay.
+            let is_target = targets
+                .iter()
+                .any(|it| folder.join(files::tidy(Path::new(it))) == *path);
+            match !is_target || self.paths.contains(path) || binary::is_native_file(path) {
                 true => files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO),
                 false => files::remove(path)?,
             }
@@ -278,7 +287,7 @@ impl<'a> Products<'a> {
         has_succeeded: bool,
     ) -> Result<()> {
         let (paths, foreign) = self.paths();
-        let half_made = before.outdate_half_made(&paths, failed_targets)?;
+        let half_made = before.outdate_half_made(&self.build_folder, &paths, failed_targets)?;
         let (before, mut linked) = (before.stamps, before.linked);
         for call in calls {
             if call.succeeded && !call.invocation.makes_no_code() {
