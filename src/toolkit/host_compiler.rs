@@ -113,12 +113,14 @@ fn fetch(major: &str, cuda: CudaVersion, progress: OnProgress<'_>) -> Result<Pat
             ),
             false => String::new(),
         };
+        // A relocated gcc looks in its own folders before COMPILER_PATH, which would hide a build's adaptations.
+        let flags = system + r#" ${COMPILER_PATH:+"-B${COMPILER_PATH%%:*}"}"#;
         ["gcc", "g++"].iter().try_for_each(|program| {
             let real = prefix.join(format!("bin/{cpu}-conda-linux-gnu-{program}"));
             let script = WRAPPER.replace("@COMPILER@", &words::shell_path(&real));
             files::write_program(
                 &bin.join(program),
-                script.replace("@FLAGS@", &system).as_bytes(),
+                script.replace("@FLAGS@", &flags).as_bytes(),
             )
         })
     })?;

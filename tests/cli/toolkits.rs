@@ -194,7 +194,9 @@ fn a_host_compiler_is_fetched_where_none_fits() {
         "k.cu",
         "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n",
     );
-    sandbox.write("Makefile", "app: k.cu\n\tnvcc $< -o $@\n");
+    // It compiles only if the adaptation for its missing header reaches the fetched compiler.
+    sandbox.write("host.cpp", "std::mutex lock;\n");
+    sandbox.write("Makefile", "app: k.cu host.o\n\tnvcc $^ -o $@\n");
     sandbox.shell("ln -s $(which make sh micromamba mamba conda) ../bin");
     sandbox.set("PATH", sandbox.outside("bin"));
     sandbox.add_to_path(&tools::from_conda("gxx=15"));
