@@ -219,7 +219,7 @@ impl BuildSystem for Commands {
             return None;
         };
         let mut names = words.iter().map(|word| files::name(Path::new(word)));
-        names.find(|name| name.ends_with(".sh") || is_shell_script(&self.folder.join(name)))
+        names.find(|name| is_shell_script(&self.folder.join(name)))
     }
 
     fn command_text(&self) -> String {

@@ -151,7 +151,6 @@ const MESSAGES: [(Kind, &str); 33] = [
     ),
 ];
 
-#[derive(Clone)]
 pub(super) struct Missing {
     pub kind: Kind,
     pub name: String,
@@ -229,7 +228,6 @@ pub(super) fn is_known_library(name: &str) -> bool {
 }
 
 /// The output of a program that failed, with what it shows to be missing.
-#[derive(Clone)]
 pub(super) struct FailedOutput {
     pub text: String,
     pub missing: Vec<Missing>,

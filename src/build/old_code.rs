@@ -53,30 +53,26 @@ impl Pipeline<'_> {
     }
 
     fn for_link(&self, log: &str) -> Vec<Proposal> {
-        let mut proposals: Vec<Proposal> = Vec::new();
-        for (_, line, symbol) in undefined_symbols(log).filter(|(_, it, _)| !it.contains("nvlink"))
-        {
+        let for_symbol = |(_, line, symbol): (usize, &str, &str)| {
             let name = words::excerpt(symbol);
-            let (mut adaptation, library) = (Adaptation::default(), linkable_library(symbol));
-            let (fault, change) = if let Some(option) = library {
+            let mut adaptation = Adaptation::default();
+            let mut fault = format!("the link finds no `{name}`");
+            let change = if let Some(option) = linkable_library(symbol) {
                 adaptation.linker = vec![option.to_owned()];
-                let change = format!("put `{option}` at the end of the link line");
-                (format!("the link finds no `{name}`"), change)
+                format!("put `{option}` at the end of the link line")
             } else if log.contains(".c:") && self.is_inline_in_c(symbol) {
                 (adaptation.c, adaptation.recompiles) = (vec!["-fgnu89-inline".into()], true);
-                let fault = format!("`{name}` is `inline` as C meant that before gcc 5");
-                (fault, "write `static inline`, or add -fgnu89-inline".into())
+                fault = format!("`{name}` is `inline` as C meant that before gcc 5");
+                "write `static inline`, or add -fgnu89-inline".to_owned()
             } else {
                 // Any option will do, as it makes the linker's stand-in name each library again.
                 adaptation.linker = vec!["--as-needed".to_owned()];
-                let change = "put the libraries after the objects in the link line";
-                (format!("the link finds no `{name}`"), change.into())
+                "put the libraries after the objects in the link line".to_owned()
             };
-            if proposals.iter().all(|it| it.adaptation != adaptation) {
-                proposals.push(proposal(adaptation, line, fault, &change));
-            }
-        }
-        proposals
+            proposal(adaptation, line, fault, &change)
+        };
+        let of_host = undefined_symbols(log).filter(|(_, line, _)| !line.contains("nvlink"));
+        of_host.map(for_symbol).collect()
     }
 
     fn is_inline_in_c(&self, name: &str) -> bool {

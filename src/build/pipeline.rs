@@ -71,11 +71,12 @@ impl Pipeline<'_> {
         };
         if self.report.failure.is_some() {
             let read = || FailedOutput::new(&self.runner.latest_output);
-            let output = self.failed_output.clone().unwrap_or_else(read);
+            let never_built = self.failed_output.is_some();
+            let output = self.failed_output.take().unwrap_or_else(read);
             let futile = self.drop_futile_adaptations(&output.text)?;
             let mut removed = self.removed_in(&output.text);
             removed.retain(|(row, evidence)| !row.is_refuted(&futile, &evidence.text));
-            self.report.findings = self.findings(&output, &removed, &futile);
+            self.report.findings = self.findings(&output, &removed, &futile, never_built);
             if let Some(ceiling) = self.lower_ceiling(&output, &removed) {
                 ceiling.remember(self.root)?;
                 return Ok(Attempt::NeedsOlderToolkit(self.report.edits));

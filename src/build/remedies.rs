@@ -60,6 +60,7 @@ impl Pipeline<'_> {
         output: &FailedOutput,
         removed: &[(&Removed, Evidence)],
         futile: &[Adaptation],
+        never_built: bool,
     ) -> Vec<Diagnostic> {
         let (log, mut findings) = (&output.text, Vec::new());
         findings.extend(removed.iter().map(|(row, it)| self.for_removed(row, it)));
@@ -83,7 +84,7 @@ impl Pipeline<'_> {
                 .or_else(|| link_errors::of_symbol(log, futile))
                 .or_else(|| self.for_absent_file(log))
                 .or_else(|| own_faults::of_script(log))
-                .or_else(|| own_faults::of_anything(log, self.failed_output.is_some()));
+                .or_else(|| own_faults::of_anything(log, never_built));
             findings.extend(found);
         }
         findings

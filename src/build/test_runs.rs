@@ -171,11 +171,12 @@ impl Pipeline<'_> {
         let is_ours = self.system.program_name() == Some("make")
             && self.options.targets.is_empty()
             && !self.commands.ignores_errors
-            && !self.products.calls.is_empty()
-            && !self.may_be_silent();
+            && !self.products.calls.is_empty();
         let steps = failed_steps(log);
         let first = steps.iter().find(|it| !it.is_ignored);
-        let Some(step) = first.filter(|it| is_ours && self.is_test_run(it)) else {
+        let Some(step) =
+            first.filter(|it| is_ours && self.is_test_run(it) && !self.may_be_silent())
+        else {
             return Ok(false);
         };
         let target = words::excerpt(step.target);
