@@ -12,7 +12,7 @@ use super::job::{Job, Wanted};
 use super::{Inventory, archive, open, package};
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::host::parallel::in_parallel;
+use crate::host::parallel::{beside, in_parallel};
 use crate::host::{OnProgress, Progress, files};
 use crate::words;
 
@@ -64,18 +64,16 @@ pub(super) fn with_job<T>(wanted: &Wanted<'_>, work: impl FnOnce(&Job<'_>) -> T)
 /// Runs `work` on another thread, and calls `tick` on this one until it is done.
 pub(super) fn in_background<T: Send>(work: impl FnOnce() -> T + Send, tick: &mut dyn FnMut()) -> T {
     let (done, wait) = mpsc::channel::<()>();
-    std::thread::scope(|scope| {
-        let worker = scope.spawn(move || {
-            let _until_the_end = done;
-            work()
-        });
+    let work = || {
+        let _until_the_end = done;
+        work()
+    };
+    let keep_ticking = || {
         while wait.recv_timeout(PROGRESS_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
             tick();
         }
-        worker
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    };
+    beside(work, keep_ticking).0
 }
 
 /// As [`read`], where anything unreadable is an error.

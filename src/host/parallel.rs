@@ -47,3 +47,30 @@ pub(crate) fn in_parallel<T: Sync, R: Send>(
     done.sort_unstable_by_key(|(index, _)| *index);
     done.into_iter().map(|(_, result)| result).collect()
 }
+
+/// Runs `work` on a new thread, and `meanwhile` on this one.
+pub(crate) fn beside<T: Send, U>(
+    work: impl FnOnce() -> T + Send,
+    meanwhile: impl FnOnce() -> U,
+) -> (T, U) {
+    // Every thread of rayon's pool may be waiting here, and then none would be left for what `work` gives that pool.
+    #[cfg(feature = "archives")]
+    let work = {
+        let own_pool = rayon::current_thread_index().map(|_| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
+            pool.expect("the system starts a thread")
+        });
+        || match own_pool {
+            Some(pool) => pool.install(work),
+            None => work(),
+        }
+    };
+    std::thread::scope(|scope| {
+        let (worker, own) = (scope.spawn(work), meanwhile());
+        let joined = worker.join();
+        (
+            joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            own,
+        )
+    })
+}

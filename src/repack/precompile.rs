@@ -12,7 +12,7 @@ use crate::binary::{Editable, ImageKind, Module, Role};
 use crate::catalog::Gpu;
 use crate::diagnostic::{Diagnostic, FindingKind};
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::parallel::in_parallel;
+use crate::host::parallel::{beside, in_parallel};
 use crate::host::{OnProgress, Progress};
 use crate::{toolkit, words};
 
@@ -412,16 +412,16 @@ fn assemble_all(
     if !tasks.is_empty() {
         progress(Progress::Step(&format!("Compiling {count}")));
     }
-    let outcomes = std::thread::scope(|scope| {
-        let worker = scope.spawn(|| {
-            let finished = finished;
-            in_parallel(&tasks, size, |task| {
-                let outcome = (!has_failed.load(Relaxed)).then(|| assemble(task))?;
-                has_failed.fetch_or(outcome.is_err(), Relaxed);
-                _ = finished.send(size(task));
-                Some(outcome)
-            })
-        });
+    let assemble_all = || {
+        let finished = finished;
+        in_parallel(&tasks, size, |task| {
+            let outcome = (!has_failed.load(Relaxed)).then(|| assemble(task))?;
+            has_failed.fetch_or(outcome.is_err(), Relaxed);
+            _ = finished.send(size(task));
+            Some(outcome)
+        })
+    };
+    let report = || {
         let mut done = 0;
         for (index, bytes) in reports.iter().enumerate() {
             done += bytes;
@@ -433,9 +433,7 @@ fn assemble_all(
                 )));
             }
         }
-        worker
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    });
+    };
+    let (outcomes, ()) = beside(assemble_all, report);
     outcomes.into_iter().flatten().collect()
 }

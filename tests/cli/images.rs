@@ -1,7 +1,9 @@
 //! Container images that umoci and skopeo made.
 
+use std::time::Duration;
+
 use crate::samples;
-use crate::sandbox::{Sandbox, each};
+use crate::sandbox::{Sandbox, assert_has, each};
 use crate::tools;
 
 pub(crate) const SKOPEO: &str = "skopeo --insecure-policy copy --quiet";
@@ -174,4 +176,47 @@ json.dump(index, open('oci/index.json', 'w'))",
     assert_eq!(sandbox.verdicts(1, "all --gpu 3070"), "fails");
     sandbox.shell("rm all/*.manifest.json");
     sandbox.refuses("verify all --gpu 3070", &["does not describe an image"]);
+}
+
+/// Runs `work` on a thread of its own, so that a deadlock fails the test and does not stall the run.
+fn finishes(work: impl FnOnce() + Send + 'static) {
+    let (done, wait) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        work();
+        done.send(())
+    });
+    wait.recv_timeout(Duration::from_secs(300)).unwrap();
+}
+
+#[test]
+fn layers_are_read_when_every_thread_is_busy_with_one() {
+    if !tools::has(&["umoci"]) {
+        return;
+    }
+    let mut sandbox = Sandbox::new();
+    sandbox.write("a.so", samples::library("k:75,86 other:75,86"));
+    // The noise is more than the threads buffer, so the layer is still being fed while its library is decoded.
+    sandbox.shell(
+        "mkdir new; mv a.so new; head -c 9000000 /dev/urandom > new/noise
+        umoci init --layout oci; umoci new --image oci:app; umoci insert --rootless --image oci:app new /lib",
+    );
+    sandbox.set("RAYON_NUM_THREADS", "1");
+    finishes(move || {
+        let report = sandbox.run(0, "verify oci --gpu 3070 --block 256");
+        assert_has(&report.stdout, &["runs"]);
+    });
+}
+
+#[test]
+fn a_program_may_verify_on_every_thread_of_its_own_pool() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.so", samples::good());
+    sandbox.write("b.so", samples::good());
+    finishes(move || {
+        let (paths, request) = ([sandbox.path("")], archfit::Request::new().gpu("sm_86"));
+        let verify = || archfit::verify(&paths, &request, &Default::default(), |_| {});
+        for report in rayon::broadcast(|_| verify().unwrap()) {
+            assert_eq!(report.targets[0].verdict.to_string(), "runs");
+        }
+    });
 }

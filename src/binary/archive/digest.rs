@@ -1,7 +1,6 @@
 //! Reading a layer of a container image while computing its digest.
 
 use std::io::{self, Read as _};
-use std::thread::ScopedJoinHandle;
 
 use sha2::{Digest, Sha256, Sha512};
 
@@ -13,6 +12,7 @@ use crate::binary::fault::{Fault, Read};
 use crate::binary::format::Format;
 use crate::binary::member_name::digest_in;
 use crate::binary::source::Cursor;
+use crate::host::parallel::beside;
 
 /// Reads the layer at the cursor, unless the cache has it. Its digest is stored in the resulting listing.
 pub(in crate::binary) fn read_layer(
@@ -69,11 +69,11 @@ fn read_and_hash(name: &str, cursor: &mut Cursor<'_>, context: Context<'_>) -> R
         return read_streamed_layer(name, cursor, len, context);
     };
     // Most of a plain tar on disk is skipped by its reader, so another core reads it again to hash it.
-    std::thread::scope(|scope| {
-        let hashing = scope.spawn(|| Hashing::new(span, name).finish());
-        let content = (context.read_contents)(name, cursor, context)?;
-        Ok(with_digest(content, name, joined(hashing)?))
-    })
+    let (digest, content) = beside(
+        || Hashing::new(span, name).finish(),
+        || (context.read_contents)(name, cursor, context),
+    );
+    Ok(with_digest(content?, name, digest?))
 }
 
 /// Reads a layer in one pass. This thread hashes it, a second inflates
@@ -100,17 +100,9 @@ pub(in crate::binary) fn read_streamed_layer(
         Cursor::stream(&mut outlet, None).finish()?;
         Read::Ok(content)
     };
-    std::thread::scope(|scope| {
-        let (reading, mut hashing) = (scope.spawn(read), Hashing::new(stream, name));
-        inlet.pour(Ok(&mut hashing));
-        Ok(with_digest(joined(reading)?, name, hashing.finish()?))
-    })
-}
-
-fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread
-        .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    let mut hashing = Hashing::new(stream, name);
+    let (content, ()) = beside(read, || inlet.pour(Ok(&mut hashing)));
+    Ok(with_digest(content?, name, hashing.finish()?))
 }
 
 fn with_digest(mut content: Content, name: &str, digest: String) -> Content {
