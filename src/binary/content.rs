@@ -2,6 +2,7 @@
 //! layer of an image deletes it.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,9 @@ use super::{BinaryFile, limits};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Content {
+    /// Shared, as stacking an image's layers copies their members.
     #[serde(with = "super::stored")]
-    Binary(Box<BinaryFile>),
+    Binary(Arc<BinaryFile>),
     Archive(Listing),
     /// Says which files belong to a package.
     Manifest(Box<Manifest>),

@@ -65,10 +65,13 @@ impl Module {
 pub(crate) struct Image {
     pub kind: ImageKind,
     /// Whether the image is compressed with zstd, which old drivers cannot decode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_zstd: bool,
     /// Whether the image is compressed together with others, by `nvcc --concat`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_grouped: bool,
     /// Whether the header names a plain architecture while the attributes mark `a` code, as with a tile cubin.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_be_exact: bool,
     /// The version field of the entry's header, which changes with some toolkits.
     pub format: u32,

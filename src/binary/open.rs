@@ -1,6 +1,7 @@
 //! From the first bytes of a file or member to the reader for its format.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::archive::{self, image, oci};
 use super::claim::Claim;
@@ -102,7 +103,7 @@ fn contents(name: &str, cursor: &mut Cursor<'_>, context: Context<'_>) -> Read<C
         Format::Native(kind) => {
             let file =
                 native::read(name, kind, cursor, context.decoding()).map_err(Fault::in_binary)?;
-            Content::Binary(Box::new(if context.job.wanted.packs_names {
+            Content::Binary(Arc::new(if context.job.wanted.packs_names {
                 file.with_packed_names()
             } else {
                 file

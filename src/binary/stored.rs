@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -43,10 +44,10 @@ pub(super) fn serialize<S: Serializer>(file: &BinaryFile, out: S) -> Result<S::O
 
 pub(super) fn deserialize<'de, D: Deserializer<'de>>(
     input: D,
-) -> Result<Box<BinaryFile>, D::Error> {
+) -> Result<Arc<BinaryFile>, D::Error> {
     let stored = Stored::deserialize(input)?;
     let [modules, relinkable, embedded] = stored.modules.map(Cow::into_owned);
-    Ok(Box::new(BinaryFile {
+    Ok(Arc::new(BinaryFile {
         // The reader's names of processors are constants. These few bytes for each binary stand in for them.
         cpu: stored.cpu.map(|cpu| &*cpu.leak()),
         is_for_windows: stored.is_for_windows,

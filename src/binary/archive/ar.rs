@@ -8,6 +8,7 @@
 //! ```
 
 use std::io::{BufRead, Read as _};
+use std::sync::Arc;
 
 use crate::binary::content::{Content, Listing, ListingKind};
 use crate::binary::context::Context;
@@ -43,7 +44,9 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
                 let content = member(&claimed, cursor, end, context)?;
                 match (&mut package, content) {
                     (Some(listing), content) => listing.add(&name, size, content)?,
-                    (None, Content::Binary(object)) => link(&mut library, *object, &name),
+                    (None, Content::Binary(object)) => {
+                        link(&mut library, Arc::unwrap_or_clone(object), &name)
+                    }
                     (None, Content::Failed(fault)) => return Err(fault.in_member(&name)),
                     (None, Content::Archive(_) | Content::Unread(_)) => {
                         return Err(Fault::unsupported("it is an archive in a static library")
@@ -68,7 +71,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
     if cursor.position() <= last_indexed || package.as_ref().is_some_and(lacks_data) {
         return Err(Fault::cut_short());
     }
-    Ok(package.map_or(Content::Binary(Box::new(library)), Content::Archive))
+    Ok(package.map_or(Content::Binary(Arc::new(library)), Content::Archive))
 }
 
 /// Reads a member's header, and returns its raw name field and the member's size.

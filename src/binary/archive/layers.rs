@@ -78,7 +78,7 @@ impl Files {
             return self.0.clear();
         }
         // `0` is the character after `/` in ASCII, so this range is every path below the folder.
-        let inside = format!("{folder}/")..format!("{folder}0");
+        let inside = [folder, "/"].concat()..[folder, "0"].concat();
         let names: Vec<_> = self.0.range(inside).map(|(name, _)| name.clone()).collect();
         names.iter().for_each(|name| _ = self.0.remove(name));
     }

@@ -12,6 +12,7 @@ use crate::binary::fault::Fault;
 pub(super) const RELAYED_BYTES: u64 = 4 << 20;
 const PIECE_BYTES: usize = 256 << 10;
 const PIECES: usize = 8;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// A buffer that keeps its full size, so that it is zeroed only once.
 #[derive(Default)]
@@ -23,10 +24,12 @@ struct Piece {
 impl Piece {
     /// Fills the whole buffer if it can, as each piece costs the threads a hand-over. What came before an error stays.
     fn fill(&mut self, stream: &mut impl io::Read) -> io::Result<()> {
-        self.bytes.resize(PIECE_BYTES, 0);
-        self.unread = 0..0;
-        while self.unread.end < PIECE_BYTES {
-            match stream.read(&mut self.bytes[self.unread.end..])? {
+        // AMD's processors copy from a file five times slower to an address just past a page's start, as malloc's are.
+        self.bytes.resize(PIECE_BYTES + CACHE_LINE_BYTES, 0);
+        let start = self.bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES;
+        self.unread = start..start;
+        while self.unread.len() < PIECE_BYTES {
+            match stream.read(&mut self.bytes[self.unread.end..start + PIECE_BYTES])? {
                 0 => break,
                 count => self.unread.end += count,
             }

@@ -1,6 +1,7 @@
 //! From a tree of archives to an [`Inventory`], in which each binary has its path and its package.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::State;
 use super::owners::Owners;
@@ -31,10 +32,11 @@ pub(in crate::binary) fn add_named(
     image: Option<&str>,
 ) {
     match content {
-        Content::Binary(mut file) => {
+        Content::Binary(file) => {
+            let mut file = Arc::unwrap_or_clone(file);
             (file.path, file.on_disk, file.is_named) = (path.to_owned(), path.to_owned(), true);
             inventory.note_uses(&file, None);
-            inventory.files.push(*file);
+            inventory.files.push(file);
         }
         other => {
             let place = Place {
@@ -222,7 +224,7 @@ fn add_files(inventory: &mut Inventory, place: Place<'_>, kind: ListingKind, mut
         }));
     for Member { name, content, .. } in files.0.into_values() {
         let mut file = match content {
-            Content::Binary(file) => *file,
+            Content::Binary(file) => Arc::unwrap_or_clone(file),
             Content::Other | Content::Folder => continue,
             other => {
                 let is_test_data = place.is_test_data
