@@ -172,6 +172,21 @@ impl Pipeline<'_> {
         for (variable, folder) in adaptations.all(|it| &it.searched) {
             environment.search_last(&variable, folder);
         }
+        for headers in adaptations.applied.iter().map(|it| &it.adaptation.headers) {
+            // Each set has a folder of its own, so that one which is taken back is no longer found.
+            let subfolder = headers
+                .keys()
+                .next()
+                .map(|it| format!("for-{}", it.replace('/', "-")));
+            for (name, text) in headers {
+                let text = format!("// Written by archfit.\n{text}\n");
+                let subfolder = subfolder.as_deref().unwrap_or_default();
+                environment.search_last(
+                    "CPATH",
+                    adaptations.write(subfolder, name, text.as_bytes())?,
+                );
+            }
+        }
         self.instructions.options = [adaptations.all(|it| &it.nvcc), prelude].concat();
         self.stand_in.instruct(&self.instructions)
     }

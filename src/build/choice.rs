@@ -35,6 +35,9 @@ pub(super) fn choose(
     if commands.is_none() && project.parts.is_empty() {
         commands = Commands::python_package(&root)?;
     }
+    if commands.is_none() && !project.parts.iter().any(is_at_root) {
+        commands = Commands::cargo(&root)?;
+    }
     let is_assumed = commands.is_none() && project.parts.is_empty();
     if is_assumed {
         project.assume_cuda()?;
@@ -91,7 +94,7 @@ fn keep_one_part(project: &mut Project) -> Result<()> {
     project.parts.sort_by_key(rank);
     let Some(best) = project.parts.first().map(rank) else {
         let message = format!(
-            "`{}` has no Makefile or CMakeLists.txt, no meson.build or configure, no setup.py that compiles CUDA, and no script that calls nvcc",
+            "`{}` has no Makefile or CMakeLists.txt, no meson.build or configure, no setup.py or build.rs that compiles CUDA, and no script that calls nvcc",
             root.display()
         );
         let help = "name the project's folder: `archfit build DIR`; or its build command: `archfit build -- COMMAND`";

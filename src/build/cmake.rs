@@ -73,7 +73,8 @@ impl BuildSystem for Cmake<'_> {
 
     fn configure(&self, arguments: &Arguments, is_outdated: bool) -> Vec<Command> {
         let folder = self.project.build_folder();
-        let mut cmake = command_in(folder, &self.program);
+        let program = arguments.newer_cmake.as_ref().unwrap_or(&self.program);
+        let mut cmake = command_in(folder, program);
         // `-S` and `-B` need CMake 3.13, and JetPack 4 has 3.10. But without them, CMake would take sources that hold a
         // cache for the build folder.
         if folder != self.sources && self.sources.join(cache::NAME).exists() {
@@ -89,7 +90,8 @@ impl BuildSystem for Cmake<'_> {
 
     fn compile(&self, arguments: &Arguments) -> Vec<Command> {
         let is_old = self.project.lacks_parallel_builds();
-        compile(&self.program, &self.build_folder(), is_old, arguments)
+        let program = arguments.newer_cmake.as_ref().unwrap_or(&self.program);
+        compile(program, &self.build_folder(), is_old, arguments)
     }
 }
 

@@ -1,8 +1,9 @@
-//! Builds whose settings archfit does not read: meson, autotools, a Python package, a shell script, or the user's own command.
+//! Builds whose settings archfit does not read: meson, autotools, a Python or Rust package, a shell script, or the user's own command.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
 use super::environment::Environment;
 use super::system::{Arguments, BuildSystem, command_in, text_of};
@@ -34,6 +35,10 @@ enum Style {
 fn names_a_cuda_source(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_alphanumeric() && c != '.');
     words.any(|word| word.ends_with(".cu"))
+}
+
+fn speaks_of_compiling_cuda(script: &str) -> bool {
+    script.to_lowercase().contains("nvcc") || names_a_cuda_source(script)
 }
 
 fn is_shell_script(path: &Path) -> bool {
@@ -98,7 +103,7 @@ impl Commands {
     /// A Python package that compiles CUDA in a way of its own. It is built into a wheel in `dist/`.
     pub(super) fn python_package(folder: &Path) -> Result<Option<Self>> {
         let [setup, project] = ["setup.py", "pyproject.toml"].map(|it| text_of(&folder.join(it)));
-        if !(setup.to_lowercase().contains("nvcc") || names_a_cuda_source(&setup)) {
+        if !speaks_of_compiling_cuda(&setup) {
             return Ok(None);
         }
         let python =
@@ -108,6 +113,17 @@ impl Commands {
         // A package that does not declare what its build needs expects that to be installed.
         words.extend((!project.contains("[build-system]")).then(|| NO_ISOLATION.into()));
         Ok(Some(Self::new(folder, Style::Own(words))))
+    }
+
+    /// A Rust package whose build script compiles CUDA.
+    pub(super) fn cargo(folder: &Path) -> Result<Option<Self>> {
+        let script = text_of(&folder.join("build.rs"));
+        if !folder.join("Cargo.toml").is_file() || !speaks_of_compiling_cuda(&script) {
+            return Ok(None);
+        }
+        packages::program("cargo")?;
+        let words = ["cargo", "build", "--release"].map(OsString::from);
+        Ok(Some(Self::new(folder, Style::Own(words.into()))))
     }
 
     /// The shell script in `folder` that calls nvcc, where it is clear which one builds.
@@ -208,6 +224,14 @@ impl Commands {
 impl BuildSystem for Commands {
     fn source_folder(&self) -> PathBuf {
         self.folder.clone()
+    }
+
+    /// cargo knows nothing of the GPUs, and often nothing of the headers, so the build script is made to run again.
+    fn stage(&self) -> Result<()> {
+        if matches!(&self.kind, Style::Own(words) if words[0] == "cargo") {
+            files::set_modified(&self.folder.join("build.rs"), SystemTime::now());
+        }
+        Ok(())
     }
 
     fn tracks_headers(&self) -> bool {

@@ -22,6 +22,15 @@ pub(super) const UNDEFINED: [&str; 4] = [
     " has not been declared",
 ];
 
+/// How far from an error a compiler may say how it came there.
+const CONTEXT_LINES: usize = 20;
+/// How they say it. An instantiation tells more than an #include, so it comes first.
+const LEADS: [&str; 3] = [
+    r"^(?<file>\S+?):(?<line>\d+):\d+: +required from",
+    r"at line (?<line>\d+) of (?<file>\S+)",
+    r"from (?<file>\S+?):(?<line>\d+)",
+];
+
 /// The errors below which gcc has a note such as `did you forget to ‘#include <mutex>’?`, each with its index and that
 /// header.
 pub(super) fn suggested_headers(log: &str) -> impl Iterator<Item = (usize, &str, &str)> {
@@ -124,6 +133,11 @@ impl Pipeline<'_> {
             format!(
                 "Include the header that defines that type before {place}: a newer release of its library only declares it there."
             )
+        } else if Path::new(&place).is_absolute() {
+            match self.place_leading_to(log, index) {
+                Some(own) => format!("That header is not the project's, so leave it as it is. Correct {own}, which leads to it, or a macro or flag that is set before that line."),
+                None => "That header is not the project's, so leave it as it is. One of the project's flags or macros, such as its `-std`, most likely does not suit it.".to_owned(),
+            }
         } else {
             format!("Correct {place}, as the compiler's message says.")
         };
@@ -149,6 +163,20 @@ impl Pipeline<'_> {
         }
         let cause = format!("{place} does not compile with CUDA {used} and this C++ compiler.");
         Some(own_fault(Evidence::in_log(index, line), cause, fix))
+    }
+
+    /// The project's line that includes or instantiates the code in the error at `index`. gcc names it above the error, and
+    /// nvcc below it.
+    fn place_leading_to(&self, log: &str, index: usize) -> Option<String> {
+        let start = index.saturating_sub(CONTEXT_LINES);
+        let near: Vec<_> = log.lines().skip(start).take(2 * CONTEXT_LINES).collect();
+        LEADS.iter().find_map(|lead| {
+            let lead = Regex::new(lead).expect("the tests compile these");
+            let found = near.iter().filter_map(|line| lead.captures(line));
+            let mut places =
+                found.filter_map(|it| self.place_in(&format!("{}:{}", &it["file"], &it["line"])));
+            places.find(|it| Path::new(it).is_relative())
+        })
     }
 
     /// Extracts `k.cu:3` from the start of a message. nvcc writes `k.cu(3): error`, and gcc `k.cpp:3:1: error`.

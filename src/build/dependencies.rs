@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::cmake_errors::CmakeError;
 use super::missing::{FailedOutput, Kind, Missing};
 use super::pipeline::Pipeline;
 use super::{packages, sources};
@@ -104,17 +105,54 @@ impl Pipeline<'_> {
                 let fix = format!("Run the same command with `{options}`.");
                 return finding(missing, cause, &fix, None);
             }
-            // Debian splits a large library, such as Qt, into a package for each part.
-            if packages::are_in_dpkg(&wanted)
-                && let Some(command) = packages::line_for_namesakes(missing[0], missing)
-            {
-                return finding(missing, cause, NAMESAKE, Some(command));
+            if packages::are_in_dpkg(&wanted) {
+                // Debian splits a large library, such as Qt, into a package for each part.
+                return match packages::line_for_namesakes(missing[0], missing) {
+                    Some(command) => finding(missing, cause, NAMESAKE, Some(command)),
+                    None => self.for_installed(missing, wanted[0], cause),
+                };
             }
             cause += " Its package seems to be installed, so the project may look in another folder or for another release. If so, correct the line that looks for it.";
         }
         let switch = self.switch_for(missing[0]);
         let fix = format!("{switch}Install the packages{place} (with {elsewhere}):");
         finding(missing, cause, &fix, Some(command))
+    }
+
+    /// The finding for a package that the build misses though all of it is installed, so that installing is no cure.
+    fn for_installed(
+        &self,
+        missing: &[&Missing],
+        package: &Dependency,
+        cause: String,
+    ) -> Diagnostic {
+        let (evidence, log) = (&missing[0].evidence, &self.runner.latest_output);
+        let of_cmake = || {
+            let error = CmakeError::around(log, evidence.line?.checked_sub(1)?)?;
+            Some(error.own_places().next()?.to_owned())
+        };
+        let place = self.place_in(&evidence.text).or_else(of_cmake);
+        let paths = [package.header_folder(), package.library()];
+        let paths = words::list(
+            paths
+                .iter()
+                .flatten()
+                .map(|it| format!("`{}`", it.display())),
+        );
+        let fix = format!(
+            "{}Make {} look for what `dpkg -L {}` lists{}.",
+            self.switch_for(missing[0]),
+            place.map_or("the project".to_owned(), |it| format!("the lines at {it}")),
+            package.apt,
+            if paths.is_empty() {
+                paths
+            } else {
+                format!(", such as {paths}")
+            }
+        );
+        let cause = cause
+            + " Its package is installed, so the project looks in another folder or for another release.";
+        finding(missing, cause, &fix, None)
     }
 
     fn for_cuda_library(&self, missing: &Missing, library: &CudaLibrary) -> Diagnostic {
@@ -199,7 +237,10 @@ impl Pipeline<'_> {
             ),
             Kind::NewerTool => (
                 format!("The project needs a newer {name} than this machine's."),
-                "Install the newest, ahead of the system's on PATH:".to_owned(),
+                match self.options.install_toolkit || cfg!(windows) {
+                    true => "Install the newest, ahead of the system's on PATH:",
+                    false => "Run the same command with `--install-toolkit`, which fetches it. Or install the newest, ahead of the system's on PATH:",
+                }.to_owned(),
                 Some(packages::line_for_newest(&name.to_lowercase())),
             ),
             Kind::Choice => {

@@ -5,7 +5,7 @@ mod autotools;
 mod calls;
 mod choice;
 mod cmake;
-mod cmake_searches;
+mod cmake_errors;
 mod commands;
 mod compile;
 mod compile_errors;

@@ -5,7 +5,7 @@ use super::compile_errors::suggested_headers;
 use super::link_errors::undefined_symbols;
 use super::pipeline::Pipeline;
 use super::system::text_of;
-use crate::catalog::{Adaptation, Knowledge, Removed};
+use crate::catalog::{Adaptation, Knowledge, Removed, system_library};
 use crate::diagnostic::Evidence;
 use crate::words;
 
@@ -58,8 +58,9 @@ impl Pipeline<'_> {
             let mut adaptation = Adaptation::default();
             let mut fault = format!("the link finds no `{name}`");
             let change = if let Some(option) = linkable_library(symbol) {
-                adaptation.linker = vec![option.to_owned()];
-                format!("put `{option}` at the end of the link line")
+                let change = format!("put `{option}` at the end of the link line");
+                adaptation.linker = vec![option];
+                change
             } else if log.contains(".c:") && self.is_inline_in_c(symbol) {
                 (adaptation.c, adaptation.recompiles) = (vec!["-fgnu89-inline".into()], true);
                 fault = format!("`{name}` is `inline` as C meant that before gcc 5");
@@ -87,8 +88,17 @@ impl Pipeline<'_> {
 }
 
 /// The `-l` option of the library that defines `symbol`, unless this machine is known to lack it.
-fn linkable_library(symbol: &str) -> Option<&'static str> {
-    let option = Knowledge::builtin().link_option(symbol)?;
+fn linkable_library(symbol: &str) -> Option<String> {
+    let Some(option) = Knowledge::builtin().link_option(symbol) else {
+        // Most libraries start their names with their own, as in `Assimp::Importer` and `zmq_send`.
+        let (start, _) = symbol.split_once(['_', ':']).filter(|it| it.0.len() > 2)?;
+        let mut names = [start.to_owned(), start.to_lowercase()].into_iter();
+        return names
+            .find(|it| system_library(it).is_some())
+            .map(|it| format!("-l{it}"));
+    };
     let package = Knowledge::builtin().dependency(option.strip_prefix("-l")?);
-    package.is_none_or(|it| it.is_installed()).then_some(option)
+    package
+        .is_none_or(|it| it.is_installed())
+        .then(|| option.to_owned())
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use regex_lite::Regex;
 
+use super::cmake_errors::CmakeError;
 use super::dependencies::MOST_PLACES;
 use super::pipeline::Pipeline;
 use super::readme;
@@ -13,8 +14,6 @@ use crate::diagnostic::{Confidence, Diagnostic, Evidence, FindingKind};
 use crate::nvcc::options;
 use crate::rewrite::make::makefile_in;
 use crate::words;
-
-const MOST_MESSAGE_LINES: usize = 6;
 
 pub(super) fn own_fault(evidence: Evidence, cause: String, fix: impl Into<String>) -> Diagnostic {
     Diagnostic {
@@ -63,22 +62,11 @@ pub(super) fn of_option(log: &str) -> Option<Diagnostic> {
     Some(own_fault(Evidence::in_log(index, line), cause, fix))
 }
 
-/// Diagnoses a build script's error, from the heading of a CMake error and the indented lines below it, or from the one
-/// line of make, meson or configure:
-///
-/// ```text
-/// CMake Error at CMakeLists.txt:10 (message):
-///   Choose a back end.
-/// Makefile:4: *** SDK_PATH is not set.  Stop.
-/// ```
+/// Diagnoses a build script's error: one of CMake's, or the one line of make, meson or configure, such as
+/// `Makefile:4: *** SDK_PATH is not set.  Stop.`
 pub(super) fn of_script(log: &str) -> Option<Diagnostic> {
-    let (index, line, place, message) = log.lines().enumerate().find_map(|(index, line)| {
-        if let Some(place) = line.trim_start().strip_prefix("CMake Error at ") {
-            let below = log.lines().skip(index + 1).take(MOST_MESSAGE_LINES);
-            let message = below.take_while(|line| line.is_empty() || line.starts_with("  "));
-            let message = words::join(message.flat_map(str::split_whitespace), " ");
-            return Some((index, line, place.split(" (").next()?, message));
-        }
+    let of_cmake = CmakeError::all(log).map(|it| (it.message(), it.place, it.heading));
+    let of_others = log.lines().enumerate().filter_map(|(index, line)| {
         let of_make = line
             .strip_suffix("  Stop.")
             .and_then(|it| it.split_once(": *** "));
@@ -87,13 +75,18 @@ pub(super) fn of_script(log: &str) -> Option<Diagnostic> {
             .split_once(": error: ")
             .filter(|(place, _)| place.starts_with("configure"));
         let (place, message) = of_make.or(of_meson).or(of_configure)?;
-        Some((index, line, place, message.to_owned()))
-    })?;
+        Some((message.to_owned(), place, Evidence::in_log(index, line)))
+    });
+    let firsts = of_cmake.take(1).chain(of_others.take(1));
+    let (message, place, evidence) = firsts.min_by_key(|(.., evidence)| evidence.line)?;
     let cause = format!("The build stops at {place}, which says: {message}");
     let usual = "If that asks for an option, run the same command with `-DNAME=VALUE`. If it names a file of the project's, fetch the submodules with `git submodule update --init --recursive`, or correct that line.";
     let known = Knowledge::builtin().cure_for_step(&message, place);
-    let fix = known.as_deref().unwrap_or(usual);
-    Some(own_fault(Evidence::in_log(index, line), cause, fix))
+    Some(own_fault(
+        evidence,
+        cause,
+        known.as_deref().unwrap_or(usual),
+    ))
 }
 
 /// Diagnoses an exception that has ended a Python build script, or else quotes the first line that speaks of an error.

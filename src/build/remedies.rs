@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use super::cmake_errors::CmakeError;
 use super::compile_errors::UNDEFINED;
 use super::dependencies::MOST_PLACES;
 use super::link_errors;
-use super::missing::FailedOutput;
+use super::missing::{FailedOutput, Missing};
 use super::own_faults;
 use super::pipeline::Pipeline;
 use super::sources::Use;
@@ -64,7 +65,12 @@ impl Pipeline<'_> {
     ) -> Vec<Diagnostic> {
         let (log, mut findings) = (&output.text, Vec::new());
         findings.extend(removed.iter().map(|(row, it)| self.for_removed(row, it)));
-        findings.extend(self.for_missing(output, &findings));
+        // The system's packages come first, as they are quicker to get than what Conan or vcpkg would compile.
+        let is_packaged = output.missing.iter().any(Missing::is_packaged);
+        match self.for_package_manager(output).filter(|_| !is_packaged) {
+            Some(finding) => findings.push(finding),
+            None => findings.extend(self.for_missing(output, &findings)),
+        }
         let quoted = findings.iter().flat_map(|it| &it.evidence);
         let lines: Vec<_> = quoted.map(|quote| quote.line).collect();
         let is_new = |it: &Diagnostic| it.evidence.iter().all(|it| !lines.contains(&it.line));
@@ -86,6 +92,21 @@ impl Pipeline<'_> {
                 .or_else(|| own_faults::of_script(log))
                 .or_else(|| own_faults::of_anything(log, never_built));
             findings.extend(found);
+        }
+        for finding in &mut findings {
+            let index = finding
+                .evidence
+                .first()
+                .and_then(|it| it.line?.checked_sub(1));
+            let error = index.and_then(|index| CmakeError::around(log, index));
+            if let Some(switch) = error.and_then(|it| self.switch_before(&it))
+                && !finding.fix.contains("builds without it")
+            {
+                finding.fix.insert_str(
+                    0,
+                    &format!("The project leaves that step out under `-D{switch}`. Or else: "),
+                );
+            }
         }
         findings
     }

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::missing::{FailedOutput, Kind, Missing};
+use super::output_folders;
 use super::pipeline::Pipeline;
 use super::runner::Stop;
 use super::system::text_of;
-use super::{cmake_searches, output_folders};
 use crate::binary::Inventory;
 use crate::catalog::CudaLibrary;
+use crate::diagnostic::FindingKind;
 use crate::error::Result;
 use crate::host::files;
-use crate::toolkit::{layout, libraries};
+use crate::toolkit::{build_tools, layout, libraries};
 
 /// How nvcc refuses an architecture.
 const REFUSALS: [&str; 2] = [
@@ -33,13 +34,16 @@ impl Pipeline<'_> {
             }
             let mut output = FailedOutput::new(&self.runner.latest_output);
             if !output.missing.iter().any(Missing::is_packaged) {
-                let searched = cmake_searches::failed(&output.text, self.system);
+                let searched = self.failed_search(&output.text);
                 output.missing.extend(searched);
             }
             let is_native = self.report.cross.is_none();
             is_outdated = is_native
                 && (self.add_libraries(&output.missing)?
                     || self.adapt(self.for_misplaced(&output.missing)?)?
+                    || self.adapt(Vec::from_iter(self.for_later_release(&output.text)?))?
+                    || self.use_newer_tool(&output.missing, applied)?
+                    || self.renew_meson_folder(&output.text, applied)?
                     || self.add_cmake_paths(&output, applied)?
                     || self.retarget_probes(&output.text)?);
             let is_cured = is_outdated
@@ -79,6 +83,46 @@ impl Pipeline<'_> {
         self.instructions.retargets_retired_probes = true;
         self.stand_in.instruct(&self.instructions)?;
         Ok(true)
+    }
+
+    fn use_newer_tool(&mut self, missing: &[Missing], applied: &mut Applied) -> Result<bool, Stop> {
+        let Some(tool) = missing.iter().find(|it| it.kind == Kind::NewerTool) else {
+            return Ok(false);
+        };
+        let (name, may_download) = (tool.name.to_lowercase(), self.options.install_toolkit);
+        let program = match build_tools::newest(&name, may_download, self.runner.progress()) {
+            Ok(Some(program)) => program,
+            Ok(None) => return Ok(false),
+            // The finding then names another way to get it.
+            Err(error) => {
+                self.report
+                    .warn(FindingKind::MissingDependency, error.to_string());
+                return Ok(false);
+            }
+        };
+        let step = format!(
+            "Going on with a newer {}, `{}`",
+            tool.name,
+            program.display()
+        );
+        if !self.begin(step, applied)? {
+            return Ok(false);
+        }
+        let folder = program.parent().unwrap_or(&program).to_owned();
+        self.runner.environment.search_first("PATH", folder);
+        if name == "cmake" {
+            self.commands.newer_cmake = Some(program);
+        }
+        Ok(true)
+    }
+
+    fn renew_meson_folder(&mut self, log: &str, applied: &mut Applied) -> Result<bool, Stop> {
+        let step = "Configuring again, as another release of meson has made the build folder";
+        let signs = [
+            "generated with an old version of meson",
+            "generated with Meson version",
+        ];
+        Ok(signs.iter().any(|it| log.contains(it)) && self.begin(step.to_owned(), applied)?)
     }
 
     fn add_cmake_paths(

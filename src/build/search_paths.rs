@@ -1,8 +1,9 @@
 //! The adaptations that let a build find what this machine has, in the place or under the name that the build expects.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::adaptations::Proposal;
+use super::cmake_errors::CmakeError;
 use super::missing::{Kind, Missing};
 use super::pipeline::Pipeline;
 use super::pkg_config;
@@ -10,6 +11,7 @@ use crate::catalog::{Adaptation, Dependency, system_folder_with};
 use crate::error::Result;
 use crate::host::files;
 use crate::toolkit::{layout, libraries};
+use crate::words;
 
 const EMPTY_ARCHIVE: &[u8] = b"!<arch>\n";
 
@@ -43,6 +45,28 @@ fn in_system_folders(missing: &Missing) -> Vec<Proposal> {
     folders.into_iter().filter_map(add).collect()
 }
 
+/// The script, the release that was asked for, the later one that it has, and the line that says so, from
+///
+/// ```text
+///   Could not find a configuration file for package "OpenCV" that is compatible with requested version "3.4".
+///     /usr/lib/cmake/opencv4/OpenCVConfig.cmake, version: 4.6.0
+/// ```
+fn refused_release(log: &str) -> Option<(&Path, String, &str, &str)> {
+    let asked = CmakeError::all(log).find_map(|error| {
+        let message = error.message();
+        let (_, rest) = message.split_once("is compatible with requested version \"")?;
+        Some(rest.split('"').next()?.to_owned())
+    })?;
+    let numbers =
+        |text: &str| -> Option<Vec<u32>> { text.split('.').map(|it| it.parse().ok()).collect() };
+    let least = numbers(&asked)?;
+    let (script, found, line) = log.lines().map(str::trim).find_map(|line| {
+        let (script, found) = line.split_once(", version: ")?;
+        (numbers(found)? > least && Path::new(script).is_file()).then_some((script, found, line))
+    })?;
+    Some((Path::new(script), asked, found, line))
+}
+
 impl Pipeline<'_> {
     pub(super) fn for_misplaced(&self, missing: &[Missing]) -> Result<Vec<Proposal>> {
         let mut proposals = Vec::new();
@@ -51,7 +75,7 @@ impl Pipeline<'_> {
             proposals.extend(self.toolkit_for_pkg_config(it)?);
             proposals.extend(self.package_for_cmake(it)?);
             proposals.extend(self.nvtx_3_for_nvtx_2(it)?);
-            proposals.extend(self.own_header(it)?);
+            proposals.extend(self.own_header(it));
         }
         Ok(proposals)
     }
@@ -115,7 +139,7 @@ impl Pipeline<'_> {
 
     /// A header that the project has once, in a folder that is not searched or under a name as Windows would match it.
     /// A header that forwards to it is written, so that the rest of its folder hides none of the system's.
-    fn own_header(&self, missing: &Missing) -> Result<Option<Proposal>> {
+    fn own_header(&self, missing: &Missing) -> Option<Proposal> {
         let name = &missing.name;
         let is_own = missing.kind == Kind::Header && !missing.is_packaged();
         let stays_inside = !name.starts_with('/') && !name.contains("..");
@@ -124,19 +148,52 @@ impl Pipeline<'_> {
             .iter()
             .any(|it| name.to_lowercase().contains(it));
         let found = (is_own && stays_inside && !is_made).then(|| self.sources.only_one_named(name));
-        let Some(path) = found.flatten() else {
-            return Ok(None);
-        };
-        let text = format!("#include \"{}\"\n", files::slashed(path));
-        let subfolder = format!("for-{}", name.replace('/', "-"));
-        let folder = self.adaptations.write(&subfolder, name, text.as_bytes())?;
+        let path = found.flatten()?;
+        let text = format!("#include \"{}\"", files::slashed(path));
         let shown = self.shown(path).display().to_string();
         let step = format!("Giving the compilers {shown} as `{name}`");
-        Ok(Some(Proposal {
+        let mut proposal = Proposal {
             warning: Some(format!(
                 "the compiler finds no `{name}`, so archfit has given it {shown}; for a build without that, correct the #include or the project's include folders"
             )),
-            ..proposal(missing, step, &[("CPATH", &folder)])
+            ..proposal(missing, step, &[])
+        };
+        proposal.adaptation.headers.insert(name.clone(), text);
+        Some(proposal)
+    }
+
+    /// CMake refuses a later major release than the one asked for, though most code builds with it, as with OpenCV 4.
+    pub(super) fn for_later_release(&self, log: &str) -> Result<Option<Proposal>> {
+        let Some((script, asked, found, complaint)) = refused_release(log) else {
+            return Ok(None);
+        };
+        let stem = files::name(script).trim_end_matches(".cmake");
+        let (name, versions) = match stem.strip_suffix("-config") {
+            Some(name) => (name, format!("{stem}-version.cmake")),
+            None => (
+                stem.trim_end_matches("Config"),
+                format!("{stem}Version.cmake"),
+            ),
+        };
+        let forward = format!("include([==[{}]==])\n", files::slashed(script));
+        let accept =
+            format!("set(PACKAGE_VERSION {found})\nset(PACKAGE_VERSION_COMPATIBLE TRUE)\n");
+        let subfolder = format!("later-{name}");
+        self.adaptations
+            .write(&subfolder, &versions, accept.as_bytes())?;
+        let folder = self
+            .adaptations
+            .write(&subfolder, files::name(script), forward.as_bytes())?;
+        Ok(Some(Proposal {
+            adaptation: Adaptation {
+                searched: vec![("CMAKE_PREFIX_PATH".to_owned(), folder)],
+                ..Adaptation::default()
+            },
+            complaint: words::one_line(complaint),
+            step: format!("Giving CMake {name} {found} in place of {asked}"),
+            warning: Some(format!(
+                "the project asks for {name} {asked}, and archfit has given it {found}; for a build without that, take the version out of its `find_package`"
+            )),
         }))
     }
 }

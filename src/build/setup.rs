@@ -123,6 +123,7 @@ pub(super) fn run(
             jobs: options.job_count(),
             make_variables: changes.notes.make_variables,
             ignores_errors: false,
+            newer_cmake: None,
             options,
             targets: options.targets.clone(),
             stand_in: &prepared.stand_in.nvcc,

@@ -20,6 +20,8 @@ pub(super) struct Arguments<'a> {
     pub make_variables: Vec<String>,
     /// Whether make goes on after a command has failed.
     pub ignores_errors: bool,
+    /// The CMake to run in place of the one on PATH, which has proved too old.
+    pub newer_cmake: Option<PathBuf>,
     pub options: &'a BuildOptions,
     pub targets: Vec<String>,
     /// The stand-in for nvcc.
@@ -53,7 +55,7 @@ pub(super) trait BuildSystem {
         Some(self.build_folder().join(COMPILE_COMMANDS))
     }
 
-    /// Copies the sources to the place where they are built, if that is another one.
+    /// Readies the sources for a step of the build, as by copying them to the place where they are built.
     fn stage(&self) -> Result<()> {
         Ok(())
     }

@@ -1,16 +1,18 @@
 //! Where a project expects a library or a source that is not on this machine: in a submodule, in a folder that its build
-//! files name, or at an address in its README.
+//! files name, at an address in its README, or with a package manager.
 
 use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 
+use super::cmake_errors::CmakeError;
+use super::missing::{FailedOutput, Missing};
 use super::own_faults::own_fault;
 use super::pipeline::Pipeline;
 use super::readme;
 use super::system::text_of;
 use crate::catalog::Knowledge;
-use crate::diagnostic::{Diagnostic, Evidence};
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::host::files;
 use crate::words;
 
@@ -50,8 +52,7 @@ impl Pipeline<'_> {
             Path::new(found.as_str()),
             files::name(Path::new(found.as_str())),
         );
-        let heading = log[..found.start()].rsplit_once("CMake Error at ");
-        let of_cmake = || Some(heading?.1.split_once(" (")?.0.to_owned());
+        let of_cmake = || Some(CmakeError::around(log, index)?.place.to_owned());
         let place = self
             .line_naming(&[path])
             .map(|(_, place)| place)
@@ -81,6 +82,40 @@ impl Pipeline<'_> {
             cause,
             fix,
         ))
+    }
+
+    /// The finding for a failed CMake project that lists its libraries for a package manager, if that has not been run.
+    pub(super) fn for_package_manager(&self, output: &FailedOutput) -> Option<Diagnostic> {
+        let row = Knowledge::builtin().manifest(&self.system.source_folder())?;
+        let is_unknown =
+            |it: &&Missing| it.is_named() && !it.is_program() && it.cuda_library().is_none();
+        let mut errors = CmakeError::all(&output.text).peekable();
+        errors.peek()?;
+        let evidence = match output.missing.iter().find(is_unknown) {
+            Some(missing) => missing.evidence.clone(),
+            None => {
+                errors
+                    .find(|it| it.message().to_lowercase().contains(&row.program))?
+                    .heading
+            }
+        };
+        let mut definitions = self.options.definitions.iter();
+        if definitions.any(|(name, _)| name == "CMAKE_PREFIX_PATH") {
+            return None;
+        }
+        let cause = format!(
+            "The project gets its libraries through {}, and the build lacks them.",
+            row.program
+        );
+        Some(Diagnostic {
+            command: Some(row.command.clone()),
+            ..Diagnostic::error(
+                FindingKind::MissingDependency,
+                cause,
+                vec![evidence],
+                &row.cure,
+            )
+        })
     }
 
     /// The cure for a checkout with a submodule that was never fetched, if this is one.

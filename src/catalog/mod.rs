@@ -26,7 +26,7 @@ pub(crate) use platform::{Board, JetPack, Platform, cpu_called};
 #[cfg(feature = "projects")]
 pub(crate) use projects::{
     Adaptation, Dependency, Knowledge, KnownProject, KnownSetting, Removed, Unpackaged,
-    system_folder_with,
+    system_folder_with, system_library,
 };
 
 use self::names::Names;

@@ -23,6 +23,8 @@ pub(crate) struct Knowledge {
     #[serde(rename = "step")]
     steps: Vec<FailedStep>,
     pub unpackaged: Vec<Unpackaged>,
+    #[serde(rename = "manifest")]
+    manifests: Vec<PackageManifest>,
     #[serde(rename = "dependency")]
     pub dependencies: Vec<Dependency>,
     #[serde(rename = "project")]
@@ -57,6 +59,8 @@ pub(crate) struct Adaptation {
     pub linker: Vec<String>,
     /// Text that comes before each C++ and CUDA source.
     pub prelude: Option<String>,
+    /// Headers that the compilers find after all others, by their names.
+    pub headers: BTreeMap<String, String>,
     /// Folders, each with the variable that lists it.
     pub searched: Vec<(String, PathBuf)>,
     /// Whether the objects that were compiled without it must be compiled again.
@@ -102,6 +106,15 @@ struct FailedStep {
 pub(crate) struct Unpackaged {
     names: Vec<String>,
     pub cure: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PackageManifest {
+    signs: Vec<String>,
+    pub program: String,
+    pub cure: String,
+    pub command: String,
 }
 
 impl Unpackaged {
@@ -175,6 +188,12 @@ impl Knowledge {
             .find(|project| shows(folder, &project.signs))
     }
 
+    /// The first row of which the sources in `folder` show a sign.
+    pub(crate) fn manifest(&self, folder: &Path) -> Option<&PackageManifest> {
+        let is_shown = |row: &&PackageManifest| row.signs.chunks(1).any(|it| shows(folder, it));
+        self.manifests.iter().find(is_shown)
+    }
+
     /// The library that `path`, which is relative to a project, is a copy of.
     pub(crate) fn bundled_library(&self, path: &str) -> Option<&str> {
         let mut parts = path.split(['/', ':']).filter(|_| !path.starts_with('/'));
@@ -243,17 +262,14 @@ impl Dependency {
 
     /// The package's shared library on this machine.
     pub(crate) fn library(&self) -> Option<PathBuf> {
-        let debian = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-        let usual = [&debian, "/usr/lib64", "/usr/lib", "/usr/local/lib"].map(PathBuf::from);
-        let folders: Vec<_> = self.library_folder().into_iter().chain(usual).collect();
         let of_header = self.headers.first().and_then(|it| it.split('.').next());
         let names = self.names.iter().map(|it| it.trim_end_matches('*'));
         of_header.into_iter().chain(names).find_map(|name| {
-            let file = format!("lib{name}.so");
-            folders
-                .iter()
-                .map(|it| it.join(&file))
-                .find(|it| it.exists())
+            let own = self
+                .library_folder()
+                .map(|it| it.join(format!("lib{name}.so")));
+            own.filter(|it| it.exists())
+                .or_else(|| system_library(name))
         })
     }
 
@@ -302,6 +318,16 @@ fn shows(folder: &Path, signs: &[String]) -> bool {
 /// Whether this machine has the header `name`, or the path `name` if it starts with `/`.
 fn system_has(name: &str) -> bool {
     system_folder_with(name).is_some()
+}
+
+/// The shared library that `-l{name}` links on this machine.
+pub(crate) fn system_library(name: &str) -> Option<PathBuf> {
+    let debian = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let folders = [&debian, "/usr/lib64", "/usr/lib", "/usr/local/lib"].map(PathBuf::from);
+    let folders = env::paths("LIBRARY_PATH").into_iter().chain(folders);
+    folders
+        .map(|it| it.join(format!("lib{name}.so")))
+        .find(|it| it.exists())
 }
 
 /// The include folder of this machine that has the header `name`.

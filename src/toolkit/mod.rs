@@ -2,6 +2,7 @@
 
 #[cfg(feature = "downloads")]
 mod archives;
+pub(crate) mod build_tools;
 mod errors;
 mod find;
 pub(crate) mod host_compiler;

@@ -309,3 +309,96 @@ fn a_header_of_settings_is_not_replaced_by_another_librarys() {
     sandbox.write("external/zip/config.h", "");
     sandbox.run(1, "build --gpu 3070");
 }
+
+#[test]
+fn a_lerp_of_the_projects_own_is_the_one_that_is_called_under_cpp_20() {
+    let own =
+        "#include <math.h>\n#include <cmath>\ninline float lerp(float, float, float) { return 7; }";
+    let main = "int main() { return lerp(0., 2., .5) != 7 || std::lerp(0., 2., .5) != 1; }";
+    let sandbox = project(own, &format!("{own}\n{main}"));
+    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
+    adapts(&sandbox, "HOST=-std=c++20 NV=-std=c++20", "another name");
+    sandbox.shell("./k.so");
+}
+
+#[test]
+fn a_standard_for_the_host_compiler_alone_is_given_to_nvcc_too() {
+    let sandbox = project("#include <type_traits>", "");
+    adapts(
+        &sandbox,
+        "NV=-Xcompiler=-std=c++14",
+        "not through -Xcompiler",
+    );
+}
+
+#[test]
+fn a_library_that_no_table_has_is_linked_by_the_start_of_its_names() {
+    let mut sandbox = project(
+        "",
+        "namespace Waves { int height(); }\nint main() { return Waves::height(); }",
+    );
+    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
+    sandbox.shell("echo 'namespace Waves { int height() { return 0; } }' | g++ -xc++ -shared -fPIC - -o ../libwaves.so");
+    sandbox.set("LIBRARY_PATH", sandbox.outside(""));
+    adapts(&sandbox, "", "put `-lwaves`");
+    sandbox.shell("LD_LIBRARY_PATH=.. ./k.so");
+}
+
+#[test]
+fn cmake_is_given_a_later_release_than_it_asks_for() {
+    let sandbox = project("", "");
+    std::fs::remove_file(sandbox.path("Makefile")).unwrap();
+    for (name, script, versions) in [
+        ("Old", "OldConfig", "OldConfigVersion"),
+        ("low", "low-config", "low-config-version"),
+    ] {
+        sandbox.write(
+            format!("../{name}/{script}.cmake"),
+            format!("set({name}_SOURCE k.cu)"),
+        );
+        sandbox.write(
+            format!("../{name}/{versions}.cmake"),
+            "set(PACKAGE_VERSION 4.10)",
+        );
+        sandbox.write(
+            "CMakeLists.txt",
+            format!("cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nfind_package({name} 4.9 REQUIRED PATHS ../{name})\nadd_library(k SHARED ${{{name}_SOURCE}})\n"),
+        );
+        adapts(
+            &sandbox,
+            "",
+            &format!("asks for {name} 4.9, and archfit has given it 4.10"),
+        );
+    }
+}
+
+#[test]
+fn an_extension_for_a_torch_with_thc_builds_against_todays_headers() {
+    let wheel = tools::wheel("torch==2.16.0", "manylinux_2_28_x86_64", "3.12");
+    let torch = tools::cached("torch-2.16.0-headers", |folder| {
+        let mut unzip = std::process::Command::new("unzip");
+        tools::stdout(
+            unzip
+                .args(["-q", &wheel, "torch/include/*", "-d"])
+                .arg(folder),
+        );
+    });
+    let host = "#include <ATen/core/Tensor.h>\n#include <ATen/Dispatch.h>\n#include <THC/THC.h>\nextern THCState *state;\n\
+        void *room(at::Tensor t) {\n\
+          THCState *started = at::globalContext().lazyInitCUDA();\n\
+          AT_CHECK(t.numel() > 0, \"empty\"); THArgCheck(!started, 1, \"state\");\n\
+          THCudaCheck(cudaStreamSynchronize(THCState_getCurrentStream(state)));\n\
+          AT_DISPATCH_FLOATING_TYPES(t.type(), \"room\", [&] { THCudaFree(state, t.data_ptr<scalar_t>()); });\n\
+          return THCudaMalloc(state, THCCeilDiv(t.numel(), 4L));\n}";
+    let sandbox = project("", host);
+    let flags = format!(
+        "'HOST=-std=c++17 -I{}'",
+        torch.join("torch/include").display()
+    );
+    let report = adapts(&sandbox, &flags, "PyTorch's THC");
+    assert_has(
+        &report["warnings"].to_string(),
+        &["AT_CHECK", "type()", "C++20"],
+    );
+    assert!(!sandbox.tool("nm", "-u k.so").contains(" state\n"));
+}

@@ -55,8 +55,6 @@ fn a_change_to_a_source_is_named() {
         "",
         "Write `#include <numpy/old.h>` at host.cpp:1",
     );
-    let lerp = "#include <math.h>\nfloat lerp(float a, float b, float t) { return a; }";
-    stops(&project("", lerp), "HOST=-std=c++20", "another name");
     stops(&project("", "#include <conio.h>"), "", "#ifdef _WIN32");
 
     let sandbox = project("", "#include \"Util/Timer.H\"");
@@ -221,7 +219,7 @@ fn cmakes_search_for_a_program_or_for_another_release_ends_in_its_cure() {
     sandbox.write("old/OldConfigVersion.cmake", "set(PACKAGE_VERSION 4.6)");
     for (search, advice) in [
         (
-            "find_package(Old 3.0 REQUIRED PATHS old)",
+            "find_package(Old 5.0 REQUIRED PATHS old)",
             "Take the version out",
         ),
         (
@@ -536,6 +534,11 @@ fn a_flag_is_not_written_where_cmake_would_cut_it_at_its_comma() {
     );
     sandbox.run(0, "build --gpu 3070");
     assert!(sandbox.read("CMakeLists.txt").ends_with(link));
+
+    let escaped = "-gencode=arch=compute_86$<COMMA>code=sm_86;-gencode=arch=compute_86$<COMMA>code=compute_86";
+    assert_has(&sandbox.json(1, "fix --gpu 3070").to_string(), &[escaped]);
+    sandbox.replace("CMakeLists.txt", "-arch=sm_61", escaped);
+    sandbox.run(0, "fix --gpu 3070");
 }
 
 #[test]
@@ -552,4 +555,11 @@ fn a_build_for_the_cpu_points_to_the_folder_that_builds_the_kernels() {
     );
     stops(&sandbox, "", "`archfit build src/gpu`");
     sandbox.run(0, "build src/gpu --gpu 3070");
+}
+
+#[test]
+fn an_error_in_a_system_header_is_traced_to_the_projects_line() {
+    let misuse = "#include <algorithm>\nstruct Cell {} cells[2];\nvoid f() { std::max_element(cells, cells + 2); }";
+    stops(&project("", misuse), "--cuda 13.5", "Correct host.cpp:3");
+    stops(&project(misuse, ""), "--cuda 13.5", "Correct k.cu:3");
 }

@@ -184,7 +184,7 @@ fn what_a_torch_rules_out_is_said_before_compiling() {
 
     sandbox.write(format!("{packages}/wheel/__init__.py"), "");
     assert_snapshot("python_module", remedy(&sandbox, "", "missing-dependency"));
-    sandbox.write("k.cu", "#include <THC/THC.h>\n");
+    sandbox.write("k.cu", "void f() { THCudaBlas_Sgemv(); }\n");
     let output = sandbox.run(1, "build --gpu 3070").stderr;
     assert_snapshot(
         "removed_torch_header",

@@ -224,3 +224,51 @@ fn a_python_package_that_calls_nvcc_by_itself_is_built_into_a_wheel() {
         "runs"
     );
 }
+
+#[test]
+fn a_newer_meson_is_fetched_and_then_serves_later_builds() {
+    let mut sandbox = project(&[(
+        "meson.build",
+        "project('p', 'cuda', meson_version: '>=1.3')\nexecutable('app', 'main.cu')\n",
+    )]);
+    let old = tools::from_pip("meson-1.0.1", "install --no-deps meson==1.0.1 --target");
+    sandbox.script(
+        "bin/meson",
+        &format!("PYTHONPATH={0} exec {0}/bin/meson \"$@\"", old.display()),
+    );
+    sandbox.add_to_path(&tools::ninja());
+    sandbox.set("ARCHFIT_CACHE_DIR", sandbox.outside("cache"));
+    build(&sandbox, "--install-toolkit", "build/app");
+    build(&sandbox, "", "build/app");
+}
+
+#[test]
+fn a_rust_package_whose_build_script_calls_nvcc() {
+    let script = r#"fn main() {
+        let out = std::env::var("OUT_DIR").unwrap();
+        let mut nvcc = std::process::Command::new("nvcc");
+        nvcc.args(["-arch=sm_30", "-lib", "-Xcompiler=-fPIC", "k.cu", "-o", &format!("{out}/libk.a")]);
+        assert!(nvcc.status().unwrap().success());
+        println!("cargo:rustc-link-search={out}\ncargo:rustc-link-lib=static=k\ncargo:rerun-if-changed=k.cu");
+        println!("cargo:rustc-link-lib=cudart_static\ncargo:rustc-link-lib=stdc++");
+    }"#;
+    let mut sandbox = project(&[]);
+    sandbox.write(
+        "Cargo.toml",
+        "[package]\nname = 'app'\nedition = '2021'\n[workspace]\n",
+    );
+    sandbox.write("build.rs", script);
+    sandbox.write(
+        "k.cu",
+        "__global__ void k(int *p) { *p = 1; }\nextern \"C\" void run() { k<<<1, 1>>>(0); }\n",
+    );
+    sandbox.write(
+        "src/main.rs",
+        "extern \"C\" { fn run(); }\nfn main() { unsafe { run() } }\n",
+    );
+    sandbox.add_to_path(std::path::Path::new(env!("CARGO")).parent().unwrap());
+    for (gpu, code) in [("3070", "sm_86"), ("t4", "sm_75")] {
+        sandbox.run(0, &format!("build --gpu {gpu}"));
+        crate::sandbox::assert_has(&sandbox.codes("target/release/app"), &[code]);
+    }
+}

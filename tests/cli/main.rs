@@ -8,6 +8,7 @@ mod build_adaptations;
 mod build_calls;
 mod build_checkouts;
 mod build_cmake;
+mod build_cmake_stops;
 mod build_command;
 mod build_cures;
 mod build_hollow;

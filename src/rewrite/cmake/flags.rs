@@ -203,6 +203,18 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
             continue;
         };
         let flags = spelled.words();
+        // These expressions would cut a flag in two at its comma.
+        let is_cut = command.flag_words().any(|(index, _)| {
+            let text = call.text(&call.arguments()[index]);
+            text.contains("$<DEVICE_LINK:") || text.contains("$<IF:")
+        });
+        let advice = match is_cut {
+            true => flags.join(";").replace(',', "$<COMMA>"),
+            false => flags.join(" "),
+        };
+        if is_cut && call.code().contains(&advice) {
+            continue;
+        }
         let parameters = command.parameters();
         let is_plain = |name: &&str| is_number(scripts, cache, name);
         if command.flag_words().any(|(_, word)| word.contains('$'))
@@ -215,21 +227,15 @@ pub(super) fn rewrite(scripts: &Scripts, cache: &Cache, dialect: &Dialect, rewri
                 && !is_from_cache
                 && !set_loop(&command, scripts, cache, rewrite)
             {
-                rewrite.unsure(call.place(), call.code(), &flags.join(" "));
+                rewrite.unsure(call.place(), call.code(), &advice);
             }
             continue;
         }
         if rewrite.keeps_own(call.place(), &listed, &flags.join(" ")) {
             continue;
         }
-        // These expressions would cut a flag in two at its comma.
-        let cuts_at_commas = |(index, _): (usize, &str)| {
-            let text = call.text(&call.arguments()[index]);
-            text.contains("$<DEVICE_LINK:") || text.contains("$<IF:")
-        };
-        if command.flag_words().any(cuts_at_commas) {
-            let escaped = flags.join(";").replace(',', "$<COMMA>");
-            rewrite.unsure(call.place(), call.code(), &escaped);
+        if is_cut {
+            rewrite.unsure(call.place(), call.code(), &advice);
             continue;
         }
         let name = command.variable().unwrap_or(call.name());

@@ -1,0 +1,122 @@
+//! CMake's errors, and what the project's scripts say about their places.
+//!
+//! ```text
+//! CMake Error at cmake/Waves.cmake:3 (message):
+//!   No luck
+//! Call Stack (most recent call first):
+//!   CMakeLists.txt:8 (include)
+//! ```
+
+use std::path::{Path, PathBuf};
+
+use super::missing::{Kind, Missing};
+use super::pipeline::Pipeline;
+use super::system::text_of;
+use crate::diagnostic::Evidence;
+use crate::rewrite::cmake::{StoppedScripts, cache};
+use crate::words;
+
+const MOST_MESSAGE_LINES: usize = 6;
+
+pub(super) struct CmakeError<'a> {
+    pub heading: Evidence,
+    /// Such as `CMakeLists.txt:8`.
+    pub place: &'a str,
+    command: &'a str,
+    /// The lines below the heading that belong to the error.
+    body: Vec<&'a str>,
+    /// The lines of the log that it takes up, counted from 0.
+    lines: std::ops::RangeInclusive<usize>,
+}
+
+impl<'a> CmakeError<'a> {
+    pub(super) fn all(log: &'a str) -> impl Iterator<Item = Self> {
+        let mut lines = log.lines().enumerate();
+        std::iter::from_fn(move || {
+            let (index, line, (place, command)) = lines.find_map(|(index, line)| {
+                let rest = line.trim().strip_prefix("CMake Error at ")?;
+                Some((index, line, rest.rsplit_once(" (").unwrap_or((rest, ""))))
+            })?;
+            let is_inside = |line: &&str| {
+                line.is_empty()
+                    || line.starts_with("  ") && !line.contains("CMake Error at ")
+                    || line.starts_with("Call Stack")
+            };
+            let body: Vec<_> = lines.clone().map(|it| it.1).take_while(is_inside).collect();
+            Some(Self {
+                heading: Evidence::in_log(index, line),
+                place: place.trim_end_matches(':'),
+                command: command.trim_end_matches([')', ':']),
+                lines: index..=index + body.len(),
+                body,
+            })
+        })
+    }
+
+    /// The error that the line at `index` is a part of, or else the next, as a script may print its reason before it stops.
+    pub(super) fn around(log: &'a str, index: usize) -> Option<Self> {
+        Self::all(log).find(|it| *it.lines.end() >= index)
+    }
+
+    pub(super) fn message(&self) -> String {
+        let lines = self.body.iter().take(MOST_MESSAGE_LINES);
+        let lines = lines.take_while(|it| !it.starts_with("Call Stack"));
+        words::join(lines.flat_map(|it| it.split_whitespace()), " ")
+    }
+
+    /// Its place and then those of its callers, apart from CMake's own modules.
+    pub(super) fn own_places(&self) -> impl Iterator<Item = &'a str> {
+        let callers = self
+            .body
+            .iter()
+            .skip_while(|it| !it.starts_with("Call Stack"));
+        let callers = callers.filter_map(|it| Some(it.strip_prefix("  ")?.rsplit_once(" (")?.0));
+        let places = std::iter::once(self.place).chain(callers);
+        places.filter(|it| Path::new(it).is_relative())
+    }
+}
+
+impl Pipeline<'_> {
+    fn cmake_scripts(&self) -> StoppedScripts {
+        let known = &self.job.project.tree.cmake_scripts;
+        StoppedScripts::read(&self.system.source_folder(), known)
+    }
+
+    fn script_line(&self, place: &str) -> Option<(PathBuf, usize)> {
+        let (file, line) = place.rsplit_once(':')?;
+        Some((self.system.source_folder().join(file), line.parse().ok()?))
+    }
+
+    /// What a script has searched for in vain, where it then stops in words of its own.
+    pub(super) fn failed_search(&self, log: &str) -> Option<Missing> {
+        let error = CmakeError::all(log).find(|it| it.command.eq_ignore_ascii_case("message"))?;
+        let (file, line) = self.script_line(error.place)?;
+        let (scripts, cache) = (
+            self.cmake_scripts(),
+            text_of(&self.system.build_folder().join(cache::NAME)),
+        );
+        let mut searches = scripts.searches_tested_at(&file, line).into_iter();
+        let search = searches.find(|it| cache.contains(&format!("={}-NOTFOUND", it.variable)))?;
+        Some(Missing {
+            kind: if search.is_for_a_header {
+                Kind::Header
+            } else {
+                Kind::Named
+            },
+            name: search.name.to_owned(),
+            evidence: error.heading,
+        })
+    }
+
+    /// Returns `WITH_X=OFF` if CMake would not come to `error` with that option off.
+    pub(super) fn switch_before(&self, error: &CmakeError<'_>) -> Option<String> {
+        let scripts = self.cmake_scripts();
+        error.own_places().find_map(|place| {
+            let (file, line) = self.script_line(place)?;
+            let name = scripts
+                .option_around(&file, line)
+                .filter(|it| words::is_plain_name(it))?;
+            Some(format!("{name}=OFF"))
+        })
+    }
+}

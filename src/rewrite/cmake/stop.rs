@@ -1,0 +1,99 @@
+//! What a project's CMake scripts say about a command at which CMake has stopped.
+
+use std::path::{Path, PathBuf};
+
+use super::scripts::{Call, LISTS, Scripts};
+use crate::host::files;
+
+/// A project's scripts, to be asked about the places in CMake's messages.
+pub(crate) struct StoppedScripts(Scripts);
+
+/// A call such as `find_library(VARIABLE NAMES name)`.
+pub(crate) struct Search<'s> {
+    pub variable: &'s str,
+    pub name: &'s str,
+    pub is_for_a_header: bool,
+}
+
+impl StoppedScripts {
+    /// `known` lists the project's scripts.
+    pub(crate) fn read(root: &Path, known: &[PathBuf]) -> Self {
+        Self(Scripts::read(root, None, known).unwrap_or_default())
+    }
+
+    fn call_at(&self, file: &Path, line: usize) -> Option<Call<'_>> {
+        let file = files::tidy(file);
+        let mut calls = self.0.calls().filter(|it| it.source().path == file);
+        let last_line = |call: &Call<'_>| {
+            call.source().text.content[..call.range().end]
+                .lines()
+                .count()
+        };
+        calls.find(|call| last_line(call) >= line)
+    }
+
+    /// The searches before the command at `line` whose results the `if` around it tests, the latest first.
+    pub(crate) fn searches_tested_at(&self, file: &Path, line: usize) -> Vec<Search<'_>> {
+        let Some(stop) = self.call_at(file, line) else {
+            return Vec::new();
+        };
+        let test = stop.blocks().find(|it| it.name().ends_with("if"));
+        let is_tested = |variable: &str| test.is_some_and(|it| it.code().contains(variable));
+        let earlier = self.0.calls().filter(|it| {
+            std::ptr::eq(it.source(), stop.source()) && it.range().start < stop.range().start
+        });
+        let searches = earlier.filter_map(|call| {
+            let is_for_a_header = match call.name() {
+                "find_path" | "find_file" => true,
+                "find_library" | "find_program" => false,
+                _ => return None,
+            };
+            let mut words = call.texts().filter(|it| *it != "NAMES");
+            Some(Search {
+                variable: words.next().filter(|it| is_tested(it))?,
+                name: words.next().filter(|it| !it.contains('$'))?,
+                is_for_a_header,
+            })
+        });
+        let mut searches: Vec<_> = searches.collect();
+        searches.reverse();
+        searches
+    }
+
+    /// The `option` that must be on for CMake to reach the command at `line`, or to enter the folder that it is in.
+    pub(crate) fn option_around(&self, file: &Path, line: usize) -> Option<&str> {
+        let mut call = self.call_at(file, line)?;
+        loop {
+            if let Some(name) = self.option_of(call) {
+                return Some(name);
+            }
+            let lists = &call.source().path;
+            let adds_it = |it: &Call<'_>| {
+                let (parent, added) = (it.source().folder(), it.first().unwrap_or_default());
+                // Each step goes up a folder, so this ends.
+                parent != call.source().folder()
+                    && lists.starts_with(parent)
+                    && files::tidy(&parent.join(added).join(LISTS)) == *lists
+            };
+            call = self.0.named("add_subdirectory").find(adds_it)?;
+        }
+    }
+
+    fn option_of<'s>(&self, call: Call<'s>) -> Option<&'s str> {
+        let inner = std::iter::once(call).chain(call.blocks());
+        inner.zip(call.blocks()).find_map(|(inner, block)| {
+            // An `else` is not inside its `if`, though that is its parent.
+            let is_inside = block.name() == "if" && !inner.name().starts_with("else");
+            let name = block
+                .variables()
+                .next()
+                .filter(|_| is_inside && block.arguments().len() == 1)?;
+            // Building without CUDA is no cure.
+            let is_of_cuda = ["CUDA", "GPU"]
+                .iter()
+                .any(|it| name.to_uppercase().contains(it));
+            let is_option = self.0.named("option").any(|it| it.first() == Some(name));
+            (is_option && !is_of_cuda).then_some(name)
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! CMake projects that stop while they are configured. Each cure is followed, and then it builds.
+
+use crate::build_old_projects::stops;
+use crate::sandbox::{Sandbox, assert_has, each};
+use crate::tools;
+
+fn project(least: &str, commands: &str) -> Sandbox {
+    let sandbox = Sandbox::with_kernel();
+    let lists = format!(
+        "cmake_minimum_required(VERSION {least})\nproject(p CXX CUDA)\n{commands}\nadd_library(k SHARED k.cu)\n"
+    );
+    sandbox.write("CMakeLists.txt", lists);
+    sandbox
+}
+
+#[test]
+fn the_option_that_leads_to_a_stop_is_named() {
+    let options = "option(WITH_PLOTS \"\" ON)\noption(WITH_CUDA \"\" ON)";
+    for step in [
+        "find_package(Rare REQUIRED)",
+        "include(absent.cmake)",
+        "add_subdirectory(plots)",
+    ] {
+        let sandbox = project(
+            "3.18",
+            &format!("{options}\nif(WITH_PLOTS)\nif(WITH_CUDA)\n{step}\nendif()\nendif()"),
+        );
+        sandbox.write(
+            "plots/CMakeLists.txt",
+            "find_package(\n  SWIG 99 REQUIRED)\n",
+        );
+        stops(&sandbox, "", "`-DWITH_PLOTS=OFF`");
+        sandbox.run(0, "build --gpu 3070 -DWITH_PLOTS=OFF");
+    }
+    for step in [
+        "else()\ninclude(absent.cmake)\nendif()",
+        "endif()\ninclude(absent.cmake)",
+    ] {
+        let sandbox = project(
+            "3.18",
+            &format!("option(WITH_PLOTS \"\" OFF)\nif(WITH_PLOTS)\n{step}"),
+        );
+        let report = sandbox.json(1, "build --gpu 3070");
+        assert!(!report["findings"].to_string().contains("WITH_PLOTS"));
+    }
+}
+
+#[test]
+fn a_package_that_is_installed_is_not_named_for_installing() {
+    if !tools::has(&["dpkg-query"]) || !std::path::Path::new("/usr/include/zlib.h").exists() {
+        return tools::skip("the test", "Debian's zlib1g-dev");
+    }
+    let sandbox = project(
+        "3.18",
+        "find_library(Z z9)\nif(NOT Z)\nmessage(FATAL_ERROR \"Could not find zlib\")\nendif()",
+    );
+    let findings = &sandbox.json(1, "build --gpu 3070")["findings"];
+    assert_has(
+        each(findings, "fix")[0],
+        &["CMakeLists.txt:5", "`/usr/include`"],
+    );
+    assert!(!findings.to_string().contains("apt install"));
+}
+
+#[test]
+fn the_libraries_of_a_conanfile_are_installed_by_the_line_that_is_printed() {
+    let conan = tools::from_pip("conan-2.36.0", "install conan==2.36.0 --target");
+    for layout in ["", "[layout]\ncmake_layout\n"] {
+        let mut sandbox = project("3.18", "find_package(waves REQUIRED)");
+        sandbox.add_to_path(&conan.join("bin"));
+        sandbox.set("PYTHONPATH", &conan);
+        sandbox.write(
+            "conanfile.txt",
+            format!("[requires]\nwaves/1.0\n[generators]\nCMakeDeps\n{layout}"),
+        );
+        sandbox.write("../waves/conanfile.py", "from conan import ConanFile\nclass Waves(ConanFile):\n    name, version = 'waves', '1.0'\n");
+        sandbox.shell("conan remote remove '*'; conan export ../waves");
+        let findings = &sandbox.json(1, "build --gpu 3070")["findings"];
+        let parts: Vec<_> = each(findings, "fix")[0].split('`').collect();
+        sandbox.shell(parts[5]);
+        let options = parts[3].replace("$PWD", &sandbox.path("").to_string_lossy());
+        sandbox.run(0, &format!("build --gpu 3070 {options}"));
+    }
+}
+
+#[test]
+fn a_newer_cmake_is_fetched_and_then_serves_later_builds() {
+    let mut sandbox = project("3.31", "");
+    sandbox.add_to_path(&tools::old_cmake("3.17.3"));
+    sandbox.set("ARCHFIT_CACHE_DIR", sandbox.outside("cache"));
+    stops(&sandbox, "", "--install-toolkit");
+    sandbox.run(0, "build --gpu 3070 --install-toolkit");
+    let report = sandbox.json(0, "build --gpu t4");
+    sandbox.shell(&format!(
+        "touch k.cu; {}",
+        report["rebuild"].as_str().unwrap()
+    ));
+    assert_has(&sandbox.codes("build/libk.so"), &["sm_75"]);
+}
