@@ -35,9 +35,6 @@ pub(super) fn choose(
     if commands.is_none() && project.parts.is_empty() {
         commands = Commands::python_package(&root)?;
     }
-    if commands.is_none() && !project.parts.iter().any(is_at_root) {
-        commands = Commands::cargo(&root)?;
-    }
     let is_assumed = commands.is_none() && project.parts.is_empty();
     if is_assumed {
         project.assume_cuda()?;
@@ -46,6 +43,12 @@ pub(super) fn choose(
     let is_in_doubt = is_assumed && !matches!(project.parts[..], [Part::Make(_)]);
     if is_in_doubt {
         commands = Commands::script(&root, &options.targets)?;
+    }
+    if is_in_doubt && commands.is_none() {
+        commands = Commands::cargo(&root)?;
+    }
+    if commands.is_none() && project.parts.is_empty() {
+        commands = Commands::other_makefile(&root)?;
     }
     if commands.is_some() {
         project.parts.clear();

@@ -24,7 +24,7 @@ pub(super) struct CmakeError<'a> {
     pub place: &'a str,
     command: &'a str,
     /// The lines below the heading that belong to the error.
-    body: Vec<&'a str>,
+    pub body: Vec<&'a str>,
     /// The lines of the log that it takes up, counted from 0.
     lines: std::ops::RangeInclusive<usize>,
 }

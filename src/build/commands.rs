@@ -55,6 +55,26 @@ fn is_shell_script(path: &Path) -> bool {
     ending == "sh"
 }
 
+/// The only one of the files that call nvcc, or the only one that is `likely`. `runner` is the command that runs one.
+fn one_of<'p>(
+    kind: &str,
+    runner: &str,
+    folder: &Path,
+    all: &'p [PathBuf],
+    likely: &[&'p PathBuf],
+) -> Result<Option<&'p PathBuf>> {
+    let first = match (all, likely) {
+        ([], _) => return Ok(None),
+        ([only], _) | (_, &[only]) => return Ok(Some(only)),
+        ([first, ..], _) => words::shell_word(files::name(first)),
+    };
+    let names: Vec<_> = all.iter().map(|path| files::name(path)).collect();
+    let (folder, names) = (folder.display(), words::list_some(&names, 8));
+    let message = format!("several {kind} in `{folder}` call nvcc: {names}");
+    let help = format!("name one: `archfit build -- {runner} {first}`");
+    Err(Error::new(ErrorKind::NoProject, message, help))
+}
+
 impl Commands {
     /// The user's own command. `words` holds the program and its arguments, and must not be empty.
     pub(super) fn own(folder: &Path, words: &[OsString]) -> Result<Self> {
@@ -126,6 +146,35 @@ impl Commands {
         Ok(Some(Self::new(folder, Style::Own(words.into()))))
     }
 
+    /// A Makefile under a name that make does not look for, such as `Makefile.linux`.
+    pub(super) fn other_makefile(folder: &Path) -> Result<Option<Self>> {
+        let lower_name = |path: &Path| files::name(path).to_lowercase();
+        let mut found = files::children(folder);
+        // These are templates, from which another program makes the Makefile.
+        let is_template = |path: &Path| {
+            [".in", ".am"]
+                .iter()
+                .any(|it| lower_name(path).ends_with(it))
+        };
+        found.retain(|it| {
+            lower_name(it).starts_with("makefile")
+                && !is_template(it)
+                && speaks_of_compiling_cuda(&text_of(it))
+        });
+        let is_for_us = |path: &&PathBuf| {
+            ["linux", "unix"]
+                .iter()
+                .any(|it| lower_name(path).contains(it))
+        };
+        let for_us: Vec<_> = found.iter().filter(is_for_us).collect();
+        let Some(file) = one_of("Makefiles", "make -f", folder, &found, &for_us)? else {
+            return Ok(None);
+        };
+        packages::program("make")?;
+        let words = ["make", "-f", files::name(file)].map(OsString::from);
+        Ok(Some(Self::new(folder, Style::Own(words.into()))))
+    }
+
     /// The shell script in `folder` that calls nvcc, where it is clear which one builds.
     pub(super) fn script(folder: &Path, arguments: &[String]) -> Result<Option<Self>> {
         let mut scripts = files::children(folder);
@@ -136,22 +185,8 @@ impl Commands {
         let is_usual =
             |path: &&PathBuf| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh"));
         let usual: Vec<_> = scripts.iter().filter(is_usual).collect();
-        let script = match (&scripts[..], &usual[..]) {
-            ([], _) => return Ok(None),
-            ([only], _) | (_, &[only]) => only,
-            ([first, ..], _) => {
-                let names: Vec<_> = scripts.iter().map(|path| files::name(path)).collect();
-                let message = format!(
-                    "several scripts in `{}` call nvcc: {}",
-                    folder.display(),
-                    words::list_some(&names, 8)
-                );
-                let help = format!(
-                    "name one: `archfit build -- bash {}`",
-                    words::shell_word(files::name(first))
-                );
-                return Err(Error::new(ErrorKind::NoProject, message, help));
-            }
+        let Some(script) = one_of("scripts", "bash", folder, &scripts, &usual)? else {
+            return Ok(None);
         };
         let text = text_of(script);
         let takes_one =

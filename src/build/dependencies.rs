@@ -237,7 +237,7 @@ impl Pipeline<'_> {
             ),
             Kind::NewerTool => (
                 format!("The project needs a newer {name} than this machine's."),
-                match self.options.install_toolkit || cfg!(windows) {
+                match self.options.install_toolkit || cfg!(windows) || self.report.cross.is_some() {
                     true => "Install the newest, ahead of the system's on PATH:",
                     false => "Run the same command with `--install-toolkit`, which fetches it. Or install the newest, ahead of the system's on PATH:",
                 }.to_owned(),
@@ -289,7 +289,12 @@ impl Pipeline<'_> {
         let (name, switch) = (&missing.name, self.switch_for(missing));
         let cause = format!("The build finds no `{name}`");
         let (cause, fix, command) = if let Some(row) = missing.unpackaged() {
-            (cause + ".", &*row.cure, None)
+            let folder = self.absent_folder(&self.runner.latest_output);
+            let folder = folder.map(|(folder, place)| {
+                format!(" The build looks in `{folder}`, which is not on this machine: if that is meant for it, write the new folder at {place}.")
+            });
+            let fix = switch + &row.cure + &folder.unwrap_or_default();
+            return finding(&[missing], cause + ".", &fix, None);
         } else if let Some(command) = packages::line_for_namesakes(missing, unknown) {
             (cause + ".", NAMESAKE, Some(command))
         } else if !missing.is_program()

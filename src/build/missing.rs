@@ -67,7 +67,10 @@ const MESSAGES: [(Kind, &str); 33] = [
         Kind::Named,
         r"^  (?i:cannot|can't|could not|couldn't|unable to) (?:find|locate) (?:the )?([\w+-]{3,})(?: library| package)?[.!]?$",
     ),
-    (Kind::NewerTool, r"^ +(CMake) [\d.]+ or higher is required"),
+    (
+        Kind::NewerTool,
+        r#"^ +(CMake) [\d.]+ or higher is required|^(CMake) Error: Could not read presets.*(?:version too new|Unrecognized "version")"#,
+    ),
     (
         Kind::NewerTool,
         r"^\S*(meson).build:.* ERROR: (?:Meson version is|.*language standard to use)",

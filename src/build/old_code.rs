@@ -93,9 +93,16 @@ fn linkable_library(symbol: &str) -> Option<String> {
         // Most libraries start their names with their own, as in `Assimp::Importer` and `zmq_send`.
         let (start, _) = symbol.split_once(['_', ':']).filter(|it| it.0.len() > 2)?;
         let mut names = [start.to_owned(), start.to_lowercase()].into_iter();
-        return names
-            .find(|it| system_library(it).is_some())
-            .map(|it| format!("-l{it}"));
+        // A C++ name is looked for by its last part, which its mangled form has after its length.
+        let spelled = match symbol.split(['(', '<']).next()?.rsplit_once("::") {
+            Some((_, last)) => format!("{}{last}", last.len()),
+            None => format!("{symbol}\0"),
+        };
+        let has_it = |name: &String| {
+            let bytes = system_library(name).and_then(|it| std::fs::read(it).ok());
+            bytes.is_some_and(|it| memchr::memmem::find(&it, spelled.as_bytes()).is_some())
+        };
+        return names.find(has_it).map(|it| format!("-l{it}"));
     };
     let package = Knowledge::builtin().dependency(option.strip_prefix("-l")?);
     package

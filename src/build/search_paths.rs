@@ -52,19 +52,18 @@ fn in_system_folders(missing: &Missing) -> Vec<Proposal> {
 ///     /usr/lib/cmake/opencv4/OpenCVConfig.cmake, version: 4.6.0
 /// ```
 fn refused_release(log: &str) -> Option<(&Path, String, &str, &str)> {
-    let asked = CmakeError::all(log).find_map(|error| {
-        let message = error.message();
-        let (_, rest) = message.split_once("is compatible with requested version \"")?;
-        Some(rest.split('"').next()?.to_owned())
-    })?;
     let numbers =
         |text: &str| -> Option<Vec<u32>> { text.split('.').map(|it| it.parse().ok()).collect() };
-    let least = numbers(&asked)?;
-    let (script, found, line) = log.lines().map(str::trim).find_map(|line| {
-        let (script, found) = line.split_once(", version: ")?;
-        (numbers(found)? > least && Path::new(script).is_file()).then_some((script, found, line))
-    })?;
-    Some((Path::new(script), asked, found, line))
+    CmakeError::all(log).find_map(|error| {
+        let message = error.message();
+        let (_, rest) = message.split_once("is compatible with requested version \"")?;
+        let asked = rest.split('"').next()?;
+        error.body.iter().find_map(|line| {
+            let (script, found) = line.trim().split_once(", version: ")?;
+            let is_later = numbers(found)? > numbers(asked)? && Path::new(script).is_file();
+            is_later.then(|| (Path::new(script), asked.to_owned(), found, line.trim()))
+        })
+    })
 }
 
 impl Pipeline<'_> {
@@ -175,10 +174,16 @@ impl Pipeline<'_> {
                 format!("{stem}Version.cmake"),
             ),
         };
-        let forward = format!("include([==[{}]==])\n", files::slashed(script));
-        let accept =
-            format!("set(PACKAGE_VERSION {found})\nset(PACKAGE_VERSION_COMPATIBLE TRUE)\n");
-        let subfolder = format!("later-{name}");
+        let folder = files::slashed(script.parent().unwrap_or(script));
+        let forward = format!(
+            "set(${{CMAKE_FIND_PACKAGE_NAME}}_DIR [==[{folder}]==])\ninclude([==[{}]==])\n",
+            files::slashed(script)
+        );
+        // A search for any other release must get the true answer.
+        let accept = format!(
+            "set(PACKAGE_VERSION {found})\nif(PACKAGE_FIND_VERSION VERSION_EQUAL {asked})\n  set(PACKAGE_VERSION_COMPATIBLE TRUE)\nendif()\n"
+        );
+        let subfolder = format!("{name}-{asked}");
         self.adaptations
             .write(&subfolder, &versions, accept.as_bytes())?;
         let folder = self

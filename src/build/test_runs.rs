@@ -126,7 +126,9 @@ fn lacks_gpu(found: &Diagnostic) -> bool {
 impl Pipeline<'_> {
     /// Whether `step` only ran a program, and nothing later can need what it would have written.
     fn is_test_run(&self, step: &FailedStep<'_>) -> bool {
-        (step.is_last || TRIALS.iter().any(|it| step.target.contains(it)))
+        (step.is_last
+            || self.ends_its_programs_rule(step)
+            || TRIALS.iter().any(|it| step.target.contains(it)))
             && Path::new(step.target).extension().is_none()
             && self.ends_in_a_run(step)
             && self.failed_call.is_none()
@@ -134,13 +136,30 @@ impl Pipeline<'_> {
             && self.machine_lacks_gpu()
     }
 
+    /// The Makefile's line with the command of `step`, and the line after it.
+    fn written(&self, step: &FailedStep<'_>) -> Option<(String, String)> {
+        let (file, number) = step.line?;
+        let rules = text_of(&self.system.source_folder().join(file));
+        let mut lines = rules
+            .lines()
+            .skip(number.checked_sub(1)?)
+            .map(str::to_owned);
+        let is_said = |line: &String| !line.trim().is_empty() && !line.starts_with('#');
+        Some((lines.next()?, lines.find(is_said).unwrap_or_default()))
+    }
+
+    /// Whether the command is the last in the rule for the very program that it starts.
+    fn ends_its_programs_rule(&self, step: &FailedStep<'_>) -> bool {
+        self.written(step).is_some_and(|(line, next)| {
+            program_at_end(&line) == Some(step.target)
+                && (next.is_empty() || next.contains(':') && !next.starts_with('\t'))
+        })
+    }
+
     /// Whether the command that has failed ends by starting a program that nvcc has linked.
     fn ends_in_a_run(&self, step: &FailedStep<'_>) -> bool {
         let is_built = |program: &str| is_linked(program, &self.products.calls);
-        let written = step.line.and_then(|(file, number)| {
-            let rules = text_of(&self.system.source_folder().join(file));
-            rules.lines().nth(number.checked_sub(1)?).map(str::to_owned)
-        });
+        let written = self.written(step).map(|(line, _)| line);
         match written.as_deref().and_then(program_at_end) {
             // make has printed the variable's value, or else the program shows itself by asking for a GPU.
             Some(program) if program.starts_with('$') => {

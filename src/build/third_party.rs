@@ -86,23 +86,29 @@ impl Pipeline<'_> {
 
     /// The finding for a failed CMake project that lists its libraries for a package manager, if that has not been run.
     pub(super) fn for_package_manager(&self, output: &FailedOutput) -> Option<Diagnostic> {
-        let row = Knowledge::builtin().manifest(&self.system.source_folder())?;
-        let is_unknown =
-            |it: &&Missing| it.is_named() && !it.is_program() && it.cuda_library().is_none();
+        let folder = self.system.source_folder();
+        let row = Knowledge::builtin().manifest(&folder)?;
+        let mut given = self.options.definitions.iter().map(|(name, _)| name);
+        let has_run = given.any(|it| it == "CMAKE_PREFIX_PATH" || it == "CMAKE_TOOLCHAIN_FILE")
+            || self
+                .system
+                .build_folder()
+                .join("conanbuildinfo.cmake")
+                .exists();
         let mut errors = CmakeError::all(&output.text).peekable();
-        errors.peek()?;
-        let evidence = match output.missing.iter().find(is_unknown) {
+        errors.peek().filter(|_| !has_run)?;
+        let plain = |text: &str| text.to_lowercase().replace('_', "-");
+        let manifests = files::starting_with(&folder, &row.program);
+        let listed = plain(&words::join(manifests.iter().map(|it| text_of(it)), "\n"));
+        let is_listed = |it: &&Missing| it.is_named() && listed.contains(&plain(&it.name));
+        let evidence = match output.missing.iter().find(is_listed) {
             Some(missing) => missing.evidence.clone(),
             None => {
                 errors
-                    .find(|it| it.message().to_lowercase().contains(&row.program))?
+                    .find(|it| plain(&it.message()).contains(&row.program))?
                     .heading
             }
         };
-        let mut definitions = self.options.definitions.iter();
-        if definitions.any(|(name, _)| name == "CMAKE_PREFIX_PATH") {
-            return None;
-        }
         let cause = format!(
             "The project gets its libraries through {}, and the build lacks them.",
             row.program
@@ -171,7 +177,7 @@ impl Pipeline<'_> {
     }
 
     /// The first folder of headers or libraries that the build has searched in vain, with the line that names it.
-    fn absent_folder(&self, log: &str) -> Option<(String, String)> {
+    pub(super) fn absent_folder(&self, log: &str) -> Option<(String, String)> {
         // CMake does not print its commands.
         let unprinted = self.system.compile_commands().map(|it| text_of(&it));
         let commands = format!("{log}\n{}", unprinted.unwrap_or_default());

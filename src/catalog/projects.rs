@@ -59,7 +59,7 @@ pub(crate) struct Adaptation {
     pub linker: Vec<String>,
     /// Text that comes before each C++ and CUDA source.
     pub prelude: Option<String>,
-    /// Headers that the compilers find after all others, by their names.
+    /// Headers by their names. They are found after a project's `-I` folders, and before the system's.
     pub headers: BTreeMap<String, String>,
     /// Folders, each with the variable that lists it.
     pub searched: Vec<(String, PathBuf)>,

@@ -47,6 +47,7 @@ fn device_code_for_an_older_toolkit_builds() {
         __global__ void add(double *d, float *f, int *i) { atomicAdd(d, 1.0); atomicAdd(f, 1); atomicAdd(i, 1); }";
     for (device, options, advice) in [
         (own_atomic, "", "__CUDA_ARCH__ < 600"),
+        ("#include <math_functions.hpp>", "", "<cuda_runtime.h>"),
         (
             "void wait() { cudaThreadSynchronize(); }",
             "",
@@ -401,4 +402,70 @@ fn an_extension_for_a_torch_with_thc_builds_against_todays_headers() {
         &["AT_CHECK", "type()", "C++20"],
     );
     assert!(!sandbox.tool("nm", "-u k.so").contains(" state\n"));
+}
+
+#[test]
+fn a_later_release_answers_only_the_search_that_stopped_the_build() {
+    let sandbox = project("", "");
+    std::fs::remove_file(sandbox.path("Makefile")).unwrap();
+    for name in ["Extra", "Old"] {
+        sandbox.write(format!("../{name}/{name}Config.cmake"), "");
+        sandbox.write(
+            format!("../{name}/{name}ConfigVersion.cmake"),
+            "set(PACKAGE_VERSION 4.0)",
+        );
+    }
+    sandbox.write("../Old/Use.cmake", "add_library(k SHARED k.cu)");
+    sandbox.write(
+        "CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p CUDA)\nfind_package(Extra 3 PATHS ../Extra)\n\
+        find_package(Old 5 QUIET PATHS ../Old)\nif(Old_FOUND OR Extra_FOUND)\nmessage(FATAL_ERROR misled)\nendif()\n\
+        find_package(Old 3 REQUIRED PATHS ../Old)\ninclude(${Old_DIR}/Use.cmake)\n",
+    );
+    adapts(&sandbox, "", "asks for Old 3,");
+}
+
+#[test]
+fn a_library_that_only_shares_the_start_of_a_name_is_not_linked() {
+    let mut sandbox = project(
+        "",
+        "extern \"C\" int waves_own();\nint main() { return waves_own(); }",
+    );
+    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
+    sandbox.shell("echo 'int waves_other;' | gcc -xc -shared -fPIC - -o ../libwaves.so");
+    sandbox.set("LIBRARY_PATH", sandbox.outside(""));
+    assert!(
+        !sandbox
+            .run(1, "build --gpu 3070")
+            .stderr
+            .contains("-lwaves")
+    );
+    assert!(!sandbox.read(".archfit/build.log").contains("libwaves"));
+    sandbox.write("host.cpp", "int main() {}");
+    let report = sandbox.json(0, "build --gpu 3070");
+    assert!(!report["warnings"].to_string().contains("-lwaves"));
+}
+
+#[test]
+fn a_real_thc_is_preferred_to_archfits() {
+    let sandbox = project("", "#include <THC/THC.h>\nint version = REAL;");
+    sandbox.run(1, "build --gpu 3070");
+    sandbox.write("../old/THC/THC.h", "#define REAL 1\n");
+    sandbox.run(0, "build --gpu 3070 HOST=-isystem../old");
+}
+
+#[test]
+fn each_program_that_its_own_rule_ends_by_running_may_fail() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write("main.cu", "int main() { return 3; }\n");
+    let rule = |name: &str| format!("{name}:\n\tnvcc k.cu main.cu -o {name}\n\t./{name}\n\n");
+    let rules = format!("all: one two\n{}{}", rule("one"), rule("two"));
+    sandbox.write("Makefile", &rules);
+    sandbox.run(0, "build --gpu 3070");
+    sandbox.write(
+        "Makefile",
+        rules.replace("./one\n\n", "./one\n\n\tcp table copy\n"),
+    );
+    sandbox.shell("rm one two; touch table");
+    sandbox.run(1, "build --gpu 3070");
 }

@@ -35,6 +35,7 @@ fn the_option_that_leads_to_a_stop_is_named() {
     for step in [
         "else()\ninclude(absent.cmake)\nendif()",
         "endif()\ninclude(absent.cmake)",
+        "endif()\nset(WITH_PLOTS ON)\nif(WITH_PLOTS)\ninclude(absent.cmake)\nendif()",
     ] {
         let sandbox = project(
             "3.18",
@@ -96,4 +97,31 @@ fn a_newer_cmake_is_fetched_and_then_serves_later_builds() {
         report["rebuild"].as_str().unwrap()
     ));
     assert_has(&sandbox.codes("build/libk.so"), &["sm_75"]);
+}
+
+#[test]
+fn a_package_manager_is_named_only_for_what_it_lists() {
+    let sandbox = project("3.18", "find_package(rare_waves REQUIRED)");
+    sandbox.write("vcpkg.json", r#"{"dependencies": ["rare-waves"]}"#);
+    stops(&sandbox, "", "vcpkg install");
+    stops(
+        &sandbox,
+        "-DCMAKE_TOOLCHAIN_FILE=/dev/null",
+        "apt-file search",
+    );
+    sandbox.write("vcpkg.json", r#"{"dependencies": ["fmt"]}"#);
+    stops(&sandbox, "", "apt-file search");
+}
+
+#[test]
+fn presets_for_a_newer_cmake_ask_for_that() {
+    let mut sandbox = project("3.18", "");
+    sandbox.add_to_path(&tools::old_cmake("3.25.2"));
+    sandbox.set("ARCHFIT_CACHE_DIR", sandbox.outside("cache"));
+    sandbox.write(
+        "CMakePresets.json",
+        r#"{"version": 3, "cmakeMinimumRequired": {"major": 3, "minor": 26},
+        "configurePresets": [{"name": "default", "binaryDir": "${sourceDir}/build"}]}"#,
+    );
+    stops(&sandbox, "", "--install-toolkit");
 }

@@ -269,6 +269,18 @@ fn a_rust_package_whose_build_script_calls_nvcc() {
     sandbox.add_to_path(std::path::Path::new(env!("CARGO")).parent().unwrap());
     for (gpu, code) in [("3070", "sm_86"), ("t4", "sm_75")] {
         sandbox.run(0, &format!("build --gpu {gpu}"));
-        crate::sandbox::assert_has(&sandbox.codes("target/release/app"), &[code]);
+        assert_has(&sandbox.codes("target/release/app"), &[code]);
     }
+    sandbox.write("build.sh", "nvcc main.cu -o by-script\n");
+    sandbox.shell("rm -r target");
+    build(&sandbox, "", "by-script");
+}
+
+#[test]
+fn a_makefile_under_another_name() {
+    let rules = "app: main.cu\n\tnvcc -arch=sm_30 main.cu -o app\n";
+    let sandbox = project(&[("MakeFile", rules), ("Makefile_gpu", rules)]);
+    sandbox.refuses("build --gpu 3070", &["archfit build -- make -f MakeFile`"]);
+    sandbox.write("MakeFileLinux", rules.replace("app", "ours"));
+    assert_eq!(build(&sandbox, "", "ours"), [""; 0]);
 }

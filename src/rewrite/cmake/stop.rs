@@ -93,7 +93,8 @@ impl StoppedScripts {
                 .iter()
                 .any(|it| name.to_uppercase().contains(it));
             let is_option = self.0.named("option").any(|it| it.first() == Some(name));
-            (is_option && !is_of_cuda).then_some(name)
+            // A `set` of the same name would override the user's choice.
+            (is_option && !is_of_cuda && self.0.assignments(name).is_empty()).then_some(name)
         })
     }
 }
