@@ -2,7 +2,7 @@
 
 use super::BuildOptions;
 use super::cmake::Cmake;
-use super::commands::Commands;
+use super::commands::{Commands, is_compiling_script};
 use super::make::Make;
 use super::system::BuildSystem;
 use super::torch::Torch;
@@ -101,7 +101,17 @@ fn keep_one_part(project: &mut Project) -> Result<()> {
             root.display()
         );
         let help = "name the project's folder: `archfit build DIR`; or its build command: `archfit build -- COMMAND`";
-        return Err(Error::new(ErrorKind::NoProject, message, help));
+        let mut scripts = project.tree.scripts.iter();
+        let below = scripts.find(|it| is_compiling_script(it)).map(|script| {
+            let folder = words::shell_path(script.parent().unwrap_or(script));
+            let script = words::relative(script, &root).display();
+            format!("`{script}` calls nvcc, so build there: `archfit build {folder}`")
+        });
+        return Err(Error::new(
+            ErrorKind::NoProject,
+            message,
+            below.as_deref().unwrap_or(help),
+        ));
     };
     let rivals: Vec<_> = project
         .parts

@@ -55,6 +55,13 @@ fn is_shell_script(path: &Path) -> bool {
     ending == "sh"
 }
 
+/// A script that only asks for nvcc's version may well be an installer, and does not count.
+pub(super) fn is_compiling_script(path: &Path) -> bool {
+    let compiles =
+        |text: String| text.to_lowercase().contains("nvcc") && names_a_cuda_source(&text);
+    is_shell_script(path) && compiles(text_of(path))
+}
+
 /// The only one of the files that call nvcc, or the only one that is `likely`. `runner` is the command that runs one.
 fn one_of<'p>(
     kind: &str,
@@ -178,10 +185,7 @@ impl Commands {
     /// The shell script in `folder` that calls nvcc, where it is clear which one builds.
     pub(super) fn script(folder: &Path, arguments: &[String]) -> Result<Option<Self>> {
         let mut scripts = files::children(folder);
-        // A script that only asks for nvcc's version may well be an installer.
-        let compiles =
-            |text: String| text.to_lowercase().contains("nvcc") && names_a_cuda_source(&text);
-        scripts.retain(|path| is_shell_script(path) && compiles(text_of(path)));
+        scripts.retain(|path| is_compiling_script(path));
         let is_usual =
             |path: &&PathBuf| SCRIPT_NAMES.contains(&files::name(path).trim_end_matches(".sh"));
         let usual: Vec<_> = scripts.iter().filter(is_usual).collect();

@@ -15,6 +15,8 @@ use crate::nvcc::options;
 use crate::rewrite::make::makefile_in;
 use crate::words;
 
+const CAUSE_LINES: usize = 8;
+
 pub(super) fn own_fault(evidence: Evidence, cause: String, fix: impl Into<String>) -> Diagnostic {
     Diagnostic {
         confidence: Confidence::Medium,
@@ -32,6 +34,14 @@ pub(super) fn of_option(log: &str) -> Option<Diagnostic> {
             "is not defined for option",
         ];
         let quoted = || line.split(['\'', '‘', '’']).nth(1);
+        if let Some((_, rest)) = line.split_once(": Invalid value '") {
+            let (value, option) = rest.split_once("' for option ")?;
+            return Some((
+                index,
+                line,
+                format!("{}={value}", option.trim_end_matches('.')),
+            ));
+        }
         // gcc takes Intel's `-xhost` for the name of a language.
         if let Some((_, rest)) = line.split_once("error: language ") {
             return Some((
@@ -51,7 +61,9 @@ pub(super) fn of_option(log: &str) -> Option<Diagnostic> {
         ))
     })?;
     let option = words::excerpt(&option);
-    let fix = if line.starts_with("nvcc") {
+    let fix = if line.starts_with("ptxas") {
+        "Take it out of the options that the project gives after `-Xptxas` or `--ptxas-options`."
+    } else if line.starts_with("nvcc") {
         "Take it out of the project's flags for nvcc. If it is meant for the C++ compiler, write `-Xcompiler` before it."
     } else if options::is_for_nvcc_alone(&option) {
         "It is one of nvcc's. Take out an `-Xcompiler` that has no value and so passes it on, or else keep nvcc's flags apart from those for C and C++."
@@ -100,6 +112,7 @@ pub(super) fn of_anything(log: &str, never_built: bool) -> Option<Diagnostic> {
     let is_error = |line: &str| {
         let signs = [
             "rror:",
+            "error   :",
             "error in ",
             "fatal",
             "not found",
@@ -120,7 +133,9 @@ pub(super) fn of_anything(log: &str, never_built: bool) -> Option<Diagnostic> {
         })?;
     let usual =
         "That step is the project's own: see what its README says must be there before a build.";
-    let fix = known(line).unwrap_or(usual.to_owned());
+    // cargo gives the cause below its first line.
+    let mut near = log.lines().skip(index).take(CAUSE_LINES);
+    let fix = near.find_map(known).unwrap_or(usual.to_owned());
     let cause = format!("The build stops with: {}", words::excerpt(line.trim()));
     Some(own_fault(Evidence::in_log(index, line), cause, fix))
 }

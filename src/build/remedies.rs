@@ -14,6 +14,7 @@ use crate::arch::{Code, CudaVersion};
 use crate::catalog::{Adaptation, Knowledge, Removed};
 use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::explain::{ExplainOptions, explain};
+use crate::host::files;
 use crate::rewrite::Release;
 use crate::words;
 
@@ -180,11 +181,11 @@ impl Pipeline<'_> {
             .filter(|it| std::ptr::eq(it.removed, row))
             .map(place)
             .collect();
-        let is_in_toolkit = evidence
-            .text
-            .starts_with(&*self.toolkit.path.to_string_lossy());
-        if places.is_empty() && !is_in_toolkit {
-            places.extend(self.place_in(&evidence.text));
+        // The toolkit's headers are not for the user to change.
+        let is_own =
+            |place: &String| !Path::new(place).starts_with(files::real(&self.toolkit.path));
+        if places.is_empty() {
+            places.extend(self.place_in(&evidence.text).filter(is_own));
         }
         places
     }

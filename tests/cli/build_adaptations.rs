@@ -47,6 +47,16 @@ fn device_code_for_an_older_toolkit_builds() {
         __global__ void add(double *d, float *f, int *i) { atomicAdd(d, 1.0); atomicAdd(f, 1); atomicAdd(i, 1); }";
     for (device, options, advice) in [
         (own_atomic, "", "__CUDA_ARCH__ < 600"),
+        (
+            "#if __CUDACC_VER__ < 80000\n#error old\n#endif",
+            "",
+            "__CUDACC_VER_MAJOR__",
+        ),
+        (
+            "void f(cudaDeviceProp *p) { cudaGetDeviceProperties_v2(p, 0); }",
+            "",
+            "`_v2`",
+        ),
         ("#include <math_functions.hpp>", "", "<cuda_runtime.h>"),
         (
             "void wait() { cudaThreadSynchronize(); }",

@@ -563,3 +563,26 @@ fn an_error_in_a_system_header_is_traced_to_the_projects_line() {
     stops(&project("", misuse), "--cuda 13.5", "Correct host.cpp:3");
     stops(&project(misuse, ""), "--cuda 13.5", "Correct k.cu:3");
 }
+
+#[test]
+fn an_option_that_ptxas_has_dropped_is_named() {
+    stops(
+        &project("", ""),
+        "--cuda 13.5 NV=-Xptxas=-abi=no",
+        "`-Xptxas`",
+    );
+}
+
+#[test]
+fn a_script_in_a_subfolder_is_pointed_to() {
+    let sandbox = Sandbox::with_kernel();
+    sandbox.write(
+        "src/compile.sh",
+        "nvcc -shared -Xcompiler -fPIC ../k.cu -o k.so\n",
+    );
+    sandbox.refuses(
+        "build --gpu 3070",
+        &["`src/compile.sh` calls nvcc", "/src`"],
+    );
+    sandbox.run(0, "build src --gpu 3070");
+}
