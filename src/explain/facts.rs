@@ -14,6 +14,7 @@ use crate::words;
 
 const MOST_NAME_WORDS: usize = 8;
 const MOST_GPUS: usize = 8;
+const DRIVER_BRANCHES: std::ops::Range<u32> = 300..700;
 
 /// What the user knows beside the log. A hint that makes no sense gives a warning, and is left out.
 #[derive(Debug, Clone, Default)]
@@ -220,6 +221,12 @@ fn gpus_in<'t>(catalog: &Catalog, texts: impl Iterator<Item = &'t str>, shown: &
         let parts: Vec<_> = text.split_whitespace().take(MOST_NAME_WORDS).collect();
         let mut starts = (1..=parts.len()).rev().map(|end| parts[..end].join(" "));
         let name = starts.find(|start| catalog.likeness(start) == Likeness::Name)?;
+        // "NVIDIA 530" and "nvidia 470.82" are drivers, though old GPUs have such numbers too.
+        let plain = name.to_lowercase().replace("nvidia", "");
+        let number = plain.trim().split('.').next()?.parse::<u32>();
+        if number.is_ok_and(|it| DRIVER_BRANCHES.contains(&it)) {
+            return None;
+        }
         let gpus = catalog.identify(&name).ok()?;
         gpus.into_iter().next().filter(|gpu| !gpu.is_bare())
     };

@@ -120,3 +120,31 @@ fn the_drivers_own_compiler_is_not_also_taken_for_a_toolkits() {
     let findings = &sandbox.json(0, "explain run.log")["findings"];
     assert_eq!(crate::sandbox::each(findings, "kind"), ["driver-too-old"]);
 }
+
+#[test]
+fn what_surrounds_an_error_decides_whose_fault_it_is() {
+    let sandbox = Sandbox::new();
+    let said = |log: &str| {
+        sandbox.write("log", log);
+        sandbox.json(0, "explain log")["findings"][0].to_string()
+    };
+    let mismatch = "Error 803: system has unsupported display driver / cuda driver combination";
+    assert_has(&said(mismatch), &["sudo reboot"]);
+    let in_image = said(&format!("I use the official server image.\n{mismatch}"));
+    assert!(in_image.contains("export LD_LIBRARY_PATH") && !in_image.contains("sudo reboot"));
+
+    for (system, gpu) in [
+        ("nvidia530.30+cuda12.1", "native"),
+        ("NVIDIA 470", "native"),
+        ("NVIDIA 3070", "'GeForce RTX 3070'"),
+    ] {
+        let finding = said(&format!("{system}\ninvalid device function"));
+        assert_has(&finding, &[&format!("--gpu {gpu}")]);
+    }
+
+    let ptx = "CUDA error 222 at /build/waves/mix.cu:60: the provided PTX was compiled with an unsupported toolchain.";
+    let foreign = said(&format!("torch 2.1.0+cu121\nNVIDIA driver: v525.60\n{ptx}"));
+    assert!(
+        foreign.contains("up to 12.0") && !foreign.contains("12.1") && !foreign.contains("530")
+    );
+}

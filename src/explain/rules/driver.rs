@@ -30,11 +30,20 @@ impl Diagnosis<'_> {
             && self.facts.board().is_none()
     }
 
+    /// A wheel's tag is torch's, and says nothing of code that fails in another package's own source file.
+    fn failing_release(&self) -> Option<CudaVersion> {
+        let is_foreign = self.facts.values("tag").next().is_some()
+            && self.near("file").is_some_and(|it| {
+                !it.contains("torch") && !it.contains("aten") && !it.contains("c10")
+            });
+        self.facts.program_release().filter(|_| !is_foreign)
+    }
+
     fn versions(&self) -> String {
         let driver = text_if_some(self.facts.driver.as_ref(), |driver| {
             format!(" The driver runs CUDA up to {}.", driver.cuda)
         });
-        let program = text_if_some(self.facts.program_release(), |cuda| {
+        let program = text_if_some(self.failing_release(), |cuda| {
             format!(" The program was built with CUDA {cuda}.")
         });
         driver + &program
@@ -63,7 +72,7 @@ impl Diagnosis<'_> {
         }
         match (driver, cuda) {
             (Some(driver), Some(cuda)) if driver.runs(cuda) => self.doubt(Confidence::Low, "That driver should run that CUDA. Either the program brings a newer runtime, which --binary PATH shows, or it cannot load libcuda, as in a container without `--gpus all`."),
-            (None, _) if self.says("insufficient") => self.doubt(Confidence::Medium, "CUDA says the same where there is no driver at all, as in a container without `--gpus all`. If `nvidia-smi` works in the same place, the driver is too old."),
+            (None, _) | (_, None) if self.says("insufficient") => self.doubt(Confidence::Medium, "CUDA says the same where there is no driver at all, as in a container without `--gpus all`. If `nvidia-smi` works in the same place, the driver is too old."),
             _ => {}
         }
     }
@@ -99,7 +108,7 @@ impl Diagnosis<'_> {
             // An extension may be of a later CUDA than torch, so only the newest driver is sure to do.
             let fix = format!(
                 "{}, or install a build of the package for the driver's CUDA.",
-                self.upgrade(self.facts.runtime)
+                self.upgrade(self.facts.runtime.and(self.failing_release()))
             );
             let command = self
                 .is_linux_host()
@@ -112,7 +121,7 @@ impl Diagnosis<'_> {
         }
         self.advise(
             cause,
-            format!("{}. Or compile machine code for the GPU, which any driver of the same major runs: set {}. In the project's folder:", self.upgrade(self.facts.program_release()), self.setting()),
+            format!("{}. Or compile machine code for the GPU, which any driver of the same major runs: set {}. In the project's folder:", self.upgrade(self.failing_release()), self.setting()),
             self.for_gpus("build"),
         );
     }
