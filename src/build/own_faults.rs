@@ -112,7 +112,6 @@ pub(super) fn of_anything(log: &str, never_built: bool) -> Option<Diagnostic> {
     let is_error = |line: &str| {
         let signs = [
             "rror:",
-            "error   :",
             "error in ",
             "fatal",
             "not found",
@@ -121,7 +120,10 @@ pub(super) fn of_anything(log: &str, never_built: bool) -> Option<Diagnostic> {
         ];
         // These are pip's own words around any failure.
         let is_of_pip = line.contains("subprocess-exited") || line.contains("except ImportError");
-        !is_of_pip && signs.iter().any(|sign| line.contains(sign)) || known(line).is_some()
+        let is_of_ptxas = never_built && line.contains("error   :");
+        !is_of_pip && signs.iter().any(|sign| line.contains(sign))
+            || is_of_ptxas
+            || known(line).is_some()
     };
     let lines = log.lines().enumerate().filter(|(_, line)| line.len() < 500);
     let (index, line) = (lines.clone().find(|(_, line)| is_exception(line)))

@@ -192,10 +192,10 @@ impl Pipeline<'_> {
             && !self.commands.ignores_errors
             && !self.products.calls.is_empty();
         let steps = failed_steps(log);
-        let first = steps.iter().find(|it| !it.is_ignored);
-        let Some(step) =
-            first.filter(|it| is_ours && self.is_test_run(it) && !self.may_be_silent())
-        else {
+        let mut fatal = steps.iter().filter(|it| !it.is_ignored);
+        // Parallel jobs fail together, and make may take each one's target for made and never finish its rule.
+        let are_runs = is_ours && fatal.clone().all(|it| self.is_test_run(it));
+        let Some(step) = fatal.next().filter(|_| are_runs && !self.may_be_silent()) else {
             return Ok(false);
         };
         let target = words::excerpt(step.target);

@@ -387,12 +387,10 @@ fn cmake_is_given_a_later_release_than_it_asks_for() {
 fn an_extension_for_a_torch_with_thc_builds_against_todays_headers() {
     let wheel = tools::wheel("torch==2.16.0", "manylinux_2_28_x86_64", "3.12");
     let torch = tools::cached("torch-2.16.0-headers", |folder| {
-        let mut unzip = std::process::Command::new("unzip");
-        tools::stdout(
-            unzip
-                .args(["-q", &wheel, "torch/include/*", "-d"])
-                .arg(folder),
-        );
+        let extract = "import sys, zipfile; z = zipfile.ZipFile(sys.argv[1]); \
+            z.extractall(sys.argv[2], [n for n in z.namelist() if n.startswith('torch/include/')])";
+        let mut python = std::process::Command::new("python3");
+        tools::stdout(python.args(["-c", extract, &wheel]).arg(folder));
     });
     let host = "#include <ATen/core/Tensor.h>\n#include <ATen/Dispatch.h>\n#include <THC/THC.h>\nextern THCState *state;\n\
         void *room(at::Tensor t) {\n\

@@ -8,7 +8,7 @@ pub(crate) const MAKEFILE: &str = "k.so: k.cu host.o\n\tnvcc $(NV) -shared -Xcom
     host.o: host.cpp\n\tg++ -fPIC $(HOST) -c $< -o $@\n";
 
 pub(crate) fn project(device: &str, host: &str) -> Sandbox {
-    let sandbox = Sandbox::with_kernel();
+    let sandbox = Sandbox::with_kernel().without_packages();
     sandbox.write("Makefile", MAKEFILE);
     sandbox.write("k.cu", format!("{device}\n{KERNEL}"));
     sandbox.write("host.cpp", host);
@@ -214,7 +214,7 @@ fn an_installed_package_is_found_in_its_own_folder() {
 
 #[test]
 fn cmakes_search_for_a_program_or_for_another_release_ends_in_its_cure() {
-    let sandbox = Sandbox::with_kernel();
+    let sandbox = Sandbox::with_kernel().without_packages();
     sandbox.write("old/OldConfig.cmake", "");
     sandbox.write("old/OldConfigVersion.cmake", "set(PACKAGE_VERSION 4.6)");
     for (search, advice) in [

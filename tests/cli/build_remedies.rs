@@ -7,7 +7,7 @@ const MAKEFILE: &str = "k.so: k.cu\n\tnvcc $(FLAGS) -shared -Xcompiler -fPIC $< 
 const KERNEL: &str = "__global__ void k(int *p) { *p = 1; }\n";
 
 fn project(source: &str) -> Sandbox {
-    let sandbox = Sandbox::with_kernel();
+    let sandbox = Sandbox::with_kernel().without_packages();
     sandbox.write("Makefile", MAKEFILE);
     sandbox.write("k.cu", format!("{source}\n{KERNEL}"));
     sandbox

@@ -74,6 +74,12 @@ impl Sandbox {
         self
     }
 
+    /// With an empty database for dpkg, so that advice does not depend on what this machine has installed.
+    pub(crate) fn without_packages(mut self) -> Self {
+        self.set("DPKG_ADMINDIR", self.outside("dpkg"));
+        self
+    }
+
     pub(crate) fn set(&mut self, name: &'static str, value: impl Into<OsString>) {
         self.variables.retain(|(own, _)| *own != name);
         self.variables.push((name, value.into()));
