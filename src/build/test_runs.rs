@@ -148,12 +148,16 @@ impl Pipeline<'_> {
         Some((lines.next()?, lines.find(is_said).unwrap_or_default()))
     }
 
+    fn ends_its_rule(&self, step: &FailedStep<'_>) -> bool {
+        self.written(step).is_some_and(|(_, next)| {
+            next.is_empty() || next.contains(':') && !next.starts_with('\t')
+        })
+    }
+
     /// Whether the command is the last in the rule for the very program that it starts.
     fn ends_its_programs_rule(&self, step: &FailedStep<'_>) -> bool {
-        self.written(step).is_some_and(|(line, next)| {
-            program_at_end(&line) == Some(step.target)
-                && (next.is_empty() || next.contains(':') && !next.starts_with('\t'))
-        })
+        let starts_it = |(line, _): (String, _)| program_at_end(&line) == Some(step.target);
+        self.written(step).is_some_and(starts_it) && self.ends_its_rule(step)
     }
 
     /// Whether the command that has failed ends by starting a program that nvcc has linked.
@@ -193,8 +197,12 @@ impl Pipeline<'_> {
             && !self.products.calls.is_empty();
         let steps = failed_steps(log);
         let mut fatal = steps.iter().filter(|it| !it.is_ignored);
-        // Parallel jobs fail together, and make may take each one's target for made and never finish its rule.
-        let are_runs = is_ours && fatal.clone().all(|it| self.is_test_run(it));
+        // make may take a target that is a file by now for made, and never come to the rest of its rule.
+        let may_be_passed = |step: &FailedStep<'_>| {
+            let is_file = self.system.source_folder().join(step.target).is_file();
+            self.is_test_run(step) && (!is_file || self.ends_its_rule(step))
+        };
+        let are_runs = is_ours && fatal.clone().all(may_be_passed);
         let Some(step) = fatal.next().filter(|_| are_runs && !self.may_be_silent()) else {
             return Ok(false);
         };

@@ -474,6 +474,8 @@ fn each_program_that_its_own_rule_ends_by_running_may_fail() {
         "Makefile",
         rules.replace("./one\n\n", "./one\n\n\tcp table copy\n"),
     );
-    sandbox.shell("rm one two; touch table");
-    sandbox.run(1, "build --gpu 3070");
+    for jobs in [1, 2] {
+        sandbox.shell("rm -f one two; touch table");
+        sandbox.run(1, &format!("build --gpu 3070 --jobs {jobs}"));
+    }
 }
