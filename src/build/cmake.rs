@@ -47,6 +47,10 @@ impl<'p> Cmake<'p> {
             program: packages::program("cmake")?,
         })
     }
+
+    fn program<'a>(&'a self, arguments: &'a Arguments) -> &'a Path {
+        arguments.newer_cmake.as_ref().unwrap_or(&self.program)
+    }
 }
 
 impl BuildSystem for Cmake<'_> {
@@ -73,8 +77,7 @@ impl BuildSystem for Cmake<'_> {
 
     fn configure(&self, arguments: &Arguments, is_outdated: bool) -> Vec<Command> {
         let folder = self.project.build_folder();
-        let program = arguments.newer_cmake.as_ref().unwrap_or(&self.program);
-        let mut cmake = command_in(folder, program);
+        let mut cmake = command_in(folder, self.program(arguments));
         // `-S` and `-B` need CMake 3.13, and JetPack 4 has 3.10. But without them, CMake would take sources that hold a
         // cache for the build folder.
         if folder != self.sources && self.sources.join(cache::NAME).exists() {
@@ -90,8 +93,12 @@ impl BuildSystem for Cmake<'_> {
 
     fn compile(&self, arguments: &Arguments) -> Vec<Command> {
         let is_old = self.project.lacks_parallel_builds();
-        let program = arguments.newer_cmake.as_ref().unwrap_or(&self.program);
-        compile(program, &self.build_folder(), is_old, arguments)
+        compile(
+            self.program(arguments),
+            &self.build_folder(),
+            is_old,
+            arguments,
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use super::cmake_errors::CmakeError;
 use super::compile_errors::UNDEFINED;
 use super::dependencies::MOST_PLACES;
 use super::link_errors;
-use super::missing::{FailedOutput, Missing};
+use super::missing::FailedOutput;
 use super::own_faults;
 use super::pipeline::Pipeline;
 use super::sources::Use;
@@ -66,9 +66,7 @@ impl Pipeline<'_> {
     ) -> Vec<Diagnostic> {
         let (log, mut findings) = (&output.text, Vec::new());
         findings.extend(removed.iter().map(|(row, it)| self.for_removed(row, it)));
-        // The system's packages come first, as they are quicker to get than what Conan or vcpkg would compile.
-        let is_packaged = output.missing.iter().any(Missing::is_packaged);
-        match self.for_package_manager(output).filter(|_| !is_packaged) {
+        match self.for_package_manager(output) {
             Some(finding) => findings.push(finding),
             None => findings.extend(self.for_missing(output, &findings)),
         }

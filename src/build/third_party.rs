@@ -86,6 +86,10 @@ impl Pipeline<'_> {
 
     /// The finding for a failed CMake project that lists its libraries for a package manager, if that has not been run.
     pub(super) fn for_package_manager(&self, output: &FailedOutput) -> Option<Diagnostic> {
+        // The system's packages come first, as they are quicker to get than what Conan or vcpkg would compile.
+        if output.missing.iter().any(Missing::is_packaged) {
+            return None;
+        }
         let folder = self.system.source_folder();
         let row = Knowledge::builtin().manifest(&folder)?;
         let mut given = self.options.definitions.iter().map(|(name, _)| name);

@@ -412,7 +412,7 @@ fn assemble_all(
     if !tasks.is_empty() {
         progress(Progress::Step(&format!("Compiling {count}")));
     }
-    let assemble_all = || {
+    let run_tasks = || {
         let finished = finished;
         in_parallel(&tasks, size, |task| {
             let outcome = (!has_failed.load(Relaxed)).then(|| assemble(task))?;
@@ -434,6 +434,6 @@ fn assemble_all(
             }
         }
     };
-    let (outcomes, ()) = beside(assemble_all, report);
+    let (outcomes, ()) = beside(run_tasks, report);
     outcomes.into_iter().flatten().collect()
 }

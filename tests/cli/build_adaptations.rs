@@ -342,15 +342,22 @@ fn a_standard_for_the_host_compiler_alone_is_given_to_nvcc_too() {
     );
 }
 
+/// A program of the source `host`, on a machine that has a libwaves.so of the source `library`.
+fn beside_libwaves(host: &str, library: &str) -> Sandbox {
+    let mut sandbox = project("", host);
+    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
+    sandbox.write("../waves.cpp", library);
+    sandbox.shell("g++ -shared -fPIC ../waves.cpp -o ../libwaves.so");
+    sandbox.set("LIBRARY_PATH", sandbox.outside(""));
+    sandbox
+}
+
 #[test]
 fn a_library_that_no_table_has_is_linked_by_the_start_of_its_names() {
-    let mut sandbox = project(
-        "",
+    let sandbox = beside_libwaves(
         "namespace Waves { int height(); }\nint main() { return Waves::height(); }",
+        "namespace Waves { int height() { return 0; } }",
     );
-    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
-    sandbox.shell("echo 'namespace Waves { int height() { return 0; } }' | g++ -xc++ -shared -fPIC - -o ../libwaves.so");
-    sandbox.set("LIBRARY_PATH", sandbox.outside(""));
     adapts(&sandbox, "", "put `-lwaves`");
     sandbox.shell("LD_LIBRARY_PATH=.. ./k.so");
 }
@@ -435,13 +442,10 @@ fn a_later_release_answers_only_the_search_that_stopped_the_build() {
 
 #[test]
 fn a_library_that_only_shares_the_start_of_a_name_is_not_linked() {
-    let mut sandbox = project(
-        "",
+    let sandbox = beside_libwaves(
         "extern \"C\" int waves_own();\nint main() { return waves_own(); }",
+        "int waves_other;",
     );
-    sandbox.write("Makefile", MAKEFILE.replace("-shared", ""));
-    sandbox.shell("echo 'int waves_other;' | gcc -xc -shared -fPIC - -o ../libwaves.so");
-    sandbox.set("LIBRARY_PATH", sandbox.outside(""));
     assert!(
         !sandbox
             .run(1, "build --gpu 3070")
