@@ -130,7 +130,7 @@ pub(super) fn configure(folder: &Path, arguments: &Arguments<'_>) -> Vec<Command
     let mut scripts = Vec::from(["configure", "configure.ac"].map(|name| folder.join(name)));
     // A `configure` that is yet to be generated also gets the options of the project's own macros.
     if !scripts[0].exists() {
-        let is_macro = |it: &PathBuf| it.extension().is_some_and(|ending| ending == "m4");
+        let is_macro = |it: &PathBuf| files::has_extension(it, &["m4"]);
         scripts.extend(all_files(folder).into_iter().filter(is_macro));
     }
     let script = String::from_iter(scripts.iter().map(|it| text_of(it))).replace(['[', ']'], "");

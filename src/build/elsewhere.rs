@@ -40,7 +40,7 @@ fn scripts_below(project: &Project) -> Vec<PathBuf> {
     let is_setup = |path: &Path| {
         let has = |name, word| path.ends_with(name) && text_of(path).contains(word);
         has("meson.build", "'cuda'")
-            || path.extension().is_some_and(|it| it == "pro") && text_of(path).contains("nvcc")
+            || files::has_extension(path, &["pro"]) && text_of(path).contains("nvcc")
             || path.ends_with("build.rs") && names_a_cuda_source(&text_of(path))
             || [
                 SETUP,

@@ -8,6 +8,7 @@ use super::sources::{included, may_be_unused};
 use super::system::text_of;
 use crate::catalog::{Adaptation, Removed};
 use crate::diagnostic::Evidence;
+use crate::host::files;
 use crate::words;
 
 /// How the macros begin with which a project sets up Thrust, CUB and what they include, and which must come before their headers.
@@ -146,7 +147,7 @@ impl Pipeline<'_> {
                 return None;
             }
             // gcc cannot compile all the headers that a CUDA source may include.
-            let is_cuda = path.extension().is_some_and(|it| it == "cu" || it == "cuh");
+            let is_cuda = files::has_extension(path, &["cu", "cuh"]);
             if clash.is_in_host_code && is_cuda {
                 continue;
             }

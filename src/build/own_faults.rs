@@ -12,6 +12,7 @@ use super::readme;
 use super::system::text_of;
 use crate::catalog::Knowledge;
 use crate::diagnostic::{Confidence, Diagnostic, Evidence, FindingKind};
+use crate::host::files;
 use crate::nvcc::{Invocation, options};
 use crate::rewrite::make::makefile_in;
 use crate::words;
@@ -240,7 +241,7 @@ impl Pipeline<'_> {
 
     /// After a build that made no GPU code, names the subfolders that have a Makefile of their own beside CUDA sources.
     pub(super) fn name_cuda_folders(&mut self) {
-        let is_cuda = |path: &&PathBuf| path.extension().is_some_and(|ending| ending == "cu");
+        let is_cuda = |path: &&PathBuf| files::has_extension(path, &["cu"]);
         let folders = self
             .sources
             .paths

@@ -46,9 +46,8 @@ pub(super) struct Qmake {
 impl Qmake {
     /// Recognises a `folder` with one `.pro` file. A Makefile that qmake did not write is the project's own choice.
     pub(super) fn of(folder: &Path) -> Result<Option<Self>> {
-        let has_ending = |path: &Path, ending| path.extension().is_some_and(|it| it == ending);
         let mut projects = files::children(folder);
-        projects.retain(|it| has_ending(it, "pro"));
+        projects.retain(|it| files::has_extension(it, &["pro"]));
         let [project] = &projects[..] else {
             return Ok(None);
         };
@@ -58,7 +57,7 @@ impl Qmake {
         let all = files::walk(folder, files::is_project_folder).files;
         let own = all
             .iter()
-            .filter(|it| has_ending(it, "pro") || has_ending(it, "pri"));
+            .filter(|it| files::has_extension(it, &["pro", "pri"]));
         let texts: Vec<_> = own.map(|it| text_of(it)).collect();
         if !texts.iter().any(|it| it.contains("nvcc")) {
             return Ok(None);

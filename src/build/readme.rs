@@ -11,7 +11,7 @@ use crate::words;
 /// The words with which a README speaks of what must be there before a build.
 const NEEDS: [&str; 4] = ["requir", "depend", "prerequis", "need"];
 /// Parts of the addresses of what archfit or the system provides, and of those that are no software.
-const NOT_LIBRARIES: [&str; 14] = [
+const NOT_LIBRARIES: [&str; 13] = [
     "arxiv.",
     "nvidia.",
     "cmake.",
@@ -21,7 +21,6 @@ const NOT_LIBRARIES: [&str; 14] = [
     "microsoft.",
     "wikipedia.",
     "doi.",
-    "arxiv.",
     "shields.io",
     "docker.",
     "conda.",

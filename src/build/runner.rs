@@ -237,7 +237,7 @@ fn may_replace(path: &Path) -> bool {
     read.is_err()
         || start.is_empty()
         || start == HEADING.as_bytes()
-        || path.extension().is_some_and(|ending| ending == "log")
+        || files::has_extension(path, &["log"])
 }
 
 /// The command that runs a recorded call of nvcc again. `redirect` sends its output into the temporary folder.

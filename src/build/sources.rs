@@ -121,7 +121,7 @@ impl SourceFiles {
     }
 
     pub(super) fn has_cuda(&self) -> bool {
-        let is_cuda = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "cu");
+        let is_cuda = |path: &PathBuf| files::has_extension(path, &["cu"]);
         self.paths.iter().any(is_cuda)
     }
 }

@@ -162,7 +162,7 @@ impl Environment {
 /// A folder of packages, and then those that its `.pth` files name. Python runs their `import` lines, which name none.
 fn with_added_folders(folder: &Path) -> Vec<PathBuf> {
     let mut lists = files::children(folder);
-    lists.retain(|file| file.extension().is_some_and(|it| it == "pth"));
+    lists.retain(|file| files::has_extension(file, &["pth"]));
     let mut folders = vec![folder.to_owned()];
     for list in lists.iter().filter_map(|file| Text::read(file).ok()) {
         let lines = list

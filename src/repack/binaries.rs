@@ -34,7 +34,7 @@ impl Source {
 }
 
 fn is_wheel(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it == "whl")
+    files::has_extension(path, &["whl"])
 }
 
 pub(super) struct Binary {

@@ -76,8 +76,7 @@ fn is_operand(lead: &str) -> bool {
 }
 
 fn is_of_qmake(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|it| it == "pro" || it == "pri")
+    files::has_extension(path, &["pro", "pri"])
 }
 
 /// The range of the path whose `/bin/nvcc` starts at `at`, if the path is hard-coded, or starts with a variable that

@@ -116,7 +116,7 @@ impl BuildScript {
             return Ok(());
         };
         let inventory = binary::read_fully(parts, &self.out, Wanted::NAMES)?;
-        let is_ptx = path.extension().is_some_and(|ending| ending == "ptx");
+        let is_ptx = files::has_extension(path, &["ptx"]);
         for gpu in &plan.gpus {
             let options = VerifyOptions {
                 require_sass: !is_ptx && !plan.relies_on_jit(gpu),

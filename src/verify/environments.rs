@@ -12,6 +12,7 @@ use crate::catalog::Gpu;
 use crate::diagnostic::{Diagnostic, FindingKind};
 use crate::error::Result;
 use crate::host::OnProgress;
+use crate::host::files;
 use crate::published::{Fleet, Torch};
 use crate::python::lock::Kind;
 use crate::python::{Client, Environment};
@@ -75,7 +76,7 @@ impl<'v> Verifier<'v> {
         };
         let (elsewhere, here): (Vec<_>, Vec<_>) = paths.iter().copied().partition(is_elsewhere);
         // One wheel or binary has nothing to agree with, and is quicker to read without its links.
-        let is_alone = matches!(paths, [path] if elsewhere.is_empty() && (path.extension().is_some_and(|it| it == "whl") && !path.is_dir() || binary::is_native_file(path)));
+        let is_alone = matches!(paths, [path] if elsewhere.is_empty() && (files::has_extension(path, &["whl"]) && !path.is_dir() || binary::is_native_file(path)));
         let mut fetched = Fetched::default();
         let mut inventory = self.with_wanted(|wanted| -> Result<_> {
             let wanted = Wanted {

@@ -74,7 +74,7 @@ impl CompileCommands {
                 .or_else(|| shlex::split(&entry.command?))
                 .unwrap_or_default();
             // Keep only CUDA compiles: no other file can hold a `<<<` launch, and a large project has few of them.
-            let is_cuda = entry.file.extension().is_some_and(|ending| ending == "cu")
+            let is_cuda = files::has_extension(&entry.file, &["cu"])
                 || words.iter().any(|it| it.contains("nvcc") || it == "cuda");
             if !is_cuda {
                 continue;

@@ -40,7 +40,7 @@ pub(super) fn date_back(path: &Path) {
     files::set_modified(path, SystemTime::UNIX_EPOCH + LONG_AGO);
     // With libtool, make knows `.libs/k.o` only as `k.lo`.
     if let Some(folder) = path.parent().filter(|it| it.ends_with(".libs"))
-        && path.extension().is_some_and(|it| it == "o")
+        && files::has_extension(path, &["o"])
     {
         date_back(
             &folder

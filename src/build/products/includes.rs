@@ -9,6 +9,7 @@ use super::Products;
 use crate::bounds;
 use crate::build::sources;
 use crate::host::files;
+use crate::host::text::Text;
 
 /// Whether an include folder is the system's, a toolkit's or a Python package's, which nobody edits.
 fn is_installed(folder: &Path) -> bool {
@@ -18,25 +19,45 @@ fn is_installed(folder: &Path) -> bool {
         || folder.ancestors().take(2).any(is_of_toolkit)
 }
 
-/// Stands for the header in a line such as `#include CONFIG`, which may be any.
-const COMPUTED: &str = "*";
-
-/// Stands before a name in angle brackets, which the compiler does not look for beside the source.
-const ANGLED: char = '<';
-
-fn names_in(path: &Path) -> Vec<String> {
-    let bytes = std::fs::read(path).unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes);
-    let name = |line: &str| match sources::included(line) {
-        Some(name) if line.contains(&format!("<{name}>")) => Some(format!("{ANGLED}{name}")),
-        Some(name) => Some(name.to_owned()),
-        None => line.starts_with("#include ").then(|| COMPUTED.to_owned()),
-    };
-    text.lines().filter_map(name).collect()
+/// What an `#include` names.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Include {
+    Quoted(String),
+    /// The compiler does not look for this one beside the source.
+    Angled(String),
+    /// A line such as `#include CONFIG`, which may mean any header.
+    Computed,
 }
 
-fn file_name(name: &str) -> &str {
-    files::name(Path::new(name.trim_start_matches(ANGLED)))
+impl Include {
+    fn all_in(path: &Path) -> Vec<Self> {
+        let read = |line: &str| match sources::included(line) {
+            Some(name) if line.contains(&format!("<{name}>")) => Some(Self::Angled(name.into())),
+            Some(name) => Some(Self::Quoted(name.into())),
+            None => line.starts_with("#include ").then_some(Self::Computed),
+        };
+        let text = Text::decode(&std::fs::read(path).unwrap_or_default());
+        Vec::from_iter(
+            text.iter()
+                .flat_map(|it| it.content.lines().filter_map(read)),
+        )
+    }
+
+    fn name(&self) -> Option<&str> {
+        match self {
+            Self::Quoted(name) | Self::Angled(name) => Some(name),
+            Self::Computed => None,
+        }
+    }
+
+    fn file_name(&self) -> Option<&str> {
+        Some(files::name(Path::new(self.name()?)))
+    }
+
+    /// The file of that name in the folder of `source`, if there is one.
+    fn beside(&self, source: &Path) -> Option<PathBuf> {
+        Some(source.with_file_name(self.name()?)).filter(|it| it.is_file())
+    }
 }
 
 impl Products<'_> {
@@ -48,13 +69,13 @@ impl Products<'_> {
         }
         let all = self.record.sources.par_iter();
         let mut others: Vec<_> = all
-            .map(|(path, _)| (path.clone(), names_in(path)))
+            .map(|(path, _)| (path.clone(), Include::all_in(path)))
             .collect();
         for call in self.calls.iter().map(|it| &it.invocation) {
             let names = Vec::from_iter(
                 call.pre_included()
                     .iter()
-                    .map(|it| files::name(it).to_owned()),
+                    .map(|it| Include::Quoted(files::name(it).to_owned())),
             );
             let sources = call.sources().into_iter().filter(|_| !names.is_empty());
             others.extend(sources.map(|it| (it, names.clone())));
@@ -64,11 +85,11 @@ impl Products<'_> {
         let headers = || changed.iter().filter(|it| bounds::is_header(it));
         let is_named = |path: &PathBuf| {
             let mut names = others.iter().flat_map(|it| &it.1);
-            names.any(|it| file_name(it) == files::name(path))
+            names.any(|it| it.file_name() == Some(files::name(path)))
         };
         // Another's C library often computes the name of its own settings, and seldom that of a header which is named outright.
         let (has_header, has_unnamed) = (headers().next().is_some(), !headers().all(is_named));
-        let is_c = |it: &Path| it.extension().is_some_and(|it| it == "c");
+        let is_c = |it: &Path| files::has_extension(it, &["c"]);
         while !latest.is_empty() {
             // A link's own name is the one that sources use.
             let names: BTreeSet<_> = latest
@@ -76,15 +97,13 @@ impl Products<'_> {
                 .chain(changed)
                 .map(|it| files::name(it))
                 .collect();
-            let is_latest = |source: &Path, name: &str| {
-                let is_it = || {
-                    let beside = source.with_file_name(name);
-                    name.starts_with(ANGLED)
-                        || !beside.is_file()
-                        || latest.contains(&files::real(&beside))
-                };
-                name == COMPUTED && (has_unnamed || has_header && !is_c(source))
-                    || names.contains(file_name(name)) && is_it()
+            let is_latest = |source: &Path, include: &Include| match include {
+                Include::Computed => has_unnamed || has_header && !is_c(source),
+                _ if !include.file_name().is_some_and(|it| names.contains(it)) => false,
+                Include::Angled(_) => true,
+                Include::Quoted(_) => {
+                    (include.beside(source)).is_none_or(|it| latest.contains(&files::real(&it)))
+                }
             };
             let including =
                 others.extract_if(.., |(path, own)| own.iter().any(|it| is_latest(path, it)));
@@ -102,27 +121,24 @@ impl Products<'_> {
             .collect();
         folders.retain(|it| !is_installed(it));
         let includes_of = |path: &PathBuf| {
-            let names = names_in(path).into_iter();
-            Vec::from_iter(
-                names.map(|name| (path.with_file_name(name.trim_start_matches(ANGLED)), name)),
-            )
+            let includes = Include::all_in(path).into_iter();
+            Vec::from_iter(includes.map(|it| (it.beside(path), it)))
         };
         let (mut found, mut searched) = (BTreeSet::new(), BTreeSet::new());
         let mut unread = sources.clone();
         while !unread.is_empty() {
             let includes: BTreeSet<_> = unread.par_iter().flat_map_iter(includes_of).collect();
             let mut places = Vec::new();
-            for (beside, name) in includes {
+            for (beside, include) in includes {
+                let is_settled = beside.is_some() && matches!(include, Include::Quoted(_));
                 // The host compiler may have been given the source's folder.
-                let is_beside = beside.is_file();
-                places.extend(is_beside.then_some(beside));
-                if (!is_beside || name.starts_with(ANGLED)) && searched.insert(name.clone()) {
-                    places.extend(
-                        folders
-                            .iter()
-                            .map(|it| it.join(name.trim_start_matches(ANGLED)))
-                            .filter(|it| it.is_file()),
-                    );
+                places.extend(beside);
+                if let Some(name) = include.name()
+                    && !is_settled
+                    && searched.insert(name.to_owned())
+                {
+                    let candidates = folders.iter().map(|it| it.join(name));
+                    places.extend(candidates.filter(|it| it.is_file()));
                 }
             }
             let places = places.iter().map(|it| files::real(it));

@@ -21,12 +21,7 @@ static LEADS_OUTSIDE: LazyLock<Regex> =
 
 /// Whether the file is an object or a static library, which a link copies into its output.
 pub(super) fn is_part(path: &Path) -> bool {
-    let is_of_a_part = |ending| {
-        ["o", "a", "obj", "cuo", "cu_o"]
-            .iter()
-            .any(|it| ending == *it)
-    };
-    path.extension().is_some_and(is_of_a_part)
+    files::has_extension(path, &["o", "a", "obj", "cuo", "cu_o"])
 }
 
 pub(super) fn is_static_library(path: &Path) -> bool {

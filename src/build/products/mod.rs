@@ -420,7 +420,7 @@ impl<'a> Products<'a> {
 }
 
 fn is_wheel(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending == "whl")
+    files::has_extension(path, &["whl"])
 }
 
 fn is_input(path: &Path) -> bool {

@@ -30,7 +30,7 @@ const COMPILER: &str = "NVCC";
 
 /// Whether a variable such as `CUDA_DIR = src/cuda` names a folder of the project's CUDA sources, and so no toolkit.
 fn holds_own_sources(unit: &MakeUnit, name: &str) -> bool {
-    let is_cuda = |path: &PathBuf| path.extension().is_some_and(|it| it == "cu" || it == "cuh");
+    let is_cuda = |path: &PathBuf| files::has_extension(path, &["cu", "cuh"]);
     let folder = unit.value(name).filter(|value| !value.is_empty());
     folder.is_some_and(|it| files::children(&unit.folder.join(it)).iter().any(is_cuda))
 }

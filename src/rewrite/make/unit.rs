@@ -334,7 +334,7 @@ impl<'t> UnitReader<'t> {
         let existing = |name: &str| {
             let path = files::tidy(&unit.folder.join(name));
             // Generated `.d` dependency files are numerous and hold no flags.
-            if path.extension().is_some_and(|ending| ending == "d") {
+            if files::has_extension(&path, &["d"]) {
                 return None;
             }
             match files::name(&path) {
