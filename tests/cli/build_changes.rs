@@ -470,3 +470,41 @@ fn a_scripts_next_step_and_another_folders_makefile_change_no_flags() {
     sandbox.run(0, "build --gpu t4 -- sh build.sh app");
     assert_has(&sandbox.codes("app"), &["sm_75"]);
 }
+
+#[test]
+fn a_program_without_gpu_code_is_made_again_when_one_of_its_sources_changes() {
+    let library = "all: libk.so app other\nlibk.so: k.cu\n\tnvcc -shared -Xcompiler -fPIC $< -o $@\n\
+        other:\n\tg++ other.cpp -o $@\n";
+    for rule in [
+        "app:\n\tg++ main.cpp part.cpp -o $@\n",
+        "app: main.cpp\n\tg++ $< part.cpp -o $@\n",
+        "app: part.o\n\tg++ main.cpp $< -o $@\npart.o:\n\tg++ -c part.cpp\n",
+        "app:\n\tnvcc main.cpp part.cpp -o $@\n",
+    ] {
+        let sandbox = project(&[
+            ("Makefile", &format!("{library}{rule}")),
+            ("main.cpp", MAIN),
+            ("other.cpp", MAIN),
+            ("part.cpp", "\u{feff}#include \"part.inc\"\n"),
+        ]);
+        let mut dates = Vec::new();
+        for (file, name) in [
+            ("part.inc", "first"),
+            ("part.inc", "second"),
+            ("part.cpp", "third"),
+        ] {
+            sandbox.write(file, format!("int {name};\n"));
+            sandbox.run(0, "build --gpu t4");
+            assert!(has_symbol(&sandbox, "app", name), "{rule}: {name}");
+            dates.push(
+                sandbox
+                    .path("other")
+                    .metadata()
+                    .unwrap()
+                    .modified()
+                    .unwrap(),
+            );
+        }
+        assert_eq!(dates[0], dates[2], "{rule}");
+    }
+}

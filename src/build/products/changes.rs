@@ -4,6 +4,8 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+
 use super::dates::{date_back, stamps};
 use super::links::{by_output, is_part, is_static_library};
 use super::old_parts::Members;
@@ -18,6 +20,18 @@ use crate::nvcc::Record;
 /// The name that a source and its object share.
 pub(super) fn stem(path: &Path) -> Option<&str> {
     files::name(path).split('.').next()
+}
+
+/// Whether a program's symbol table, which lists the sources that went into it, has one of `sources`.
+fn names_a_source(program: &Path, sources: &[PathBuf]) -> bool {
+    let Ok(file) = std::fs::File::open(program) else {
+        return false;
+    };
+    object::File::parse(&ReadCache::new(file)).is_ok_and(|file| {
+        let listed = file.symbols().filter(|it| it.kind() == SymbolKind::File);
+        let mut listed = listed.filter_map(|it| it.name().ok());
+        listed.any(|name| sources.iter().any(|it| files::name(it) == name))
+    })
 }
 
 impl Products<'_> {
@@ -117,7 +131,7 @@ impl Products<'_> {
         sources::digests(&paths)
     }
 
-    /// Outdates the objects of the `changed` sources, and the other files with GPU code that may hold them.
+    /// Outdates the objects of the `changed` sources, the files with GPU code that may hold them, and the others that do.
     fn outdate_made_from(&mut self, changed: &[PathBuf]) {
         let calls = by_output(&self.calls);
         let compiles_one = |path: &Path| {
@@ -164,6 +178,10 @@ impl Products<'_> {
                 .is_none_or(|call| is_its_own || outdated.iter().any(|it| call.may_link(it)));
             if may_hold_one && !is_wheel(&path) && has_code(&path) {
                 self.record.overdue.extend(is_its_own.then(|| path.clone()));
+                outdated.push(path);
+            } else if is_its_own || names_a_source(&path, changed) {
+                date_back(&path);
+                self.record.overdue.insert(path.clone());
                 outdated.push(path);
             }
         }

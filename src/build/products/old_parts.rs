@@ -100,6 +100,7 @@ impl Products<'_> {
         objects
             .into_keys()
             .chain(self.not_rebuilt.clone())
+            .chain(self.record.overdue.clone())
             .collect()
     }
 }
