@@ -283,12 +283,16 @@ impl Pipeline<'_> {
             &tree.scripts,
             &tree.python,
         ];
-        let texts: Vec<_> = scripts
+        let mut texts: Vec<_> = scripts
             .into_iter()
             .flatten()
             .map(|it| (it, text_of(it)))
             .collect();
         let start = self.system.build_folder();
+        // A Makefile that is run with `-f` may have siblings for other machines.
+        let commands = self.system.compile(&self.commands);
+        let arguments = || commands.iter().flat_map(|it| it.get_args());
+        texts.sort_by_key(|(file, _)| !arguments().any(|it| start.join(it) == **file));
         let is_absent = |it: &&Path| !start.join(it).exists();
         let absent = paths
             .iter()

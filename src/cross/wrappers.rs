@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::flags::Format;
 use crate::host::files;
 use crate::nvcc::Instructions;
+use crate::rewrite::make::CrossVariable;
 use crate::toolkit::shadow::{self, StandIn};
 use crate::toolkit::{CROSS_MARK, Toolkit};
 use crate::words::{self, shell_path};
@@ -25,8 +26,7 @@ const BINUTILS: [&str; 8] = [
 
 #[derive(Default)]
 pub(crate) struct WrapperOptions {
-    /// The variables through which the project's Makefile finds its toolkit or its platform.
-    pub make_variables: Vec<String>,
+    pub make_variables: Vec<CrossVariable>,
 }
 
 pub(crate) struct Wrappers {
@@ -151,9 +151,9 @@ impl Toolchain {
     fn settings(&self, wrappers: &Wrappers, options: &WrapperOptions) -> Items {
         let triple = self.platform.triple();
         let is_tegra = self.plan.gpus.iter().any(|gpu| gpu.board.is_some());
-        let value = |name: &str| {
-            Some(match name {
-                "NVCC" => "$(ARCHFIT_CROSS)/bin/nvcc".to_owned(),
+        let value = |variable: &CrossVariable| {
+            Some(match variable.name.as_str() {
+                _ if variable.holds_nvcc => "$(ARCHFIT_CROSS)/bin/nvcc".to_owned(),
                 "CUSTOM_CXX" | "HOST_COMPILER" => format!("{triple}-g++"),
                 "TARGET_ARCH" => self.platform.cpu.replace("arm", "armv7l"),
                 "TARGET_FS" => self
@@ -164,12 +164,13 @@ impl Toolchain {
                 _ => "$(ARCHFIT_CROSS)".to_owned(),
             })
         };
-        let names = options
-            .make_variables
-            .iter()
-            .filter(|name| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
+        let names = options.make_variables.iter().filter(|it| {
+            it.name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_')
+        });
         let for_make =
-            names.filter_map(|name| Some(format!("$(call archfit_set,{name},{})", value(name)?)));
+            names.filter_map(|it| Some(format!("$(call archfit_set,{},{})", it.name, value(it)?)));
         let for_shell = wrappers
             .variables
             .iter()

@@ -1046,6 +1046,13 @@ fn the_makefile_that_the_readme_runs_from_the_top_is_run_so() {
     sandbox.write("README.md", "Run `make -f Makefiles/Release/Makefile -j`.");
     sandbox.run(0, "build --gpu 3070");
     assert_has(&sandbox.codes("Release.so"), &["sm_86"]);
+
+    for name in ["Cluster", "Release"] {
+        let rules = "app: k.cu\n\tnvcc $< /opt/waves/libwaves.a -o $@\n";
+        sandbox.write(format!("Makefiles/{name}/Makefile"), rules);
+    }
+    let report = sandbox.run(1, "build --gpu 3070").stdout;
+    assert_has(&report, &["Makefiles/Release/Makefile:2"]);
 }
 
 #[test]

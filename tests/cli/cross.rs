@@ -451,3 +451,16 @@ fn a_build_that_writes_among_its_sources_or_through_links_touches_no_native_outp
     sandbox.run(1, "build");
     assert!(!sandbox.path(".archfit/cross/orin/sources").exists());
 }
+
+#[test]
+fn a_variable_named_nvcc_may_hold_the_toolkits_folder() {
+    let Some(sandbox) = project("examples/jetson") else {
+        return;
+    };
+    std::fs::remove_file(sandbox.path("CMakeLists.txt")).unwrap();
+    let rules = "NVCC = /opt/cuda-8.0\nk.so: $(wildcard *.cu)\n\t$(NVCC)/bin/nvcc -shared -Xcompiler -fPIC $^ -o $@\n";
+    sandbox.write("Makefile", rules);
+    let report = sandbox.json(0, &format!("build {ORIN}"));
+    let library = each(&report["targets"][0]["files"], "path");
+    assert_is_for(&sandbox, &library[0], "compute_87 sm_87");
+}

@@ -21,6 +21,7 @@ use self::flag_line::FlagLine;
 use self::flow::{ARCH, Flow};
 pub(crate) use self::switches::is_switch;
 use self::syntax::Operator;
+pub(crate) use self::toolkit::CrossVariable;
 use self::unit::{MakeUnit, UnitReader};
 pub(crate) use self::unit::{is_make_file, makefile_in};
 use super::changes::Rewrite;
@@ -185,7 +186,7 @@ impl MakeProject {
         self.units.iter().flat_map(toolkit::configured).collect()
     }
 
-    pub(super) fn cross_variables(&self) -> Vec<String> {
+    pub(super) fn cross_variables(&self) -> Vec<CrossVariable> {
         Vec::from_iter(self.units.iter().flat_map(toolkit::cross_variables))
     }
 

@@ -35,10 +35,11 @@ fn holds_own_sources(unit: &MakeUnit, name: &str) -> bool {
     folder.is_some_and(|it| files::children(&unit.folder.join(it)).iter().any(is_cuda))
 }
 
-/// Whether the Makefile looks for nvcc below the variable, whatever its name suggests.
-fn is_folder(unit: &MakeUnit, name: &str) -> bool {
+/// Whether the variable stands for nvcc itself. Some Makefiles keep the toolkit's folder under that name.
+fn holds_nvcc(unit: &MakeUnit, name: &str) -> bool {
     let uses = [format!("$({name})/bin/"), format!("${{{name}}}/bin/")];
-    (unit.lines.iter()).any(|line| uses.iter().any(|it| line.text().contains(it)))
+    name == COMPILER
+        && !(unit.lines.iter()).any(|line| uses.iter().any(|it| line.text().contains(it)))
 }
 
 /// Each variable in use that names a toolkit or its nvcc, with the path that it holds.
@@ -50,7 +51,7 @@ fn places(unit: &MakeUnit) -> Vec<(&str, Option<PathBuf>)> {
     };
     let is_path = |line: &Line| line.text().contains('/') && !line.text().contains([' ', '$']);
     let compiler =
-        Some(COMPILER).filter(|name| unit.lines_of(name).any(is_path) && !is_folder(unit, name));
+        Some(COMPILER).filter(|name| unit.lines_of(name).any(is_path) && holds_nvcc(unit, name));
     let before_nvcc = unit.lines.iter().filter_map(|line| {
         let before = line.text().split_once("/bin/nvcc")?.0;
         syntax::inside(&before[before.rfind('$')?..]).filter(|name| {
@@ -69,8 +70,14 @@ fn places(unit: &MakeUnit) -> Vec<(&str, Option<PathBuf>)> {
         .collect()
 }
 
-/// The variables through which a Makefile finds its toolkit, or is told of another platform.
-pub(super) fn cross_variables(unit: &MakeUnit) -> Vec<String> {
+/// A variable through which a Makefile finds its toolkit, or is told of another platform.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct CrossVariable {
+    pub name: String,
+    pub holds_nvcc: bool,
+}
+
+pub(super) fn cross_variables(unit: &MakeUnit) -> Vec<CrossVariable> {
     const OF_PLATFORM: [&str; 6] = [
         "CUSTOM_CXX",
         "HOST_COMPILER",
@@ -84,7 +91,10 @@ pub(super) fn cross_variables(unit: &MakeUnit) -> Vec<String> {
         .into_iter()
         .map(|(name, _)| name)
         .chain(of_platform)
-        .map(String::from)
+        .map(|name| CrossVariable {
+            name: name.to_owned(),
+            holds_nvcc: holds_nvcc(unit, name),
+        })
         .collect()
 }
 
@@ -152,9 +162,9 @@ pub(super) fn rewrite(unit: &MakeUnit, rewrite: &mut Rewrite) -> Result<Vec<Stri
     }
     let mut assignments = Vec::new();
     for (name, _) in places {
-        let path = match name {
-            COMPILER if !is_folder(unit, name) => &toolkit.nvcc,
-            _ => &toolkit.path,
+        let path = match holds_nvcc(unit, name) {
+            true => &toolkit.nvcc,
+            false => &toolkit.path,
         };
         assignments.push(format!("{name}={}", plain(name, path)?));
     }
