@@ -358,12 +358,16 @@ impl Pipeline<'_> {
     /// The last place in the traceback of Python's that ends in `evidence`.
     pub(super) fn place_in_traceback(&self, evidence: &Evidence) -> Option<String> {
         let (before, _) = self.runner.latest_output.split_once(evidence.text.trim())?;
-        let mut near = before.lines().rev().take(5);
-        let rest = near.find_map(|it| it.trim_start().strip_prefix("File \""))?;
-        let (path, rest) = rest
+        let (_, frame) = before.rsplit_once("File \"")?;
+        let (path, rest) = frame
             .split_once("\", line ")
-            .filter(|it| !it.0.starts_with('<'))?;
-        let line = rest.split(',').next()?;
+            .filter(|_| frame.lines().count() <= 5)?;
+        // Code that is given with `-c` stands in one of the build's own files.
+        if path.starts_with('<') {
+            let code = rest.lines().nth(1)?.trim();
+            return self.line_with(|line| !code.is_empty() && line.contains(code));
+        }
+        let line = rest.split([',', '\n']).next()?;
         self.place_in(&format!("{path}:{line}"))
     }
 

@@ -101,9 +101,11 @@ impl Qmake {
             qmake.args(["-o", files::name(&project.makefile)]);
             qmake.arg(&project.file);
             qmake.args(arguments.options.defined(""));
+            // Qt 4's qmake also looked for sources in these folders.
+            qmake.args(["-after", "VPATH+=$$DEPENDPATH"]);
             // Today's qmake takes each word of that rule for a file, so its own scanner finds the headers instead.
             for name in &self.listing_headers {
-                qmake.args(["-after", &format!("{name}.depend_command=")]);
+                qmake.arg(format!("{name}.depend_command="));
                 qmake.arg(format!("{name}.dependency_type=TYPE_C"));
             }
             qmake

@@ -104,6 +104,7 @@ impl Pipeline<'_> {
         let place = place.map_or("in the project's build files".to_owned(), |it| {
             format!("at {it}")
         });
+        let is_a_goal = !found.as_str().contains(['.', '/']);
         let fix = if let Some(cure) = self.for_empty_submodule() {
             cure
         } else if let Some(folder) = self.own_build_of(path) {
@@ -116,6 +117,13 @@ impl Pipeline<'_> {
             && own != name
         {
             format!("The file is called `{own}`, and letter case counts here. Write that {place}.")
+        } else if let Some(own) = self.sources.only_one_named(name) {
+            let own = self.shown(own).display().to_string();
+            format!("The project has `{own}`. If that is the file, write its path {place}.")
+        } else if let Some(target) = self.system.cuda_target().filter(|_| is_a_goal) {
+            format!(
+                "The Makefile asks for it {place}, and has no rule for it. Correct that, or put a target that has one, such as `{target}`, after the project's folder."
+            )
         } else if let Some(row) = Knowledge::builtin()
             .unpackaged
             .iter()
@@ -276,23 +284,7 @@ impl Pipeline<'_> {
         paths: &[impl AsRef<Path>],
         test: impl Fn(&str) -> bool,
     ) -> Option<(String, String)> {
-        let tree = &self.job.project.tree;
-        let scripts = [
-            &tree.make_files,
-            &tree.cmake_scripts,
-            &tree.scripts,
-            &tree.python,
-        ];
-        let mut texts: Vec<_> = scripts
-            .into_iter()
-            .flatten()
-            .map(|it| (it, text_of(it)))
-            .collect();
         let start = self.system.build_folder();
-        // A Makefile that is run with `-f` may have siblings for other machines.
-        let commands = self.system.compile(&self.commands);
-        let arguments = || commands.iter().flat_map(|it| it.get_args());
-        texts.sort_by_key(|(file, _)| !arguments().any(|it| start.join(it) == **file));
         let is_absent = |it: &&Path| !start.join(it).exists();
         let absent = paths
             .iter()
@@ -301,18 +293,32 @@ impl Pipeline<'_> {
         let is_telling = |it: &&str| it.trim_start_matches('/').contains(['/', '.']);
         let mut spellings = absent.filter_map(Path::to_str).filter(is_telling);
         spellings.find_map(|spelling| {
-            let names_it = |line: &str| {
-                line.split('#')
-                    .next()
-                    .is_some_and(|it| it.contains(spelling) && test(it))
-            };
-            texts.iter().find_map(|(file, text)| {
-                let line = text.lines().position(names_it)? + 1;
-                Some((
-                    spelling.to_owned(),
-                    format!("{}:{line}", self.shown(file).display()),
-                ))
-            })
+            let place = self.line_with(|it| it.contains(spelling) && test(it))?;
+            Some((spelling.to_owned(), place))
+        })
+    }
+
+    /// The first place in the build's files whose line passes `test`, without its comment.
+    pub(super) fn line_with(&self, test: impl Fn(&str) -> bool) -> Option<String> {
+        let tree = &self.job.project.tree;
+        let kinds = [
+            &tree.make_files,
+            &tree.cmake_scripts,
+            &tree.scripts,
+            &tree.python,
+        ];
+        let mut scripts: Vec<_> = kinds.into_iter().flatten().collect();
+        // A Makefile that is run with `-f` may have siblings for other machines.
+        let (start, commands) = (
+            self.system.build_folder(),
+            self.system.compile(&self.commands),
+        );
+        let arguments = || commands.iter().flat_map(|it| it.get_args());
+        scripts.sort_by_key(|file| !arguments().any(|it| start.join(it) == **file));
+        scripts.into_iter().find_map(|file| {
+            let passes = |line: &str| line.split('#').next().is_some_and(&test);
+            let line = text_of(file).lines().position(passes)? + 1;
+            Some(format!("{}:{line}", self.shown(file).display()))
         })
     }
 }

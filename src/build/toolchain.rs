@@ -170,6 +170,13 @@ impl Job<'_> {
             .goal
             .narrowed_to(&release.to_string())
             .filter(|exact| exact.plan(None).is_ok() && self.goal.catalog.can_install(release));
+        // A script that reads torch's release may insist on it, as apex's does.
+        let wanted = exact
+            .as_ref()
+            .filter(|_| self.project.mentions("torch.version.cuda"));
+        if let Some(Ok(found)) = wanted.map(|exact| plan_for(exact, install)) {
+            return Ok(found);
+        }
         plan_for(&matching, false)
             .or_else(|_| plan_for(&exact.unwrap_or(matching), install))
             .map_err(|error| Error::new(error.kind(), format!("{lead}: {error}"), error.help()))

@@ -203,6 +203,16 @@ fn every_failure_has_a_next_step() {
         ),
         ("k.so: step\nstep:\n\t@python3 -c '{}.iteritems()'", "2to3"),
         (
+            "k.so: step\nstep:\n\t@python3 -c 'print 17'",
+            "at Makefile:",
+        ),
+        ("k.so: sorter", "such as `k.so`"),
+        ("k.so: src/host.cpp", "The project has `host.cpp`"),
+        (
+            "k.so: step\nstep:\n\t@echo \"a.pyx:3:8: '_lb.pxd' not found\"; false",
+            "cython<3",
+        ),
+        (
             "k.so: step\nstep:\n\t@echo 'print 1' >old.py; python3 old.py",
             "at old.py:1",
         ),
@@ -1130,4 +1140,18 @@ fn a_header_that_only_pretends_to_be_mpis_is_not_taken() {
         steps.contains("mpi.h") && !steps.contains("mumps_seq"),
         "{steps}"
     );
+}
+
+#[test]
+fn an_aligned_type_compiles_in_an_array_once_its_alignment_is_moved() {
+    let host = "#define ALIGN(n) __attribute__((aligned(n)))\n\
+        ALIGN(64) typedef struct state { char last; } state;\nstate lanes[4];\n";
+    let sandbox = project("", host);
+    stops(&sandbox, "", "typedef struct ALIGN(64) name");
+    sandbox.replace(
+        "host.cpp",
+        "ALIGN(64) typedef struct",
+        "typedef struct ALIGN(64)",
+    );
+    sandbox.run(0, "build --gpu 3070");
 }

@@ -529,3 +529,30 @@ fn a_makefile_that_wants_a_packages_folder_is_given_it() {
     assert_has(&report["findings"].to_string(), &["-DZ_ROOT=/usr"]);
     sandbox.run(0, "build --gpu 3070 -DZ_ROOT=/usr");
 }
+
+#[test]
+fn a_script_that_reads_torchs_release_of_cuda_gets_that_very_toolkit() {
+    let mut sandbox = Sandbox::with_kernel();
+    let older = tools::four_toolkits().into_iter().rev().nth(1).unwrap();
+    sandbox.set("CUDA_ROOT", &older.path);
+    sandbox.set("CUDA_HOME", &tools::cuda_13().path);
+    sandbox.write("../venv/pyvenv.cfg", "");
+    sandbox.script(
+        "venv/bin/python3",
+        "nvcc -shared -Xcompiler -fPIC k.cu -o k.so",
+    );
+    sandbox.add_to_path(&sandbox.outside("venv/bin"));
+    sandbox.write(
+        "../venv/lib/python3.11/site-packages/torch/version.py",
+        "__version__ = '2.9.0'\ncuda = '13.0'\n",
+    );
+    for (test, release) in [
+        ("", "13.5"),
+        ("assert torch.version.cuda == nvcc()", "13.0"),
+    ] {
+        let script = format!("from torch.utils.cpp_extension import CUDAExtension\n{test}\n");
+        sandbox.write("setup.py", script);
+        let report = sandbox.run(0, "build --gpu 3070").stdout;
+        assert_has(&report, &[&format!("Toolkit  CUDA {release}")]);
+    }
+}

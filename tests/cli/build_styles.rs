@@ -801,3 +801,18 @@ fn a_setup_script_that_pip_would_not_take_is_run_by_itself() {
         assert_has(&sandbox.codes("app"), &["sm_86"]);
     }
 }
+
+#[test]
+fn qmake_finds_sources_in_the_folders_that_qt_4_searched() {
+    if !tools::has(&["qmake6"]) {
+        return;
+    }
+    let rule = "CONFIG -= qt\ninclude(src/src.pri)\nKERNELS = main.cu\ncuda.input = KERNELS\ncuda.output = main.o\n\
+        cuda.commands = nvcc -c ${QMAKE_FILE_NAME} -o main.o\nQMAKE_EXTRA_COMPILERS += cuda\nLIBS += -lcudart\n";
+    let sandbox = project(&[
+        ("app.pro", rule),
+        ("src/src.pri", "DEPENDPATH += $$PWD\nSOURCES += view.cpp\n"),
+        ("src/view.cpp", "int view;\n"),
+    ]);
+    assert_eq!(build(&sandbox, "", "app"), [""; 0]);
+}
