@@ -22,6 +22,9 @@ pub struct Package {
     /// What pip's or uv's files say of it. Filled in only in `Inventory::packages`, and only if links were read.
     #[serde(skip)]
     pub(crate) record: Option<Box<InstallRecord>>,
+    /// The name of conda's build, such as `cuda129_py312h1234_0`.
+    #[serde(skip)]
+    pub(crate) conda_build: Option<String>,
 }
 
 /// What a package's `.dist-info` folder says, beside its list of files.
@@ -70,6 +73,7 @@ impl Package {
             path: self.path.clone(),
             files: Vec::new(),
             record: None,
+            conda_build: None,
             ..*self
         }
     }

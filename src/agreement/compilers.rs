@@ -8,7 +8,7 @@ use crate::binary::HostBinary;
 use crate::catalog::Gpu;
 use crate::diagnostic::FindingKind;
 use crate::host::{env, files, process};
-use crate::published::{Compiler, Fleet, Framework, KnownPackages};
+use crate::published::{Compiler, Fleet, Framework, KnownPackages, Variants};
 
 /// A compiler that a package would use.
 struct Tool<'a> {
@@ -57,7 +57,8 @@ fn tool<'a>(
     all: &Installation<'a>,
     system: &System,
 ) -> Option<Tool<'a>> {
-    let own_major = package.cuda_major();
+    let takes_newest = all.takes_newest_libraries(package);
+    let own_major = package.cuda_major().filter(|_| !takes_newest);
     let is_usable = |release: &CudaVersion| {
         own_major.map_or(row.majors.contains(&release.major), |it| {
             it == release.major
@@ -130,11 +131,7 @@ fn nvrtc_release(file: &str) -> Option<CudaVersion> {
     if let Some(version) = file.strip_prefix("libnvrtc-builtins.so.") {
         return CudaVersion::parse_start(version);
     }
-    let (major, minor) = file
-        .strip_prefix("nvrtc-builtins64_")?
-        .strip_suffix(".dll")?
-        .split_at_checked(2)?;
-    CudaVersion::parse(&format!("{major}.{minor}"))
+    Variants::release_in(file.strip_prefix("nvrtc-builtins64_")?)
 }
 
 /// Asks ptxas, which answers with a line such as `Cuda compilation tools, release 12.9, V12.9.86`.
@@ -165,6 +162,18 @@ fn judge<'a>(
         "{} compiles its kernels with {name} {release}",
         package.package
     );
+    // The package itself may suit the GPU, and have taken a compiler that another has brought or left behind.
+    let is_stray =
+        (package.cuda_major()).is_some_and(|it| it != release.major && fleet.takes_major(it));
+    let other_build = || match is_stray {
+        true => Need::Libraries(Vec::new()),
+        false => Need::OtherBuild,
+    };
+    let is_nvrtc = row.compiler == Some(Compiler::Nvrtc);
+    let old_driver = gpu
+        .driver
+        .as_ref()
+        .filter(|it| is_nvrtc && !it.runs(release));
     let (kind, summary, fix, need) = if release < first {
         let need = match row.compiler? {
             Compiler::Triton => Need::NewerRelease,
@@ -200,7 +209,17 @@ fn judge<'a>(
             FindingKind::ToolkitTooNew,
             summary,
             format!("install its build for CUDA {}", last.major),
-            Need::OtherBuild,
+            other_build(),
+        )
+    } else if let Some(driver) = old_driver {
+        (
+            FindingKind::RuntimeTooNew,
+            format!("{start}, whose code {driver} does not run"),
+            format!(
+                "install driver {} or newer",
+                fleet.catalog.oldest_driver(release)?
+            ),
+            other_build(),
         )
     } else {
         return None;

@@ -5,13 +5,18 @@ use std::sync::OnceLock;
 
 use pep508_rs::{ExtraName, MarkerEnvironment};
 
+use crate::arch::CudaVersion;
 use crate::binary::{HostBinary, Installer, Inventory, Package, State};
 use crate::catalog::Library;
 use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
-use crate::published::{KnownPackages, Torch};
-use crate::python::{Interpreter, Requirement, Version, requirement};
+use crate::published::{KnownPackages, Torch, Variants};
+use crate::python::{Interpreter, Requirement, Specified, Version, requirement};
 
 const MOST_FILES: usize = 5;
+/// How the requirements start whose version is that of CUDA itself.
+const RUNTIMES: [&str; 2] = ["cuda-toolkit", "nvidia-cuda-runtime"];
+/// NVIDIA's package that finds CUDA's libraries for others. It tries the name of the newest major first.
+const PATHFINDER: &str = "cuda-pathfinder";
 
 pub(crate) struct Installation<'a> {
     pub packages: Vec<Installed<'a>>,
@@ -36,6 +41,8 @@ pub(crate) struct Installed<'a> {
     pub key: String,
     pub version: Option<Version>,
     pub binaries: Vec<&'a HostBinary>,
+    /// Its libraries for other CUDA releases than torch's, which are not among `binaries`.
+    pub unloaded: Vec<&'a HostBinary>,
     pub is_from_nvidia: bool,
 }
 
@@ -124,9 +131,14 @@ impl<'a> Installation<'a> {
                 package,
                 version: package.version.as_ref().and_then(|it| it.parse().ok()),
                 binaries,
+                unloaded: Vec::new(),
                 is_from_nvidia: KnownPackages::builtin().is_from_nvidia(&key),
                 key,
             });
+        }
+        let torch = (installed.iter()).find(|it| Torch::builtin().packages.contains(&it.key));
+        if let Some(cuda) = torch.and_then(Installed::cuda_release) {
+            installed.iter_mut().for_each(|it| it.choose_variant(cuda));
         }
         let own = || installed.iter().flat_map(|it| it.binaries.iter().copied());
         let container = own().find_map(|it| it.container);
@@ -170,6 +182,17 @@ impl<'a> Installation<'a> {
             .find_map(|name| self.get(name))
     }
 
+    /// The same package for the CPU alone, as `faiss-cpu` is to `faiss-gpu-cu12`, and `xgboost-cpu` to `xgboost`.
+    pub(crate) fn cpu_twin_of(&self, package: &Installed<'_>) -> Option<&Installed<'a>> {
+        self.get(&format!("{}-cpu", package.key.split("-gpu").next()?))
+    }
+
+    /// Whether `package` is a framework that loads the newest of NVIDIA's libraries, whatever CUDA it was built for.
+    pub(crate) fn takes_newest_libraries(&self, package: &Installed<'_>) -> bool {
+        KnownPackages::builtin().framework(&package.key).is_some()
+            && self.requirement_on(package, PATHFINDER).is_some()
+    }
+
     /// The requirements of `package` that hold here with these extras, or with any if there is no list.
     pub(crate) fn requirements(
         &self,
@@ -200,6 +223,14 @@ impl<'a> Installation<'a> {
         self.requirements(package, Some(&[]), |it| it == name)
             .into_iter()
             .next()
+    }
+
+    /// A package that allows only one version of `package`, and its requirement.
+    pub(crate) fn pin_on(&self, package: &Installed<'_>) -> Option<(&Installed<'a>, Requirement)> {
+        self.packages.iter().find_map(|user| {
+            let wanted = self.requirement_on(user, &package.key)?;
+            wanted.pin().is_some().then_some((user, wanted))
+        })
     }
 
     /// What all the other packages always ask of the one called `name`.
@@ -251,6 +282,23 @@ impl<'a> Installation<'a> {
         users
     }
 
+    /// conda's one package for all of CUDA 11, if the others need none of its libraries with kernels. Every build for
+    /// the GPU brings it along.
+    fn idle_toolkit(&self) -> Option<&Installed<'a>> {
+        let (known, toolkit) = (KnownPackages::builtin(), self.get("cudatoolkit")?);
+        let mut others = self.packages.iter().filter(|it| *it != toolkit);
+        let has_kernels = |name: &str| {
+            !name.starts_with("libcudart") && toolkit.binaries.iter().any(|it| it.answers_to(name))
+        };
+        let may_use_it = |it: &Installed<'_>| {
+            known.framework(&it.key).is_some()
+                || it.is_from_nvidia && it.has_device_code()
+                || it.needed().any(has_kernels)
+        };
+        (others.clone().any(Installed::has_device_code) && !others.any(may_use_it))
+            .then_some(toolkit)
+    }
+
     /// The packages whose code never runs: hidden ones, and NVIDIA's that an earlier build of a framework left behind.
     pub(crate) fn unused(&self) -> Vec<&'a Package> {
         let others = || self.packages.iter().filter(|it| !it.is_from_nvidia);
@@ -286,6 +334,7 @@ impl<'a> Installation<'a> {
             .iter()
             .filter(|it| has_successors && is_left_behind(it));
         left_behind
+            .chain(self.idle_toolkit())
             .map(|it| it.package)
             .chain(self.hidden.iter().copied())
             .collect()
@@ -338,6 +387,19 @@ impl<'a> Installed<'a> {
             None
         };
         of_version().or_else(of_name).or(of_links)
+    }
+
+    /// The CUDA release that a torch was built with, by its version or by the runtime that it pins.
+    pub(crate) fn cuda_release(&self) -> Option<CudaVersion> {
+        let local = self.package.version.as_ref()?.split_once("+cu");
+        local.and_then(|it| Variants::release_in(it.1)).or_else(|| {
+            let lines = self.package.record.iter().flat_map(|it| &it.requires);
+            let is_runtime = |it: &&String| RUNTIMES.iter().any(|name| it.starts_with(name));
+            let mut runtimes = lines
+                .filter(is_runtime)
+                .filter_map(|it| requirement(it).ok());
+            runtimes.find_map(|it| CudaVersion::parse_start(&it.pin()?.to_string()))
+        })
     }
 
     pub(crate) fn has_device_code(&self) -> bool {

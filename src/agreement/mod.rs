@@ -9,6 +9,7 @@ mod installation;
 mod libraries;
 mod overwritten;
 mod system;
+mod variants;
 
 pub(crate) use extensions::Exports;
 pub(crate) use installation::{Installation, Installed};
@@ -45,6 +46,8 @@ pub(crate) enum Need<'a> {
     Dependencies,
     /// The same build again, as some of its files are gone or were replaced.
     Reinstall,
+    /// Another value of an environment variable, which no installer changes.
+    OtherSetting,
 }
 
 impl<'a> Installation<'a> {
@@ -59,6 +62,7 @@ impl<'a> Installation<'a> {
             .collect();
         flaws.extend(missing);
         flaws.extend(overwritten::check(self));
+        flaws.extend(variants::check(self));
         flaws.extend(dependencies::check(self, system));
         flaws.extend(compilers::check(self, fleet, system));
         flaws

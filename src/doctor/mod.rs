@@ -337,9 +337,21 @@ fn reword_without_kernels(report: &mut VerifyReport, all: &Installation<'_>, pyt
             .iter_mut()
             .for_each(|it| (it.verdict, it.ok) = (Verdict::Runs, true));
     }
-    (problem.summary, problem.symptom) =
-        (format!("no package of {python} holds a CUDA kernel"), None);
-    problem.fix = "if your program runs in another environment, activate it or name it with `--python`; to start with torch, run `archfit pick torch`".to_owned();
+    // One of them may reach the GPU in another way.
+    let (way, check) = match problem.summary.split_once(", but ") {
+        Some((_, way)) => (
+            format!(", but {way}"),
+            "if your program uses that, try it on the GPU; ",
+        ),
+        None => (String::new(), ""),
+    };
+    (problem.summary, problem.symptom) = (
+        format!("no package of {python} holds a CUDA kernel{way}"),
+        None,
+    );
+    problem.fix = format!(
+        "{check}if your program runs in another environment, activate it or name it with `--python`; to start with torch, run `archfit pick torch`"
+    );
     report.problems.insert(0, problem);
 }
 

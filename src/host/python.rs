@@ -118,8 +118,9 @@ impl Environment {
         let mut folders = own.clone();
         if prefix.join("conda-meta").is_dir() && env::text("PYTHONNOUSERSITE").is_none() {
             // Unlike a virtual environment, conda's Python looks first at what `pip install --user` has installed.
-            let user = lib.zip(env::home()).map(|(lib, home)| {
-                home.join(".local/lib")
+            let base = env::path("PYTHONUSERBASE").or(env::home().map(|it| it.join(".local")));
+            let user = lib.zip(base).map(|(lib, base)| {
+                base.join("lib")
                     .join(files::name(lib))
                     .join("site-packages")
             });
@@ -150,8 +151,18 @@ impl Environment {
             program: program.to_owned(),
             version: Some(lines.next().filter(|it| it.starts_with("3."))?.to_owned()),
             prefix: lines.next()?.into(),
-            folders: lines.map(PathBuf::from).collect(),
+            folders: lines
+                .skip(env::text("PYTHONNOUSERSITE").iter().count())
+                .map(PathBuf::from)
+                .collect(),
         })
+    }
+
+    /// The folders that only PYTHONPATH makes it import from.
+    pub(crate) fn added_folders(&self) -> Vec<PathBuf> {
+        let mut folders = env::paths("PYTHONPATH");
+        folders.retain(|it| !it.starts_with(&self.prefix));
+        folders
     }
 
     pub(crate) fn is_conda(&self) -> bool {

@@ -311,7 +311,7 @@ impl Picker<'_, '_> {
         let framework = known
             .frameworks
             .iter()
-            .find(|row| row.name.to_lowercase() == name);
+            .find(|row| row.name.to_lowercase() == name || row.has_package(name));
         let extras = match wanted.extras.is_empty() {
             true => String::new(),
             false => format!("[{}]", words::join(&wanted.extras, ",")),

@@ -3,7 +3,6 @@
 use super::search::Refused;
 use crate::catalog::Gpu;
 use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
-use crate::flags::Format;
 use crate::published::{Fleet, Torch, TorchBuild};
 use crate::python::Interpreter;
 use crate::words;
@@ -117,11 +116,16 @@ fn split_or_build(
             None => groups.push((own, vec![gpu.name.clone()])),
         }
     }
-    let build = match (fleet.releases().last(), fleet.spelled(Format::Torch)) {
-        (Some(cuda), Some(list)) => format!(
-            "build {package} from its sources with CUDA {cuda}: run `archfit build {}` there, or set TORCH_CUDA_ARCH_LIST={}",
+    let setting = |is_of_torch| {
+        let (name, list) = fleet.build_variables(is_of_torch).pop()?;
+        Some(format!("{name}={}", words::shell_word(&list)))
+    };
+    let for_cmake = setting(false).filter(|_| !Torch::builtin().covers(package));
+    let for_cmake = for_cmake.map_or(String::new(), |it| format!(" ({it} if CMake builds it)"));
+    let build = match (fleet.releases().last(), setting(true)) {
+        (Some(cuda), Some(setting)) => format!(
+            "build {package} from its sources with CUDA {cuda}: run `archfit build {}` there, or set {setting}{for_cmake}",
             fleet.options(),
-            words::shell_word(&list)
         ),
         _ => format!(
             "build {package} from its sources for each GPU, as no one CUDA release serves them all"

@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
 use crate::error::Result;
 use crate::host::OnProgress;
 use crate::index::{Declared, Index};
-use crate::published::{KnownPackages, Torch, TorchBuild};
+use crate::published::{Compiler, KnownPackages, Torch, TorchBuild};
 use crate::python::{Interpreter, Requirement, Specified, Version, WheelFile, requirement};
 use crate::repair::Wish;
 use crate::verify::{Verdict, Verifier};
@@ -260,8 +260,14 @@ impl Searcher<'_, '_> {
             }
         }
         // Whatever suits torch mends an extension, also a release that has come to compile its kernels at run time.
-        let needs_code =
-            !found.is_extension && (wish.torch.is_none() || wheel.name.platform != "any");
+        let compiles_for_the_fleet = (KnownPackages::builtin().framework(&wheel.name.package))
+            .is_some_and(|(row, _)| {
+                row.compiler == Some(Compiler::Nvrtc)
+                    && row.majors.iter().any(|it| fleet.takes_major(*it))
+            });
+        let needs_code = !compiles_for_the_fleet
+            && !found.is_extension
+            && (wish.torch.is_none() || wheel.name.platform != "any");
         let has_code = report
             .targets
             .iter()

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use wildmatch::WildMatch;
 
 use super::Fleet;
-use crate::arch::Sm;
+use crate::arch::{CudaVersion, Sm};
 use crate::python::{Install, Version, VersionSpecifiers};
 
 /// The CUDA major that the first of a runtime library's `versions` is for.
@@ -32,6 +32,7 @@ pub(crate) struct KnownPackages {
     ceilings: Vec<Ceiling>,
     #[serde(rename = "extension")]
     extensions: Vec<Extension>,
+    variants: Vec<Variants>,
 }
 
 #[derive(Default, Deserialize)]
@@ -97,6 +98,17 @@ pub(crate) struct Extension {
     pub is_on_torch_index: bool,
 }
 
+/// The libraries of a package that has one for each CUDA release.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Variants {
+    package: String,
+    from: Version,
+    file: String,
+    pub falls_back_from: Version,
+    pub variable: String,
+}
+
 /// A library of CUDA by its file name, such as `libcublas.so.12`.
 #[derive(Clone, Copy)]
 pub(crate) struct RuntimeFile<'a> {
@@ -147,11 +159,30 @@ impl KnownPackages {
     pub(crate) fn framework(&self, package: &str) -> Option<(&Framework, Option<u32>)> {
         self.frameworks.iter().find_map(|row| {
             let is_named = |major: &&u32| row.names(**major).any(|name| name == package);
-            match row.packages.iter().any(|name| name == package) {
+            match row.has_package(package) {
                 true => Some((row, None)),
                 false => Some((row, Some(*row.majors.iter().find(is_named)?))),
             }
         })
+    }
+
+    pub(crate) fn variants(&self, package: &str, version: &Version) -> Option<&Variants> {
+        let mut rows = self.variants.iter();
+        rows.find(|row| row.package == package && row.from <= *version)
+    }
+
+    /// The CUDA major of one of NVIDIA's wheels, by its name. For one without a suffix, it is the earliest that it may be.
+    pub(crate) fn major_of_wheel(&self, wheel: &str) -> Option<u32> {
+        let suffix = wheel.rsplit_once("-cu").and_then(|it| it.1.parse().ok());
+        (wheel.starts_with("nvidia-") && self.is_from_nvidia(wheel))
+            .then_some(suffix.unwrap_or(UNSUFFIXED_SINCE))
+    }
+
+    /// The wheel that has the same runtime library as `wheel`, for CUDA `major`.
+    pub(crate) fn wheel_for(&self, wheel: &str, major: u32) -> Option<String> {
+        let own = self.major_of_wheel(wheel)?;
+        let row = self.runtimes.iter().find(|row| row.wheel(own) == wheel)?;
+        Some(row.wheel(major))
     }
 
     /// The assemblers that this version of Triton may run for `gpu`. It takes the first that it has.
@@ -210,7 +241,34 @@ impl KnownPackages {
     }
 }
 
+impl Runtime {
+    fn wheel(&self, major: u32) -> String {
+        match self.keeps_suffix || major < UNSUFFIXED_SINCE {
+            true => format!("{}-cu{major}", self.package),
+            false => self.package.clone(),
+        }
+    }
+}
+
+impl Variants {
+    /// The release that `text` starts with, written without its dot: 12.6 for `126.so`.
+    pub(crate) fn release_in(text: &str) -> Option<CudaVersion> {
+        let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
+        let (major, minor) = digits.split_at_checked(2)?;
+        CudaVersion::parse(&format!("{major}.{minor}"))
+    }
+
+    pub(crate) fn release_of(&self, file: &str) -> Option<CudaVersion> {
+        Self::release_in(file.strip_prefix(&self.file)?)
+    }
+}
+
 impl Framework {
+    /// Whether `name` is that of one of its packages, and the same for each CUDA major.
+    pub(crate) fn has_package(&self, name: &str) -> bool {
+        self.packages.iter().any(|it| it == name)
+    }
+
     /// The names of its packages for one CUDA major.
     pub(crate) fn names(&self, major: u32) -> impl Iterator<Item = String> {
         self.packages
@@ -253,10 +311,7 @@ impl RuntimeFile<'_> {
 
     /// The name of the wheel that has this library for a CUDA major.
     pub(crate) fn package(&self, major: u32) -> String {
-        match self.row.keeps_suffix || major < UNSUFFIXED_SINCE {
-            true => format!("{}-cu{major}", self.row.package),
-            false => self.row.package.clone(),
-        }
+        self.row.wheel(major)
     }
 
     /// The requirement that installs this library for a CUDA major.

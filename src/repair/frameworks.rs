@@ -1,13 +1,10 @@
 //! Repairs for packages other than torch and its extensions.
 
-use super::{Planner, pinned};
+use super::{LIBRARY_PATH, Planner, pinned};
 use crate::agreement::{Installed, Need};
 use crate::published::{Framework, KnownPackages, RuntimeFile, Torch};
 use crate::python::Install;
 use crate::words;
-
-const LIBRARY_PATH: &str =
-    "put NVIDIA's wheels on LD_LIBRARY_PATH, also in your shell's start-up file";
 
 impl<'a> Planner<'a, '_> {
     pub(super) fn for_package(&mut self, package: &'a Installed<'a>, need: &Need<'a>) {
@@ -19,6 +16,7 @@ impl<'a> Planner<'a, '_> {
             Need::Reinstall => (
                 Install {
                     is_forced: true,
+                    remove: Vec::from_iter(self.all.cpu_twin_of(package).map(|it| it.key.clone())),
                     ..self.same_build(package)
                 },
                 format!("install {name} again"),
@@ -200,6 +198,16 @@ impl<'a> Planner<'a, '_> {
                 .unwrap_or(file.requirement(major))
         };
         let mut wheels: Vec<_> = files.iter().map(wheel).collect();
+        let is_named = |it: &String| {
+            files
+                .iter()
+                .any(|file| it.starts_with(&file.package(major)))
+        };
+        wheels.extend(
+            self.wheels_of_extras(package, major)
+                .into_iter()
+                .filter(|it| !is_named(it)),
+        );
         words::keep_first_of_each(&mut wheels);
         // An extension finds what torch has loaded.
         let is_found = package.links_torch()

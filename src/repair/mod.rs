@@ -1,6 +1,7 @@
 //! Turns what is wrong with an environment into one command line. pip, uv or conda resolves the dependencies.
 
 mod frameworks;
+mod nvidia;
 mod torch;
 
 use std::collections::HashSet;
@@ -10,6 +11,9 @@ use crate::binary::Installer;
 use crate::published::{Fleet, KnownPackages, Torch};
 use crate::python::{Client, Install, Requirement, Version};
 use crate::words;
+
+const LIBRARY_PATH: &str =
+    "put NVIDIA's wheels on LD_LIBRARY_PATH, also in your shell's start-up file";
 
 /// What a release must be to take an installed package's place, beside serving the fleet.
 #[derive(Default)]
@@ -95,6 +99,7 @@ impl Repair {
                 planner.repair.mended.insert(package.key.clone());
             }
         }
+        planner.remove_later_major();
         planner.repair
     }
 
@@ -156,24 +161,36 @@ impl<'a> Planner<'a, '_> {
             return;
         };
         let range = format!("cuda-version>={first},<{}.{}", last.major, last.minor + 1);
-        let spec = |package: &Installed<'_>| match Torch::builtin().packages.contains(&package.key)
-            || Torch::builtin().is_companion(&package.key)
-        {
-            true => format!("{}=*=cuda*", package.key),
-            false => package.package.name.clone(),
+        let pinned_build = |package: &Installed<'_>| {
+            let (table, build) = (Torch::builtin(), package.package.conda_build.as_ref()?);
+            match table.packages.contains(&package.key) || table.is_companion(&package.key) {
+                true => Some("cuda*".to_owned()),
+                false => Some(format!(
+                    "*{}*",
+                    ["cuda", "gpu"].iter().find(|it| build.contains(**it))?
+                )),
+            }
         };
+        let all = self.all;
         for package in packages {
-            // Naming the packages that need one of NVIDIA's keeps conda from going over to their builds for the CPU.
             let mut named = match package.is_from_nvidia {
-                true => self.all.users_of(package),
+                true => all.users_of(package),
                 false => vec![package],
             };
+            // Unless the line names a package's build, conda may go over to the one for the CPU.
+            let others = all
+                .packages
+                .iter()
+                .filter(|it| !it.is_from_nvidia && it.has_device_code());
+            named.extend(others.filter(|it| pinned_build(it).is_some()));
             named.retain(|it| {
                 it.package.installer == Installer::Conda && words::is_plain_name(&it.package.name)
             });
-            self.repair
-                .for_conda
-                .extend(named.into_iter().map(spec).chain([range.clone()]));
+            let specs = named.into_iter().map(|it| match pinned_build(it) {
+                Some(build) => format!("{}=*={build}", it.package.name),
+                None => it.package.name.clone(),
+            });
+            self.repair.for_conda.extend(specs.chain([range.clone()]));
             self.repair.mended.insert(package.key.clone());
             self.repair
                 .notes
@@ -201,13 +218,17 @@ impl<'a> Planner<'a, '_> {
             (Offer::Wheel(version), _) => {
                 let is_forced =
                     package.version.clone().map(Version::without_local).as_ref() == Some(&version);
-                (
-                    Install {
-                        is_forced,
-                        ..Install::of([format!("{name}=={version}")])
-                    },
-                    format!("install {name} {version}"),
-                )
+                let wheels = self.wheels_for_successor(package);
+                let mut note = format!("install {name} {version}");
+                if !wheels.is_empty() {
+                    note += &format!(" and the libraries of CUDA that it needs; {LIBRARY_PATH}");
+                }
+                let step = Install {
+                    is_forced,
+                    sets_library_path: !wheels.is_empty(),
+                    ..Install::of([format!("{name}=={version}")].into_iter().chain(wheels))
+                };
+                (step, note)
             }
             // A package that pins torch takes hours to compile, and is published for a reason.
             (Offer::Sources, _)

@@ -113,6 +113,9 @@ impl<'a> Planner<'a, '_> {
         if let Some(build) = target.or(stays) {
             self.install(torch, &companions, build, target.is_some(), &serving);
         }
+        if let Some(build) = target {
+            self.follow_with_variants(build);
+        }
         if target.is_none()
             && offers
                 .iter()
@@ -128,6 +131,19 @@ impl<'a> Planner<'a, '_> {
                     "then get a build of {} for that torch, as the installed one will not load",
                     package.key
                 ));
+            }
+        }
+    }
+
+    /// A package with a library for each CUDA release loads another one beside the new torch, if it has that.
+    fn follow_with_variants(&mut self, build: &TorchBuild) {
+        let all = self.all.packages.iter();
+        for package in all.filter(|it| !it.unloaded.is_empty()) {
+            if package.variant_for(build.cuda).is_some() {
+                self.repair.mended.insert(package.key.clone());
+            } else {
+                self.repair.alternative = None;
+                self.for_package(package, &Need::NewerRelease);
             }
         }
     }

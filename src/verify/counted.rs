@@ -154,7 +154,8 @@ impl<'a> CountedModule<'a> {
     }
 
     pub(super) fn naming(&self) -> Option<Naming> {
-        let read = || Naming::of_kernels(self.table, &self.module.kernel_names);
+        let read =
+            || Naming::of_kernels(self.table, &self.module.kernel_names, self.is_specialised());
         *self.naming.get_or_init(read)
     }
 

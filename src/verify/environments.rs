@@ -146,6 +146,10 @@ impl<'v> Verifier<'v> {
             self.policy
                 .unused_packages
                 .extend(all.unused().into_iter().map(Package::identity));
+            let unloaded = all.packages.iter().flat_map(|it| &it.unloaded);
+            self.policy
+                .unloaded_files
+                .extend(unloaded.map(|it| it.path.clone()));
         }
         let mut flaws = all.flaws(&self.fleet(), system);
         let minds_cpu_builds = self.has_gpus() && !self.policy.options.allow_empty;
@@ -206,6 +210,25 @@ impl<'v> Verifier<'v> {
             .filter(|it| it.is_error)
             .map(|it| (needs_of(it), it))
             .collect();
+        // An installer leaves such a copy alone, and Python would go on importing it.
+        let added = environment
+            .map(Environment::added_folders)
+            .unwrap_or_default();
+        let is_added = |it: &Installed<'_>| {
+            added
+                .iter()
+                .any(|folder| folder == Path::new(&it.package.path))
+        };
+        for (needs, problem) in &mut errors {
+            if let Some((package, _)) = needs.iter().find(|(it, _)| is_added(it)) {
+                problem.fix = format!(
+                    "this copy of {} comes from PYTHONPATH, where no installer replaces it: take `{}` out of that variable, and run this again",
+                    package.key, package.package.path
+                );
+                (problem.command, problem.exception) = (None, None);
+                needs.clear();
+            }
+        }
         let mut needs: Vec<_> = errors
             .iter()
             .flat_map(|(needs, _)| needs.iter().cloned())
@@ -260,6 +283,10 @@ impl<'v> Verifier<'v> {
                 && let Some(command) = search_command(&unmended, all, &fleet)
                 && needs.iter().all(|(_, it)| matches!(it, Need::OtherBuild))
             {
+                for (user, pin) in unmended.iter().filter_map(|it| all.pin_on(it)) {
+                    problem.fix +=
+                        &format!("; {} requires `{pin}`, so loosen that first", user.package);
+                }
                 problem.fix +=
                     "; this finds a published build that fits, or says why there is none:";
                 problem.command = Some(command);

@@ -69,6 +69,9 @@ impl<'a> JudgedTarget<'a> {
             {
                 judged.set_aside("nothing in the environment loads its package");
             }
+            if policy.unloaded_files.contains(&counted.file.path) {
+                judged.set_aside("its package does not load it beside this torch");
+            }
             judged
         };
         let mut files: Vec<_> = files.iter().map(judge).collect();
@@ -97,7 +100,7 @@ impl<'a> JudgedTarget<'a> {
         let gpu = self.target.gpu;
         (!files.is_empty()).then(|| {
             FindingKind::UnknownNeed.warning(format!(
-                "{gpu} goes without some modules of {}, which are meant for other GPUs; `--modules` lists them, and `--strict` counts them",
+                "{gpu} goes without some modules of {}, which are meant for other GPUs; `archfit verify --modules` lists them, and `--strict` counts them",
                 words::list_some(&files, FILES_IN_A_WARNING)
             ))
         })

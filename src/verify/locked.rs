@@ -189,6 +189,7 @@ fn not_checked(lock: &str, name: &str, why: &str) -> OtherProblem {
         state: State::Packed,
         files: Vec::new(),
         record: None,
+        conda_build: None,
     };
     let diagnostic = Diagnostic {
         exception: Some(format!(

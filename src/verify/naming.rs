@@ -20,16 +20,23 @@ pub(super) struct Naming {
 }
 
 impl Naming {
-    pub(super) fn of_kernels(table: &Architectures, symbols: &[String]) -> Option<Self> {
+    /// In a module that `is_specialised`, one kernel's own name is enough, as the others are its helpers.
+    pub(super) fn of_kernels(
+        table: &Architectures,
+        symbols: &[String],
+        is_specialised: bool,
+    ) -> Option<Self> {
         let symbols = &symbols[..symbols.len().min(KERNELS_TO_READ)];
-        let by_most = |name: fn(&str) -> String, is_in_arguments| {
+        let by_most = |name: fn(&str) -> String, is_in_arguments: bool| {
             let named = symbols.iter().filter_map(|it| named_sm(table, &name(it)));
             let named: Vec<_> = named.collect();
             let sm = *named.iter().max()?;
-            (named.len() * 2 > symbols.len()).then_some(Self {
-                sm,
-                is_in_arguments,
-            })
+            (named.len() * 2 > symbols.len() || is_specialised && !is_in_arguments).then_some(
+                Self {
+                    sm,
+                    is_in_arguments,
+                },
+            )
         };
         by_most(|symbol| symbol::path(symbol).join("::"), false)
             .or_else(|| by_most(symbol::demangle, true))

@@ -55,6 +55,8 @@ pub(super) struct Policy<'a> {
     pub is_of_a_build: bool,
     /// The packages whose code never runs, which do not count.
     pub unused_packages: Vec<Package>,
+    /// The paths of the libraries that a package has for other CUDA releases than torch's, which do not count.
+    pub unloaded_files: Vec<String>,
     exceptions: Vec<TrackedException<'a>>,
 }
 
@@ -105,6 +107,7 @@ impl<'a> Policy<'a> {
             is_gating: true,
             is_of_a_build: false,
             unused_packages: Vec::new(),
+            unloaded_files: Vec::new(),
             exceptions: Vec::new(),
         }
     }

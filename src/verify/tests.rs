@@ -96,6 +96,16 @@ fn the_rule_tells_stale_objects_from_modules_for_other_gpus() {
         (&["k: sm_120", "sm90_k: sm_90a"], 120, Partial),
         (&["k: sm_90 sm_120", "k: sm_90a"], 120, Unknown),
         (&["k: sm_90 sm_120", "sm90_k: sm_90a"], 120, Runs),
+        (
+            &["k: sm_90 sm_120", "sm90_k pack unpack: sm_90a"],
+            120,
+            Runs,
+        ),
+        (
+            &["k: sm_90 sm_120", "sm90_k pack unpack: sm_90"],
+            120,
+            Partial,
+        ),
         (&["k: sm_90a"], 100, Fails),
         (&["k: sm_90a"], 90, Runs),
         (&["k: sm_90a", "sm100_k: sm_100a"], 90, Runs),
@@ -268,6 +278,7 @@ fn only_alternatives_and_extras_for_newer_gpus_are_optional_and_only_within_a_pa
             state: State::Installed,
             files: Vec::new(),
             record: None,
+            conda_build: None,
         }),
         in_python_package: true,
         ..file(&[module])

@@ -10,13 +10,13 @@ use crate::tools;
 
 const ALL: &str = "75,120";
 
-fn environment() -> (Sandbox, IndexServer) {
+pub(crate) fn environment() -> (Sandbox, IndexServer) {
     let mut sandbox = Sandbox::with_environment();
     let server = IndexServer::of(&mut sandbox);
     (sandbox, server)
 }
 
-fn errors(report: &Value) -> String {
+pub(crate) fn errors(report: &Value) -> String {
     let problems = report["problems"].as_array().unwrap().iter();
     let kinds = problems
         .filter(|it| it["is_error"] == true)
@@ -26,7 +26,7 @@ fn errors(report: &Value) -> String {
 
 /// Checks the codes and the end of the line that `doctor` prints, and that running it makes `doctor` pass.
 #[track_caller]
-fn repairs(sandbox: &Sandbox, options: &str, codes: &str, ending: &str) {
+pub(crate) fn repairs(sandbox: &Sandbox, options: &str, codes: &str, ending: &str) {
     let report = sandbox.json(1, &format!("doctor --python env {options}"));
     let command = report["command"]
         .as_str()

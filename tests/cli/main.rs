@@ -23,6 +23,7 @@ mod containers;
 mod cross;
 mod detect;
 mod doctor;
+mod doctor_loading;
 mod drivers;
 mod environments;
 mod excuses;

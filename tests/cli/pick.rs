@@ -216,3 +216,16 @@ fn a_named_cuda_major_is_kept_and_versions_that_exclude_each_other_are_named() {
         ["leave out the version of torchvision, or that of torch"]
     );
 }
+
+#[test]
+fn a_package_that_compiles_all_its_kernels_is_picked_with_the_libraries_for_the_gpu() {
+    let mut sandbox = Sandbox::new();
+    let _server = IndexServer::of(&mut sandbox);
+    wheel(&sandbox, "numba_cuda", "0.30", &[("numba_cuda/a.py", b"")]);
+    for (name, gpu, major) in [("numba", "t4", 13), ("numba-cuda", "1080", 12)] {
+        let report = sandbox.json(0, &format!("pick {name} --gpu {gpu}"));
+        let line = format!("pip install 'numba-cuda[cu{major}]==0.30'");
+        assert_eq!(report["command"], line);
+    }
+    sandbox.run(1, "pick numba-cuda --gpu t4 --driver 470");
+}

@@ -86,6 +86,10 @@ pub(crate) fn wheel_requiring(
     let metadata = requires
         .iter()
         .fold(metadata, |text, it| format!("{text}Requires-Dist: {it}\n"));
+    let extras = requires.iter().filter_map(|it| it.split_once("extra == '"));
+    let metadata = extras.fold(metadata, |text, (_, extra)| {
+        format!("{text}Provides-Extra: {}\n", extra.trim_end_matches('\''))
+    });
     let tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n";
     let draft = sandbox.outside(&info);
     let mut record = format!("{info}/METADATA,,\n{info}/WHEEL,,\n{info}/RECORD,,\n");

@@ -27,6 +27,7 @@ pub(in crate::binary) struct Manifest {
     pub installer: Installer,
     pub name: String,
     pub version: Option<String>,
+    pub conda_build: Option<String>,
     /// The relative path from the manifest's folder to the folder that the package is installed in.
     pub base: String,
     pub scope: Scope,
@@ -46,8 +47,7 @@ pub(in crate::binary) enum Scope {
 struct CondaRecord {
     name: String,
     version: String,
-    #[serde(rename = "build")]
-    _build: String,
+    build: String,
     files: Option<Vec<String>>,
 }
 
@@ -72,7 +72,7 @@ impl Manifest {
         let bytes = cursor.rest("a list of files", limits::TABLE_BYTES)?;
         let stem = label.rsplit_once('.').map_or(label, |(stem, _)| stem);
         let lines = bytes.lines().map_while(Result::ok);
-        let mut library_sizes = HashMap::new();
+        let (mut library_sizes, mut conda_build) = (HashMap::new(), None);
         let (name, version, mut scope) = match installer {
             Installer::Conda => {
                 let Ok(record) = serde_json::from_slice::<CondaRecord>(&bytes) else {
@@ -82,6 +82,7 @@ impl Manifest {
                     "index.json" => Scope::Folders(vec![String::new()]),
                     _ => Scope::Files(record.files.unwrap_or_default()),
                 };
+                conda_build = Some(record.build);
                 (record.name, Some(record.version), scope)
             }
             Installer::Dpkg => {
@@ -112,6 +113,7 @@ impl Manifest {
             installer,
             name,
             version,
+            conda_build,
             base: base.to_owned(),
             scope,
             library_sizes,

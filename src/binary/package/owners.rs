@@ -118,6 +118,7 @@ impl Owners {
                 },
                 files: Vec::new(),
                 record: super::record::of_folder(files, folder),
+                conda_build: manifest.conda_build.clone(),
             });
         }
         claims.sort();
@@ -176,6 +177,7 @@ impl Owners {
             state,
             files: Vec::new(),
             record: None,
+            conda_build: None,
         });
         self.packages.len() - 1
     }

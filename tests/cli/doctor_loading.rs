@@ -1,0 +1,308 @@
+//! `doctor` where an environment has several copies of a library or a package, and only one of them is loaded.
+
+use crate::doctor::{environment, errors, repairs};
+use crate::environments::{host_library, linking, runtime, torch};
+use crate::samples::{self, wheel, wheel_requiring};
+use crate::sandbox::{Sandbox, assert_has, each};
+
+fn nvrtc(sandbox: &Sandbox, major: u32) -> String {
+    let name = format!("libnvrtc.so.{major}");
+    let files = [
+        (
+            &*format!("nvidia/cu{major}/lib/{name}"),
+            &host_library(&name, "", "", &[])[..],
+        ),
+        (
+            &format!("nvidia/cu{major}/lib/libnvrtc-builtins.so.{major}.1"),
+            &linking(&[]),
+        ),
+    ];
+    let suffix = if major < 13 { "_cu12" } else { "" };
+    let package = format!("nvidia_cuda_nvrtc{suffix}");
+    wheel(sandbox, &package, &format!("{major}.1"), &files)
+}
+
+fn doctor(sandbox: &Sandbox, status: i32, options: &str) -> serde_json::Value {
+    sandbox.json(status, &format!("doctor --python env {options}"))
+}
+
+#[test]
+fn a_framework_that_takes_the_newest_nvrtc_is_rid_of_one_that_is_too_new() {
+    let (sandbox, _server) = environment();
+    let files = [("cupy/core.so", &linking(&[])[..])];
+    let compilers = [nvrtc(&sandbox, 12), nvrtc(&sandbox, 13)];
+    sandbox.install(&[wheel(&sandbox, "cupy_cuda12x", "13.6", &files)]);
+    sandbox.install(&compilers);
+    doctor(&sandbox, 0, "--gpu 1080");
+
+    sandbox.install(&[wheel(&sandbox, "cuda_pathfinder", "1.4", &[])]);
+    let requires = ["cuda-pathfinder", "nvidia-cuda-nvrtc-cu12; extra == 'ctk'"];
+    sandbox.install(&[wheel_requiring(
+        &sandbox,
+        "cupy_cuda12x",
+        "14.1",
+        &requires,
+        &files,
+    )]);
+    doctor(&sandbox, 0, "--gpu 3070 --driver 580");
+    for (options, code) in [
+        ("--gpu 1080", "toolkit-too-new"),
+        ("--gpu 3070 --driver 535", "runtime-too-new"),
+    ] {
+        sandbox.install(&compilers);
+        repairs(&sandbox, options, code, "'cupy-cuda12x[ctk]==14.1'");
+    }
+}
+
+#[test]
+fn numbas_compiler_must_suit_the_driver_and_its_line_mends_that_at_once() {
+    let (sandbox, _server) = environment();
+    let requires = [
+        "cuda-pathfinder",
+        "nvidia-cuda-nvrtc-cu12; extra == 'cu12'",
+        "nvidia-cuda-nvrtc; extra == 'cu13'",
+    ];
+    let numba = wheel_requiring(
+        &sandbox,
+        "numba_cuda",
+        "0.30",
+        &requires,
+        &[("numba_cuda/a.so", &linking(&[]))],
+    );
+    sandbox.install(&[wheel(&sandbox, "cuda_pathfinder", "1.4", &[])]);
+    nvrtc(&sandbox, 12);
+    sandbox.install(&[numba, nvrtc(&sandbox, 13)]);
+    repairs(
+        &sandbox,
+        "--gpu 3070 --driver 535",
+        "runtime-too-new",
+        "'numba-cuda[cu12]'",
+    );
+    assert_eq!(
+        errors(&doctor(&sandbox, 1, "--gpu 3070 --driver 470")),
+        "runtime-too-new"
+    );
+}
+
+#[test]
+fn a_release_for_an_earlier_cuda_comes_with_its_libraries() {
+    let (sandbox, _server) = environment();
+    let release = |version, major: u32, archs: &str| {
+        let suffix = if major < 13 { "-cu12" } else { "" };
+        let extra = format!("nvidia-cuda-nvrtc{suffix}; extra == 'cuda'");
+        let files = [
+            ("infer/k.so", &samples::library(&format!("k:{archs}"))[..]),
+            (
+                "infer/glue.so",
+                &linking(&[&format!("libcudart.so.{major}")]),
+            ),
+        ];
+        runtime(&sandbox, major);
+        nvrtc(&sandbox, major);
+        wheel_requiring(&sandbox, "infer", version, &[&extra], &files)
+    };
+    sandbox.install(&[release("2.0", 13, "75")]);
+    sandbox.plug_in("Tesla T4", "7.5", "580.65.06");
+    repairs(
+        &sandbox,
+        "",
+        "missing-library",
+        "nvidia-cuda-runtime nvidia-cuda-nvrtc",
+    );
+
+    wheel_requiring(
+        &sandbox,
+        "infer",
+        "1.0",
+        &[],
+        &[(
+            "infer/k.ptx",
+            b".version 6.0\n.target sm_50\n.address_size 64\n.visible .entry k() { ret; }\n",
+        )],
+    );
+    let line = doctor(&sandbox, 1, "--gpu 1080")["command"].take();
+    assert_has(
+        line.as_str().unwrap(),
+        &[
+            "uninstall --yes nvidia-cuda-nvrtc nvidia-cuda-runtime && ",
+            "install infer==1.0 nvidia-cuda-runtime-cu12 nvidia-cuda-nvrtc-cu12 && export LD_LIBRARY_PATH",
+        ],
+    );
+}
+
+#[test]
+fn bitsandbytes_is_judged_by_the_library_for_torchs_cuda() {
+    let (mut sandbox, _server) = environment();
+    let (narrow, broad) = (samples::library("k:75"), samples::library("k:75,120"));
+    let release = |version, variants: &[(u32, &[u8])]| {
+        let path = |cuda| format!("bitsandbytes/libbitsandbytes_cuda{cuda}.so");
+        let files = Vec::from_iter(variants.iter().map(|(cuda, code)| (path(cuda), *code)));
+        let files = Vec::from_iter(files.iter().map(|(path, code)| (path.as_str(), *code)));
+        wheel(&sandbox, "bitsandbytes", version, &files)
+    };
+    let exact_only = release("0.49.0", &[(130, &broad)]);
+    release("0.50.0", &[(128, &broad), (130, &narrow), (135, &broad)]);
+    sandbox.install(&[
+        torch(&sandbox, "2.16.0+cu132", "75,120"),
+        runtime(&sandbox, 13),
+        exact_only,
+    ]);
+    repairs(
+        &sandbox,
+        "--gpu t4",
+        "runtime-mismatch",
+        "'bitsandbytes>0.49.0'",
+    );
+    assert_eq!(
+        errors(&doctor(&sandbox, 1, "--gpu 5090 --offline")),
+        "missing-arch"
+    );
+    sandbox.set("BNB_CUDA_VERSION", "135");
+    doctor(&sandbox, 0, "--gpu 5090");
+    sandbox.set("BNB_CUDA_VERSION", "131");
+    let report = doctor(&sandbox, 1, "--gpu 5090");
+    assert_eq!(
+        each(&report["problems"], "fix")[0],
+        "run `unset BNB_CUDA_VERSION`"
+    );
+}
+
+#[test]
+fn a_twin_for_the_cpu_is_removed_if_it_has_replaced_or_hides_the_kernels() {
+    for (name, twins_file) in [
+        ("boost", "boost/core.so"),
+        ("boost_gpu_cu12", "boost/core.abi3.so"),
+    ] {
+        let (sandbox, _server) = environment();
+        let for_gpu = wheel(
+            &sandbox,
+            name,
+            "1.0",
+            &[("boost/core.so", &samples::good())],
+        );
+        let twin = wheel(&sandbox, "boost_cpu", "1.0", &[(twins_file, &linking(&[]))]);
+        sandbox.install(&[for_gpu]);
+        sandbox.install(std::slice::from_ref(&twin));
+        let ending = format!(
+            "--force-reinstall --no-deps {}==1.0",
+            name.replace('_', "-")
+        );
+        repairs(&sandbox, "--gpu t4", "damaged-package", &ending);
+    }
+    // Installed first, the twin has lost its library to the build for the GPU.
+    let (sandbox, _server) = environment();
+    sandbox.install(&[wheel(
+        &sandbox,
+        "boost_cpu",
+        "1.0",
+        &[("boost/core.so", &linking(&[]))],
+    )]);
+    sandbox.install(&[wheel(
+        &sandbox,
+        "boost",
+        "1.0",
+        &[("boost/core.so", &samples::good())],
+    )]);
+    doctor(&sandbox, 0, "--gpu t4");
+}
+
+#[test]
+fn a_copy_outside_the_environment_and_a_pin_are_named_as_what_stands_in_the_way() {
+    let (mut sandbox, _server) = environment();
+    let old = wheel(
+        &sandbox,
+        "ops",
+        "2.0",
+        &[("ops/k.so", &samples::library("k:75"))],
+    );
+    wheel(
+        &sandbox,
+        "ops",
+        "3.0",
+        &[("ops/k.so", &samples::library("k:75,120"))],
+    );
+    sandbox.install(&[
+        old.clone(),
+        wheel_requiring(&sandbox, "app", "1", &["ops==2.0"], &[]),
+    ]);
+    let report = doctor(&sandbox, 1, "--gpu 5090");
+    assert_has(
+        each(&report["problems"], "fix")[0],
+        &["app 1 requires `ops==2.0`"],
+    );
+
+    sandbox.shell(&format!("python3 -m zipfile -e {old} added"));
+    sandbox.set("PYTHONPATH", sandbox.path("added"));
+    let report = doctor(&sandbox, 1, "--gpu 5090");
+    assert_has(
+        each(&report["problems"], "fix")[0],
+        &["comes from PYTHONPATH"],
+    );
+    assert!(report["command"].is_null());
+}
+
+/// A conda environment with `boost`, which has kernels for a T4 and an RTX 5090, and CUDA 11's one package.
+fn conda(links: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("env/bin/python", "");
+    sandbox.write("env/lib/python3.12/site-packages/a.py", "");
+    let blas = host_library("libcublas.so.11", "", "", &[]);
+    for (name, build, files) in [
+        (
+            "boost",
+            "cuda118_h1",
+            [
+                ("libk.so", samples::library("k:75,120")),
+                ("libglue.so", linking(links)),
+            ],
+        ),
+        (
+            "cudatoolkit",
+            "h2",
+            [
+                ("libcublasLt.so.11", samples::library("k:75")),
+                ("libcublas.so.11", blas),
+            ],
+        ),
+    ] {
+        let paths = files.each_ref().map(|(file, _)| format!("lib/{file}"));
+        for (path, (_, bytes)) in paths.iter().zip(&files) {
+            sandbox.write(format!("env/{path}"), bytes);
+        }
+        let record =
+            serde_json::json!({"name": name, "version": "11.8", "build": build, "files": paths});
+        sandbox.write(
+            format!("env/conda-meta/{name}-11.8-{build}.json"),
+            record.to_string(),
+        );
+    }
+    sandbox
+}
+
+#[test]
+fn condas_toolkit_counts_only_if_it_is_used_and_the_line_keeps_the_build_for_the_gpu() {
+    doctor(&conda(&[]), 0, "--gpu 5090");
+    let report = doctor(&conda(&["libcublas.so.11"]), 1, "--gpu 5090");
+    assert_has(report["command"].as_str().unwrap(), &["'boost=*=*cuda*'"]);
+}
+
+#[test]
+fn condas_python_looks_first_where_pip_has_installed_for_the_user() {
+    let mut sandbox = conda(&[]);
+    let old = wheel(
+        &sandbox,
+        "ops",
+        "1",
+        &[("ops/k.so", &samples::library("k:75"))],
+    );
+    sandbox.shell(&format!(
+        "python3 -m zipfile -e {old} user/lib/python3.12/site-packages"
+    ));
+    sandbox.set("PYTHONUSERBASE", sandbox.path("user"));
+    assert_eq!(
+        errors(&doctor(&sandbox, 1, "--gpu 5090 --offline")),
+        "missing-arch"
+    );
+    sandbox.set("PYTHONNOUSERSITE", "1");
+    doctor(&sandbox, 0, "--gpu 5090");
+}
