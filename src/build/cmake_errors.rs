@@ -11,8 +11,11 @@ use std::path::{Path, PathBuf};
 
 use super::missing::{Kind, Missing};
 use super::pipeline::Pipeline;
+use super::sources::may_be_unused;
 use super::system::text_of;
 use crate::diagnostic::Evidence;
+use crate::host::files;
+use crate::rewrite::cmake::LISTS;
 use crate::rewrite::cmake::{Search, StoppedScripts, cache};
 use crate::words;
 
@@ -154,6 +157,22 @@ impl Pipeline<'_> {
         let mut searches = scripts.searches_tested_at(&file, line).into_iter();
         let search = searches.find(|it| cache.contains(&format!("={}-NOTFOUND", it.variable)))?;
         Some(missing(&search, error.heading))
+    }
+
+    /// Returns `BUILD_TESTS=OFF` if the compiler's `message` is about a test or an example that CMake then leaves out.
+    pub(super) fn switch_for_source(&self, message: &str) -> Option<String> {
+        let place = self.place_in(message)?;
+        let source = Some(Path::new(place.rsplit_once(':')?.0)).filter(|it| may_be_unused(it))?;
+        let mut lists = source.ancestors().map(|it| self.root.join(it).join(LISTS));
+        let lists = lists.find(|it| it.is_file())?;
+        let text = text_of(&lists);
+        let line_with = |word: &str| text.lines().position(|it| it.contains(word));
+        let is_for_tests = may_be_unused(words::relative(&lists, self.root));
+        // Such a folder's own script may find its sources by a pattern.
+        let line = line_with(files::name(source)).or(line_with("add_").filter(|_| is_for_tests))?;
+        let scripts = self.cmake_scripts();
+        let name = scripts.option_around(&lists, line + 1)?;
+        words::is_plain_name(name).then(|| format!("{name}=OFF"))
     }
 
     /// Returns `WITH_X=OFF` if CMake would not come to `error` with that option off.

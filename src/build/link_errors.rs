@@ -1,6 +1,6 @@
 //! Advice for a link that has failed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::own_faults::own_fault;
 use super::packages;
@@ -59,6 +59,31 @@ pub(super) fn of_symbol(
 }
 
 impl Pipeline<'_> {
+    /// Diagnoses a prebuilt library that has a missing function only with the strings of the gcc before 5.
+    pub(super) fn for_library_of_old_abi(&self, log: &str) -> Option<Diagnostic> {
+        let (index, line, symbol) = undefined_symbols(log).find(|it| it.2.contains("cxx11"))?;
+        // A mangled name has each part of the function's path after its length.
+        let parts = symbol.split(['(', '[']).next()?.split("::");
+        let mangled = words::join(parts.map(|it| format!("{}{it}", it.len())), "");
+        let is_it = |path: &PathBuf| {
+            let bytes = std::fs::read(path).unwrap_or_default();
+            let has = |text: &str| memchr::memmem::find(&bytes, text.as_bytes()).is_some();
+            has(&mangled) && !has("cxx11")
+        };
+        let all = files::walk(self.root, files::is_project_folder)
+            .files
+            .into_iter();
+        let library = all
+            .filter(|it| files::has_extension(it, &["a", "so"]))
+            .find(is_it)?;
+        let library = self.shown(&library).display().to_string();
+        let cause = format!(
+            "`{library}` was built for the C++ library of gcc 4, whose strings are not today's."
+        );
+        let fix = "Delete it and build it again from its sources. If there are none, add `-D_GLIBCXX_USE_CXX11_ABI=0` to the project's compiler flags.";
+        Some(own_fault(Evidence::in_log(index, line), cause, fix))
+    }
+
     /// The cure where the link lacks the function `name`, if the project defines it.
     pub(super) fn for_own_function(&self, name: &str) -> Option<String> {
         let place = self.definition_of(name)?;

@@ -113,6 +113,7 @@ impl Pipeline<'_> {
             let found = own_faults::of_option(log)
                 .or_else(|| own_faults::of_msvc_option(log, &self.failed_call.as_ref()?.invocation))
                 .or_else(|| link_errors::of_prebuilt_library(log))
+                .or_else(|| self.for_library_of_old_abi(log))
                 .or_else(|| link_errors::of_symbol(log, futile, |name| self.for_own_function(name)))
                 .or_else(|| self.for_absent_file(log))
                 .or_else(|| own_faults::of_script(log))
@@ -125,7 +126,10 @@ impl Pipeline<'_> {
                 .first()
                 .and_then(|it| it.line?.checked_sub(1));
             let error = index.and_then(|index| CmakeError::around(log, index));
-            if let Some(switch) = error.and_then(|it| self.switch_before(&it))
+            let of_source = || self.switch_for_source(&finding.evidence.first()?.text);
+            if let Some(switch) = error
+                .and_then(|it| self.switch_before(&it))
+                .or_else(of_source)
                 && !finding.fix.contains("builds without it")
             {
                 finding.fix.insert_str(

@@ -100,7 +100,16 @@ impl Pipeline<'_> {
             .line_naming(&[path])
             .map(|(_, place)| place)
             .or_else(of_cmake)
-            .or_else(|| self.prerequisite_line(found.as_str()));
+            .or_else(|| self.prerequisite_line(found.as_str()))
+            .or_else(|| {
+                // A list of objects is mostly made from that of their sources.
+                let sources = ["cu", "cpp", "cc", "c"].map(|it| path.with_extension(it));
+                Some(
+                    self.line_naming(&sources)
+                        .filter(|_| name.ends_with(".o"))?
+                        .1,
+                )
+            });
         let place = place.map_or("in the project's build files".to_owned(), |it| {
             format!("at {it}")
         });

@@ -308,3 +308,20 @@ fn the_torch_that_pip_has_installed_is_found_if_it_is_for_the_toolkits_major() {
     );
     assert_has(&sandbox.codes("build/libk.so"), &["sm_86"]);
 }
+
+#[test]
+fn the_option_for_a_test_that_does_not_compile_is_named() {
+    for step in ["add_subdirectory(tests)", "add_executable(t tests/t.cpp)"] {
+        let commands = format!("option(WITH_TESTS \"\" ON)\nif(WITH_TESTS)\n{step}\nendif()");
+        let sandbox = project("3.18", &commands);
+        if step.contains("subdirectory") {
+            sandbox.write(
+                "tests/CMakeLists.txt",
+                "file(GLOB ALL *.cpp)\nadd_executable(t ${ALL})\n",
+            );
+        }
+        sandbox.write("tests/t.cpp", "int main() { 1 = 2; }\n");
+        stops(&sandbox, "", "`-DWITH_TESTS=OFF`");
+        sandbox.run(0, "build --gpu 3070 -DWITH_TESTS=OFF");
+    }
+}

@@ -207,6 +207,7 @@ fn every_failure_has_a_next_step() {
             "at Makefile:",
         ),
         ("k.so: sorter", "such as `k.so`"),
+        ("OLD = gone.cu\nk.so: $(OLD:.cu=.o)", "at Makefile:"),
         ("k.so: src/host.cpp", "The project has `host.cpp`"),
         (
             "k.so: step\nstep:\n\t@echo \"a.pyx:3:8: '_lb.pxd' not found\"; false",
@@ -1154,4 +1155,25 @@ fn an_aligned_type_compiles_in_an_array_once_its_alignment_is_moved() {
         "typedef struct ALIGN(64)",
     );
     sandbox.run(0, "build --gpu 3070");
+}
+
+#[test]
+fn a_prebuilt_library_with_the_strings_of_gcc_4_is_named() {
+    let declared = "#include <string>\nnamespace json { int parse(std::string); }\n";
+    let sandbox = project(
+        "",
+        &format!("{declared}int main() {{ return json::parse(\"\"); }}"),
+    );
+    sandbox.write(
+        "json.cpp",
+        format!("{declared}int json::parse(std::string) {{ return 0; }}"),
+    );
+    sandbox
+        .shell("g++ -D_GLIBCXX_USE_CXX11_ABI=0 -c json.cpp && ar rc libjson.a json.o && rm json.*");
+    sandbox.write(
+        "Makefile",
+        "app: k.cu host.cpp\n\tnvcc $(NV) $^ libjson.a -o $@\n",
+    );
+    stops(&sandbox, "", "`-D_GLIBCXX_USE_CXX11_ABI=0`");
+    sandbox.run(0, "build --gpu 3070 NV=-D_GLIBCXX_USE_CXX11_ABI=0");
 }
