@@ -302,6 +302,10 @@ impl<'k, 'a> KernelSource<'k, 'a> {
                 || self.files_with(name).into_iter().any(is_in_macro)
                 || self.files_with(PASTE_SIGN).into_iter().any(is_pasted)
                 || with_strings.any(is_looked_up)
+                || sources
+                    .loading_scripts
+                    .iter()
+                    .any(|it| it.split(['"', '\'']).any(|it| it == name))
         };
         self.has_gaps || *named.is_reachable_unseen.get_or_init(find)
     }

@@ -609,3 +609,14 @@ proptest! {
         prop_assert_eq!(patched("_Z1kPi", &after), after);
     }
 }
+
+#[test]
+fn only_a_static_member_is_a_constant() {
+    let with = |member: &str| {
+        let source = format!("{KERNEL}struct S {{ {member}; void f() {{ k<<<1, t>>>(0); }} }};");
+        outcome("_Z1kPi", None, &[("k.cu", &source)])
+    };
+    assert_eq!(with("static const int t = 256"), "256");
+    assert_eq!(with("enum { t = 256 }"), "256");
+    assert_eq!(with("const int t = 256"), with("int t"));
+}

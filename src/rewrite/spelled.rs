@@ -28,7 +28,7 @@ impl Spelled {
             return Some(Self { flags, plan });
         }
         let Some((flag, codes)) = plan.single_flag(output) else {
-            let why = "these flags go to `nvcc -cubin`, `-ptx` or `-dlto`, which takes one architecture: name one GPU, or change the rule";
+            let why = "these flags go to a step that takes one architecture, such as `nvcc -cubin`, `-ptx` or `-dlto`: name one GPU, or change the rule";
             // The stand-in for nvcc fits the flags to each call.
             if !rewrite.tools.is_building() {
                 rewrite.obstruct_at(place, why.to_owned());

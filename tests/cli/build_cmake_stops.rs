@@ -312,7 +312,7 @@ fn the_torch_that_pip_has_installed_is_found_if_it_is_for_the_toolkits_major() {
 #[test]
 fn the_option_for_a_test_that_does_not_compile_is_named() {
     for step in ["add_subdirectory(tests)", "add_executable(t tests/t.cpp)"] {
-        let commands = format!("option(WITH_TESTS \"\" ON)\nif(WITH_TESTS)\n{step}\nendif()");
+        let commands = format!("option(GPU_TESTS \"\" ON)\nif(GPU_TESTS)\n{step}\nendif()");
         let sandbox = project("3.18", &commands);
         if step.contains("subdirectory") {
             sandbox.write(
@@ -321,7 +321,7 @@ fn the_option_for_a_test_that_does_not_compile_is_named() {
             );
         }
         sandbox.write("tests/t.cpp", "int main() { 1 = 2; }\n");
-        stops(&sandbox, "", "`-DWITH_TESTS=OFF`");
-        sandbox.run(0, "build --gpu 3070 -DWITH_TESTS=OFF");
+        stops(&sandbox, "", "`-DGPU_TESTS=OFF`");
+        sandbox.run(0, "build --gpu 3070 -DGPU_TESTS=OFF");
     }
 }

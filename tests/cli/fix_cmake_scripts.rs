@@ -23,6 +23,15 @@ fn whatever_hides_the_cache_is_edited() {
     for (before, after) in [
         ("set(CMAKE_CUDA_ARCHITECTURES 35 50)", "TARGET!"),
         (
+            "if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES OR NOT PORTABLE)\n set(CMAKE_CUDA_ARCHITECTURES 75)\nendif()",
+            "TARGET!",
+        ),
+        (
+            "",
+            "add_custom_command(OUTPUT k.o COMMAND ${CMAKE_CUDA_COMPILER} -c ${CMAKE_SOURCE_DIR}/k.cu -o k.o)\n\
+          add_library(k STATIC k.o)\nset_target_properties(k PROPERTIES LINKER_LANGUAGE CUDA)",
+        ),
+        (
             "set(GPUS \"35\" CACHE STRING \"\")",
             "SET(CMAKE_CUDA_ARCHITECTURES ${GPUS})\nlist(APPEND CMAKE_CUDA_ARCHITECTURES 52)\nTARGET!",
         ),
@@ -377,4 +386,49 @@ fn an_option_for_cuda_is_turned_on_though_it_only_guards_a_subfolder() {
     );
     sandbox.run(0, &format!("build {TWO}"));
     assert_eq!(sandbox.codes("build/gpu/libk.a"), TWO_CODES);
+}
+
+#[test]
+fn find_cuda_beside_the_language_is_told_of_the_toolkit() {
+    let sandbox = project(
+        "",
+        "enable_language(CXX)\nfind_package(CUDA REQUIRED)\nTARGET!",
+    );
+    sandbox.run(0, "fix --gpu 3070");
+    let entry = format!(
+        "CUDA_TOOLKIT_ROOT_DIR:PATH={}",
+        tools::cuda_13().path.display()
+    );
+    assert_has(&sandbox.read("build/CMakeCache.txt"), &[&entry]);
+    sandbox.fix_and_rebuild("--gpu 3070");
+}
+
+#[test]
+fn a_target_of_ptx_is_fixed_for_one_gpu_and_reported_for_two() {
+    let sandbox = project(
+        "",
+        "add_library(k OBJECT k.cu)\nset_property(TARGET k PROPERTY CUDA_PTX_COMPILATION ON)",
+    );
+    assert_has(
+        &sandbox.run(1, &format!("fix {TWO} --dry-run")).stderr,
+        &["CMakeLists.txt:5", "name one GPU"],
+    );
+    sandbox.fix_and_rebuild("--gpu 3070");
+}
+
+#[test]
+fn the_cache_of_an_old_cmake_from_another_machine_leaves_scripts_that_work_without_it() {
+    let sandbox = project(
+        "",
+        "TARGET!\nset_property(TARGET k PROPERTY CUDA_ARCHITECTURES 35)",
+    );
+    let cache = "CMAKE_CUDA_COMPILER:FILEPATH=/old/nvcc\nCMAKE_CACHEFILE_DIR:INTERNAL=/elsewhere/build\n\
+        CMAKE_CACHE_MAJOR_VERSION:INTERNAL=3\nCMAKE_CACHE_MINOR_VERSION:INTERNAL=16\n";
+    sandbox.write("build/CMakeCache.txt", cache);
+    assert_has(
+        &sandbox.run(0, &format!("fix {TWO}")).stderr,
+        &["was made in `/elsewhere/build`"],
+    );
+    sandbox.shell("rm -r build; cmake -B build && cmake --build build");
+    assert_eq!(sandbox.codes(LIBRARY), TWO_CODES);
 }

@@ -123,3 +123,19 @@ fn a_list_on_cmakes_command_line_gains_the_gpu() {
     sandbox.run(0, &format!("fix {FIX}"));
     assert_snapshot("cmake_command_line", sandbox.read("docker/gpu/Dockerfile"));
 }
+
+#[test]
+fn a_stage_that_configures_with_cmake_gets_the_list() {
+    let start = "FROM nvidia/cuda:12.4.1-devel-ubuntu22.04\nRUN apt install cmake make && cmake --version\nCOPY . .\n";
+    let build = "RUN cmake -B build && cmake --build build\n";
+    let sandbox = Sandbox::new();
+    sandbox.write("CMakeLists.txt", "project(p CUDA)\n");
+    sandbox.write("Dockerfile", format!("{start}{build}"));
+    for _ in 0..2 {
+        sandbox.run(0, &format!("fix {FIX}"));
+        assert_eq!(
+            sandbox.read("Dockerfile"),
+            format!("{start}ENV CUDAARCHS=\"86\"\n{build}")
+        );
+    }
+}

@@ -32,6 +32,14 @@ fn each_shape_of_makefile_then_builds_the_named_gpus_alone() {
         "k.o: FLAGS += -arch=native\nRULE",
         "define COMPILE\nnvcc -arch=sm_35 -c $1\nendef\nk.o: k.cu\n\t$(call COMPILE,$<)\n",
         "CC = nvcc\nMAC = -arch x86_64\nk.o: k.cu\n\t$(CC) -c $<\n",
+        "k.o: k.cu ; nvcc -c $<\n",
+        "FLAGS = -arch=sm_35\nk.o: FLAGS = -O0\nRULE",
+        "FLAGS = -arch=sm_35\nall:\n\t$(MAKE) k.o FLAGS=\"-O0 -g\"\nRULE",
+        "FLAGS = -arch=sm_35\nall:\n\t$(MAKE) FLAGS=-O0 k.o\nRULE",
+        "define COMPILE\nnvcc -c $1\nendef\nk.o: k.cu\n\t$(call COMPILE,$<)\na.o:\n\tnvcc -arch=sm_35 -c a.cu\n",
+        "NVCC = nvcc\ndefine FOR\n$1.o: $1.cu\n\t$$(NVCC) -c $$<\nendef\n$(eval $(call FOR,k))\n",
+        "NVCC = nvcc\nall:\n\t$(foreach f,k,$(NVCC) -c $(f).cu;)\na.o:\n\tnvcc -arch=sm_35 -c a.cu\n",
+        "KIND = old\nFLAGS_old = -arch=sm_35\nFLAGS = $(FLAGS_$(KIND))\nRULE",
     ] {
         let sandbox = project(makefile);
         sandbox.fix_and_rebuild(TWO);
@@ -281,4 +289,46 @@ fn the_flags_in_an_options_file_are_fixed() {
         assert_eq!(sandbox.codes("build/libk.so"), "compute_80 sm_80");
         assert!(sandbox.read("flags/o.txt").ends_with(" -g\n"));
     }
+}
+
+#[test]
+fn the_link_of_makes_built_in_rule_gets_the_flags_for_relocatable_code() {
+    let sandbox = project("CC = nvcc\napp: app.o k.o\n%.o: %.cu\n\t$(CC) -arch=sm_35 -dc $<\n");
+    sandbox.write("app.cu", "int main() {}\n");
+    sandbox.fix_and_rebuild(TWO);
+    assert_has(&sandbox.codes("app"), &["sm_120", "sm_86"]);
+}
+
+#[test]
+fn files_that_are_included_by_a_pattern_or_a_computed_name_are_edited() {
+    for name in ["$(wildcard mk/*.mk)", "mk/*.mk", "mk/$(SYSTEM).mk"] {
+        let sandbox = project(&format!(
+            "SYSTEM := $(shell echo Linux)\ninclude {name}\nRULE"
+        ));
+        sandbox.write("mk/Linux.mk", "FLAGS = -arch=sm_35\n");
+        sandbox.write("mk/Other.mk", "FLAGS = -arch=sm_30\n");
+        sandbox.fix_and_rebuild(TWO);
+        assert_eq!(sandbox.codes("k.o"), TWO_CODES, "{name}");
+    }
+}
+
+#[test]
+fn a_step_that_takes_no_gencode_gets_none() {
+    for makefile in [
+        "k.cubin: k.cu\n\tnvcc -arch=sm_35 -ptx $<\n\tptxas -arch=sm_35 k.ptx -o $@\n",
+        "k.cubin: k.cu\n\tnvcc -arch=sm_35 -dc $<\n\tnvlink -arch=sm_35 k.o -o $@\n",
+        "FLAGS = -O2 -arch=sm_35\nk.cubin: k.o\n\tg++ $(filter-out -arch%,$(FLAGS)) -xc++ -c /dev/null -o $@\nRULE",
+    ] {
+        let sandbox = project(makefile);
+        sandbox.run(1, &format!("fix {TWO} --dry-run"));
+        sandbox.fix_and_rebuild("--gpu 3070");
+        assert!(sandbox.path("k.cubin").exists(), "{makefile}");
+    }
+    // The values for a build without CUDA, and the choice of what to show, are no settings.
+    let others = "cpu: CC = g++\ncpu: FLAGS = -O2\nshow:\n\tcuobjdump -arch sm_35 -sass k.o\n";
+    let sandbox = project(&format!(
+        "CC = nvcc\nFLAGS = -arch=sm_35\nk.o: k.cu\n\t$(CC) $(FLAGS) -c $<\n{others}"
+    ));
+    sandbox.fix_and_rebuild(TWO);
+    assert!(sandbox.read("Makefile").ends_with(others));
 }

@@ -88,6 +88,10 @@ fn python_then_prints_exactly_this() {
         ),
         ("from shared import F\nprint(*F)", "NEW"),
         (
+            "os.environ.update(TORCH_CUDA_ARCH_LIST='6.0')\nprint(os.getenv('TORCH_CUDA_ARCH_LIST'))",
+            "8.6+PTX",
+        ),
+        (
             "f = ['-arch=sm_60']\nos.environ.update({'TORCH_CUDA_ARCH_LIST': '6.0'})\nprint(os.getenv('TORCH_CUDA_ARCH_LIST'))",
             "8.6+PTX",
         ),

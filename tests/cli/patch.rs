@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::sandbox::{Sandbox, Snapshot, assert_snapshot, each, encodings};
+use crate::sandbox::{Sandbox, Snapshot, assert_has, assert_snapshot, each, encodings};
 use crate::{oracle, tools};
 
 const WORK: &str = include_str!("../projects/shapes/work.cuh");
@@ -390,4 +390,23 @@ fn verify_fails_only_on_a_size_that_is_given_or_proved() {
     ] {
         sandbox.refuses(&format!("verify k.o --gpu 3070 {arguments}"), &[said]);
     }
+}
+
+#[test]
+fn a_kernel_that_python_looks_up_gets_the_largest_bound_and_an_attribute_gets_no_second() {
+    let launched = |name: &str| {
+        format!("void {name}(int *p) {{}}\nvoid f_{name}() {{ {name}<<<1, 256>>>(0); }}\n")
+    };
+    let bounded = format!(
+        "__global__ __attribute__((launch_bounds(512))) {}",
+        launched("own")
+    );
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "k.cu",
+        format!("extern \"C\" __global__ {}{bounded}", launched("k")),
+    );
+    sandbox.write("run.py", "module.get_function('k')(block=(1024, 1, 1))\n");
+    sandbox.run(0, "patch --gpu 'Jetson TX2'");
+    assert_has(&sandbox.read("k.cu"), &["__launch_bounds__(1024", &bounded]);
 }

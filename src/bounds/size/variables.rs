@@ -238,8 +238,16 @@ impl<'f, 'a> Lookup<'f, 'a> {
                     continue;
                 }
                 self.folding.step().then_some(())?;
+                // A constructor may give another value to a member that is not static.
+                let mut specifiers = unit.texts(unit.statement_start(at)..at);
+                let is_in_enum = unit.enclosing(at).any(|it| unit.scope(it) == Scope::Enum);
+                let is_fixed = !is_member
+                    || is_in_enum
+                    || specifiers.any(|it| it == "static" || it == "constexpr");
                 match Declaration::at(unit, at) {
-                    Some(declared) if declared.is_constant && !declared.value.is_empty() => {
+                    Some(declared)
+                        if is_fixed && declared.is_constant && !declared.value.is_empty() =>
+                    {
                         let outside = self.entered(unit, at, self.visible.clone());
                         values.push(outside.initial(unit, at, &declared));
                     }

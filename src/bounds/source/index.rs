@@ -18,7 +18,12 @@ pub(super) const MOST_ALTERNATIVES: usize = 32;
 
 pub(crate) const LAUNCH_CALLS: [&str; 2] = ["cudaLaunchKernel", "cudaLaunchCooperativeKernel"];
 /// Attributes that rule out adding a bound. A second bound silently replaces the first, and the others conflict.
-const LIMITS: [&str; 3] = ["__launch_bounds__", "__maxnreg__", "__block_size__"];
+const LIMITS: [&str; 4] = [
+    "__launch_bounds__",
+    "launch_bounds",
+    "__maxnreg__",
+    "__block_size__",
+];
 /// Macros that are defined only when the source is compiled for AMD's GPUs.
 const NOT_FOR_CUDA: [&str; 7] = [
     "USE_ROCM",

@@ -14,6 +14,8 @@ const COMPILED: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
 const HEADERS: [&str; 11] = [
     "cuh", "h", "hpp", "hxx", "hh", "inl", "inc", "ipp", "tpp", "txx", "tcc",
 ];
+/// How PyCUDA, CuPy and cuda-python find a kernel by its name.
+const LOOKUPS: [&str; 4] = ["get_function", "RawKernel", "get_kernel", "GetFunction"];
 /// This and the next two markers are indexed like words, so that the files that contain them can be looked up.
 pub(crate) const LAUNCH_SIGN: &str = "<<<";
 pub(crate) const PASTE_SIGN: &str = "##";
@@ -36,6 +38,8 @@ pub(crate) struct Sources {
     pub(super) included_by: Vec<Vec<usize>>,
     /// For each file, whether it has an `#include "…"` of a file that is not in the tree, such as a generated one.
     pub(super) lacks_header: Vec<bool>,
+    /// The Python scripts that take kernels from a module by their names.
+    pub(crate) loading_scripts: Vec<String>,
     gaps: Mutex<Vec<String>>,
 }
 
@@ -85,8 +89,12 @@ impl Sources {
         for link in tree.symlinks.iter().filter(leads_out) {
             gaps.push(format!("`{}` leads out of the project", link.display()));
         }
+        let scripts = others.par_iter().filter(|it| has_extension(it, &["py"]));
+        let scripts = scripts.filter_map(|it| Some(Text::read(it).ok()?.content));
+        let loads_kernels = |text: &String| LOOKUPS.iter().any(|it| text.contains(it));
         Ok(Self {
             root: root.to_owned(),
+            loading_scripts: scripts.filter(loads_kernels).collect(),
             gaps: gaps.into(),
             ..Self::of_scans(scanned, commands)
         })

@@ -109,9 +109,9 @@ pub(super) fn rewrite(
         rewrite.splice(&cache.source, removals.collect());
     }
     // When `CUDA_TOOLKIT_ROOT_DIR` changes, FindCUDA searches again for its other paths.
-    if (dialect.is_legacy || dialect.family == Family::Torch || cache.has(LEGACY_TOOLKIT))
-        && differs(LEGACY_TOOLKIT, &toolkit.path)
-    {
+    let runs_find_cuda =
+        dialect.is_legacy || dialect.family == Family::Torch || scripts.finds("CUDA");
+    if (runs_find_cuda || cache.has(LEGACY_TOOLKIT)) && differs(LEGACY_TOOLKIT, &toolkit.path) {
         cache.set_path(LEGACY_TOOLKIT, "PATH", &toolkit.path, rewrite)?;
     }
     let host = rewrite.tools.host_compiler.clone();

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::dialect::{ARCHITECTURES, Dialect, FLAGS, Family, LEGACY_FLAGS, ValueKind};
 use super::variables::{VariableRewriter, replace_selections};
-use super::{CmakeProject, compiler, flags, installed_version, openpose, presets, switches};
+use super::{
+    CmakeProject, commands, compiler, flags, installed_version, openpose, presets, switches,
+};
 use crate::arch::Code;
 use crate::diagnostic::FindingKind;
 use crate::error::Result;
@@ -33,6 +35,11 @@ impl CmakeProject {
         let mut variables = dialect.variables(&wanted, version, is_windows);
 
         flags::rewrite(scripts, cache, dialect, rewrite);
+        if !rewrite.tools.is_building() {
+            commands::fill(scripts, rewrite);
+            commands::check_ptx(scripts, rewrite);
+            self.warn_if_moved(rewrite);
+        }
         self.rewrite_options_files(rewrite)?;
         if dialect.family == Family::Plain && !replace_selections(scripts, rewrite) {
             let selections = VariableRewriter::of_selections(scripts, cache);
@@ -45,7 +52,11 @@ impl CmakeProject {
                     flags::complete(scripts, name, rewrite)
                 }
                 (_, ValueKind::Flags { .. }) => {}
-                (name, value) => {
+                (name, mut value) => {
+                    // CMake before 3.18 ignores the list, so the scripts can have the one that later releases need.
+                    if name == ARCHITECTURES && version.is_some_and(|it| it < (3, 18, 0)) {
+                        value = ValueKind::List(List::Cmake);
+                    }
                     let own = VariableRewriter::of_variable(scripts, cache, name, value)
                         .rewrite(rewrite)?;
                     variables.extend(own.into_iter().map(|name| (name, value)));
@@ -81,6 +92,22 @@ impl CmakeProject {
             compiler::rewrite(cache, scripts, dialect, rewrite)?;
         }
         self.check_bundled(is_windows, rewrite)
+    }
+
+    fn warn_if_moved(&self, rewrite: &mut Rewrite) {
+        if let Some(origin) = self
+            .moved_from()
+            .filter(|_| self.sources.is_some() && !self.is_foreign())
+        {
+            let (file, origin) = (
+                rewrite.shown(&self.cache.source.path),
+                words::excerpt(origin),
+            );
+            let summary = format!(
+                "`{file}` was made in `{origin}`, and CMake uses it only there; to build here, delete it and run this again"
+            );
+            rewrite.warn(FindingKind::ProjectSetting, summary);
+        }
     }
 
     fn rewrite_options_files(&self, rewrite: &mut Rewrite) -> Result<()> {

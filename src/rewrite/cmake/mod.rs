@@ -1,6 +1,7 @@
 //! CMake projects: the cache, and the scripts and presets that override it.
 
 pub(crate) mod cache;
+mod commands;
 mod compiler;
 mod dialect;
 mod entries;

@@ -122,17 +122,21 @@ impl<'s> Call<'s> {
     pub(super) fn is_guarded_by(self, names: &[&str]) -> bool {
         let inner = std::iter::once(self).chain(self.blocks());
         inner.zip(self.blocks()).any(|(inner, block)| {
-            let mut tested = block
-                .texts()
-                .flat_map(|it| syntax::references(it).chain([it]));
-            if !block.name().ends_with("if") || !tested.any(|name| names.contains(&name)) {
+            let texts: Vec<_> = block.texts().collect();
+            let tests_one = |texts: &[&str]| {
+                let mut tested = texts
+                    .iter()
+                    .flat_map(|it| syntax::references(it).chain([*it]));
+                tested.any(|name| names.contains(&name))
+            };
+            if !block.name().ends_with("if") || !tests_one(&texts) {
                 return false;
             }
             let asks_if_set = block.texts().filter(|text| *text != "DEFINED").count() == 1;
             let asks_if_unset = block.first() == Some("NOT") && block.arguments().len() <= 3;
             match inner.name().starts_with("else") {
                 true => !asks_if_unset,
-                false => !asks_if_set,
+                false => !asks_if_set && texts.split(|it| *it == "OR").all(tests_one),
             }
         })
     }

@@ -124,9 +124,8 @@ impl StoppedScripts {
                 .next()
                 .filter(|_| is_inside && block.arguments().len() == 1)?;
             // Building without CUDA is no cure.
-            let is_of_cuda = ["CUDA", "GPU"]
-                .iter()
-                .any(|it| name.to_uppercase().contains(it));
+            let has = |words: &[&str]| words.iter().any(|it| name.to_uppercase().contains(it));
+            let is_of_cuda = has(&["CUDA", "GPU"]) && !has(&["TEST", "EXAMPLE", "BENCH"]);
             let is_option = self.0.named("option").any(|it| it.first() == Some(name));
             // A `set` of the same name would override the user's choice.
             (is_option && !is_of_cuda && self.0.assignments(name).is_empty()).then_some(name)

@@ -19,9 +19,10 @@ use crate::host::files;
 use crate::resolve::Plan;
 use crate::words;
 
+const FOR_CMAKE: &str = "CUDAARCHS";
 const VARIABLES: [(&str, List); 3] = [
     (torch::LIST, List::Torch),
-    ("CUDAARCHS", List::Cmake),
+    (FOR_CMAKE, List::Cmake),
     ("CMAKE_CUDA_ARCHITECTURES", List::Cmake),
 ];
 
@@ -106,7 +107,13 @@ pub(super) fn rewrite(path: &Path, rewrite: &mut Rewrite) -> Result<()> {
         if builds {
             stage.give_variables(&source, instruction, rewrite);
         }
-        if builds || has_list && !stage.is_for_running {
+        // A project of PyTorch's builds only its dependencies with CMake.
+        let runs_cmake = stage.runs_cmake(instruction) && rewrite.notes.environment.is_empty();
+        if runs_cmake && !has_list && !stage.variables.contains(FOR_CMAKE) {
+            let value = List::Cmake.spell(&rewrite.plan)?;
+            stage.give(FOR_CMAKE, &value, &source, instruction, rewrite);
+        }
+        if builds || runs_cmake || has_list && !stage.is_for_running {
             stage.check_releases(&source, rewrite);
         }
     }
@@ -159,10 +166,40 @@ impl<'s> Stage<'s> {
         let may_build = |word: &&str| {
             word.ends_with(".sh") || ["make", "poetry", "uv", "pdm", "-r"].contains(word)
         };
-        let can_compile = self.has_sources && self.mentions_cuda && !self.is_for_running;
         instruction.keyword == "RUN"
             && (commands.into_iter().any(installs_a_folder)
-                || can_compile && words.iter().any(may_build))
+                || self.can_compile() && words.iter().any(may_build))
+    }
+
+    fn can_compile(&self) -> bool {
+        self.has_sources && self.mentions_cuda && !self.is_for_running
+    }
+
+    /// Whether the instruction has CMake configure a project.
+    fn runs_cmake(&self, instruction: &Instruction<'_>) -> bool {
+        let words = instruction.words();
+        let mut commands = words.split(|word| matches!(*word, "&&" | ";" | "||"));
+        let configures = |command: &[&str]| matches!(command, ["cmake", first, ..] if !first.starts_with("--") && *first != "-E");
+        instruction.keyword == "RUN" && self.can_compile() && commands.any(configures)
+    }
+
+    /// Puts an `ENV` line before the instruction `run`.
+    fn give(
+        &mut self,
+        name: &str,
+        value: &str,
+        source: &Source,
+        run: &Instruction<'_>,
+        rewrite: &mut Rewrite,
+    ) {
+        self.variables.insert(name.to_owned());
+        let line = format!("ENV {name}=\"{value}\"{}", source.text.newline());
+        rewrite.set(
+            source.at(run.start),
+            name,
+            value,
+            vec![(run.start..run.start, line)],
+        );
     }
 
     fn give_variables(&mut self, source: &Source, run: &Instruction<'_>, rewrite: &mut Rewrite) {
@@ -178,11 +215,9 @@ impl<'s> Stage<'s> {
             if is_needed
                 && !is_in_line
                 && !run.text.contains(".archfit/env.sh")
-                && self.variables.insert(name.clone())
+                && !self.variables.contains(&name)
             {
-                let line = format!("ENV {name}=\"{value}\"{}", source.text.newline());
-                let splice = (run.start..run.start, line);
-                rewrite.set(source.at(run.start), &name, &value, vec![splice]);
+                self.give(&name, &value, source, run, rewrite);
             }
         }
     }
@@ -209,6 +244,9 @@ impl<'s> Stage<'s> {
                 let is_image =
                     word.contains("cuda") && !word.contains("+cu") && !word.contains("/whl/");
                 let example = match image_for(&rewrite.plan) {
+                    Some(_) if is_image && word.contains("pytorch") => {
+                        ", with another tag of that image".to_owned()
+                    }
                     Some(image) if is_image => format!(", as in `FROM {image}`"),
                     _ => String::new(),
                 };

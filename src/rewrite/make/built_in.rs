@@ -1,4 +1,4 @@
-//! Makefiles that set `CXX = nvcc`, and leave the compiling to make's built-in rules.
+//! Makefiles that set `CXX = nvcc`, and leave the compiling or the linking to make's built-in rules.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use super::flag_line::FlagLine;
 use super::recipes::{self, IsNvcc};
 use super::unit::MakeUnit;
 use super::{delivery, syntax};
-use crate::nvcc::Output;
+use crate::nvcc::{Output, options};
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
@@ -57,6 +57,36 @@ pub(super) fn compiles_cuda(unit: &MakeUnit) -> bool {
     compiling_cuda(unit).next().is_some()
 }
 
+/// The variables of the built-in rule that links, if it makes nvcc link relocatable code, as it does for `app: app.o`
+/// with no recipe. That link generates the code for the GPU.
+fn linking_device_code(unit: &MakeUnit) -> Option<&'static [&'static str; 4]> {
+    const VARIABLES: [&str; 4] = ["CC", "LDFLAGS", "LDLIBS", "TARGET_ARCH"];
+    let mut words = unit
+        .lines
+        .iter()
+        .flat_map(|line| syntax::words(line.text()));
+    let is_nvcc = unit
+        .lines_of(VARIABLES[0])
+        .any(|line| nvcc_in(unit, line.text()).is_some());
+    if !is_nvcc || !words.any(options::is_relocatable) {
+        return None;
+    }
+    let with_recipe: HashSet<_> = unit.lines.iter().filter_map(|line| line.rule()).collect();
+    let is_built_in = |rule: &str| {
+        let rule = unit.expand(rule)?;
+        let (target, inputs) = rule.split_once(':')?;
+        let object = format!("{}.o", target.trim());
+        Some(inputs.split_whitespace().any(|it| it == object))
+    };
+    let mut bare = unit.rules().filter(|it| !with_recipe.contains(it));
+    bare.any(|it| is_built_in(it) == Some(true))
+        .then_some(&VARIABLES)
+}
+
+pub(super) fn needs_flags(unit: &MakeUnit) -> bool {
+    compiles_cuda(unit) || linking_device_code(unit).is_some()
+}
+
 /// Adds the flags after nvcc in `CXX` or `CC` itself, because `CXXFLAGS` may also go to other compilers.
 pub(super) fn fill(
     unit: &MakeUnit,
@@ -64,7 +94,7 @@ pub(super) fn fill(
     settled: &HashSet<&str>,
     rewrite: &mut Rewrite,
 ) {
-    for variables in compiling_cuda(unit) {
+    for variables in compiling_cuda(unit).chain(linking_device_code(unit)) {
         if delivery::any_has_flags(edited, settled, variables) {
             continue;
         }

@@ -26,6 +26,9 @@ impl<'u> FlagLine<'u> {
             Kind::Assignment(..) | Kind::Rule | Kind::Recipe(_) => syntax::words(line.text()),
             Kind::Include | Kind::Export | Kind::Test => Vec::new(),
         };
+        if line.rule().is_some() {
+            words = words.into_iter().flat_map(looped_command).collect();
+        }
         // Skip printed messages. `$(info …)` is a single word, while an `echo` runs until the next shell command.
         let mut in_command = false;
         words.retain(|word| {
@@ -36,6 +39,8 @@ impl<'u> FlagLine<'u> {
             !is_talk && !["$(info", "$(warning", "$(error"].contains(&start)
         });
         let mut flags = gencode::flags(&words);
+        // These only choose what to show.
+        flags.retain(|_| !runs_one_of(&words, &["cuobjdump", "nvdisasm"]));
         // Apple's compilers take `-arch $(HOST_ARCH)` too, so such a flag counts only if it is for nvcc.
         flags.retain(|flag| match words[flag.words.clone()] {
             ["-arch", value] if value.starts_with('$') => {
@@ -122,7 +127,14 @@ impl<'u> FlagLine<'u> {
     }
 
     pub(super) fn output(&self) -> Output {
-        Output::of(self.words.iter().copied())
+        let filters_arch =
+            |word: &&str| word.contains("filter-out -arch") && !word.contains("gencode");
+        // Only a single `-arch` suits these tools, or is kept from another compiler by that filter.
+        match runs_one_of(&self.words, &["ptxas", "nvlink"]) || self.words.iter().any(filters_arch)
+        {
+            true => Output::Cubin,
+            false => Output::of(self.words.iter().copied()),
+        }
     }
 
     pub(super) fn is_vague(&self) -> bool {
@@ -213,6 +225,31 @@ impl<'u> FlagLine<'u> {
     }
 }
 
+/// Whether the first of `words` is one of `programs`, or a variable of that name.
+fn runs_one_of(words: &[&str], programs: &[&str]) -> bool {
+    let first = words
+        .first()
+        .and_then(|it| it.rsplit('/').next())
+        .unwrap_or_default();
+    let name = first.trim_matches(['@', '$', '(', ')', '{', '}']);
+    programs.iter().any(|it| name.eq_ignore_ascii_case(it))
+}
+
+/// The words of the command in `$(foreach f,a b,nvcc -c $(f).cu;)`, unless it computes its flags. Any other word stays whole.
+fn looped_command(word: &str) -> Vec<&str> {
+    let arguments =
+        syntax::inside(word.trim_start_matches('@')).and_then(|it| it.strip_prefix("foreach "));
+    let body = arguments.and_then(|it| syntax::arguments(it, 3).get(2).copied());
+    let command = body
+        .map(syntax::words)
+        .filter(|it| runs_one_of(it, &["nvcc"]));
+    let is_per_architecture =
+        |words: &Vec<&str>| gencode::flags(words).iter().any(|it| it.is_vague);
+    command
+        .filter(|it| !is_per_architecture(it))
+        .unwrap_or(vec![word])
+}
+
 /// The architectures that the flags in `text` build; `None` if it cannot be expanded or a flag names none outright.
 pub(super) fn built_by(unit: &MakeUnit, text: &str, bindings: &Bindings) -> Option<Vec<Code>> {
     let flags = gencode::flags(&syntax::words(&unit.expand_with(text, bindings)?));
@@ -222,7 +259,7 @@ pub(super) fn built_by(unit: &MakeUnit, text: &str, bindings: &Bindings) -> Opti
 
 /// The shell commands of all the unit's recipes, in order.
 pub(super) fn recipe_commands(unit: &MakeUnit) -> impl Iterator<Item = FlagLine<'_>> {
-    let recipes = unit.lines.iter().filter(|line| line.rule().is_some());
+    let recipes = unit.lines.iter().filter(|line| unit.is_command(line));
     recipes.flat_map(|line| FlagLine::new(unit, line).commands())
 }
 

@@ -144,7 +144,12 @@ impl<'u> Flow<'u> {
 
     /// Whether a variable still matters. False for a flag list that nothing uses, such as a piece that a fix replaced.
     pub(super) fn is_live(&self, name: &str) -> bool {
-        !self.pure.contains_key(name) || name == ARCH || self.used.contains(name)
+        // The reference `$(FLAGS_$(GPU))` counts as one to `FLAGS_`.
+        let is_computed = |start: &&str| start.ends_with('_') && name.starts_with(start);
+        !self.pure.contains_key(name)
+            || name == ARCH
+            || self.used.contains(name)
+            || self.used.iter().any(is_computed)
     }
 
     pub(super) fn is_used(&self, name: &str) -> bool {

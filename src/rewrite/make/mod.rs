@@ -8,6 +8,7 @@ mod flag_line;
 mod flow;
 mod lists;
 mod numbers;
+mod overrides;
 mod recipes;
 mod switches;
 mod syntax;
@@ -220,10 +221,11 @@ impl MakeProject {
             flow.parents.retain(|other| !std::ptr::eq(*other, unit));
             let mut settled = architectures::set(flow, rewrite);
             settled.extend(from_outside);
-            if built_in::compiles_cuda(unit) {
+            if built_in::needs_flags(unit) {
                 built_in::fill(unit, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
             }
             recipes::fill(flow, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
+            overrides::fill(flow, rewrite);
             for parsed in &flow.lines {
                 let names = options::options_files(&parsed.words).into_iter();
                 for name in names.filter_map(|name| unit.expand(name)) {

@@ -26,7 +26,7 @@ pub(super) enum IsNvcc {
 
 /// The word of a recipe's command that runs nvcc on some file.
 pub(super) fn nvcc_in<'u>(unit: &MakeUnit, command: &FlagLine<'u>) -> Option<(&'u str, IsNvcc)> {
-    command.line.rule()?;
+    unit.is_command(command.line).then_some(())?;
     let judged = command
         .words
         .iter()
@@ -127,7 +127,7 @@ pub(super) fn fill(
     rewrite: &mut Rewrite,
 ) {
     let unit = flow.unit;
-    let recipes = flow.lines.iter().filter(|it| it.line.rule().is_some());
+    let recipes = flow.lines.iter().filter(|it| unit.is_command(it.line));
     let commands = recipes.flat_map(FlagLine::commands);
     let with_state = commands.zip(delivery::commands_with_flags(edited, settled));
     let calls: Vec<_> = with_state
@@ -143,9 +143,10 @@ pub(super) fn fill(
         let rule = command.line.rule().unwrap_or_default();
         let in_rule = rule.split([' ', '\t', ':', ')']);
         let mut named = command.words.iter().copied().chain(in_rule);
-        let is_cuda =
-            named.any(|word| word.ends_with(".cu")) || words.iter().any(|word| says_cuda(word));
-        if !fills_all && !is_cuda {
+        let is_cuda = named.any(|word| word.trim_end_matches(';').ends_with(".cu"))
+            || words.iter().any(|word| says_cuda(word));
+        // The sources of a `define` are its caller's.
+        if !fills_all && !is_cuda && command.line.rule().is_some() {
             continue;
         }
         let (plan, place) = (rewrite.plan.clone(), command.place());

@@ -116,21 +116,29 @@ impl Syntax {
                 Kind::Recipe(_) | Kind::Test => {}
                 _ => rule = None,
             }
-            let place = |part: &str| part.as_ptr().addr() - source.as_ptr().addr();
-            let all = words(value);
-            let value = match all.first().zip(all.last()) {
-                Some((first, last)) => place(first)..place(last) + last.len(),
-                None => place(value)..place(value),
+            let parts = match (&kind, rule, recipe_start(value)) {
+                (Kind::Rule, Some(rule), Some(at)) => {
+                    vec![(kind, &value[..at]), (Kind::Recipe(rule), &value[at + 1..])]
+                }
+                _ => vec![(kind, value)],
             };
-            let comment = (code.len() < line.len())
-                .then_some(lines.start + code.len()..lines.start + line.len());
-            syntax.statements.push(Statement {
-                kind,
-                value,
-                comment,
-                lines,
-                branch,
-            });
+            let place = |part: &str| part.as_ptr().addr() - source.as_ptr().addr();
+            for (kind, value) in parts {
+                let all = words(value);
+                let value = match all.first().zip(all.last()) {
+                    Some((first, last)) => place(first)..place(last) + last.len(),
+                    None => place(value)..place(value),
+                };
+                let comment = (code.len() < line.len())
+                    .then_some(lines.start + code.len()..lines.start + line.len());
+                syntax.statements.push(Statement {
+                    kind,
+                    value,
+                    comment,
+                    lines: lines.clone(),
+                    branch,
+                });
+            }
         }
         syntax
     }
@@ -216,6 +224,13 @@ pub(super) fn assignment(code: &str) -> Option<(&str, Operator, &str)> {
     names.retain(|word| !MODIFIERS.contains(word));
     let [name] = names[..] else { return None };
     (!name.contains([':', '('])).then_some((name, operator, right))
+}
+
+/// The place of the `;` that starts a recipe on its rule's own line.
+fn recipe_start(rule: &str) -> Option<usize> {
+    outside_brackets(rule, &[';', '='])
+        .next()
+        .filter(|&at| rule[at..].starts_with(';'))
 }
 
 /// The byte range of each line, with lines that a backslash continues joined into one.

@@ -4,6 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use wildmatch::WildMatch;
 
 use super::syntax::{self, Kind, Operator, Statement, Syntax};
 use crate::error::Result;
@@ -17,6 +21,9 @@ const EXAMPLE: &str = "Makefile.config.example";
 /// The default names of a Makefile, in the order that make tries them.
 const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 const DEEPEST_INCLUDE: usize = 32;
+/// A variable or a call with none inside it, as in `mk/$(OS).mk`.
+static COMPUTED_PART: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$[({][^$(){}]*[)}]").expect("the pattern is valid"));
 
 /// The Makefile that make would read in a folder, unless CMake wrote it.
 pub(crate) fn makefile_in(folder: &Path) -> Option<PathBuf> {
@@ -154,6 +161,17 @@ impl MakeUnit {
 
     pub(super) fn lines_of(&self, name: &str) -> impl DoubleEndedIterator<Item = &Line> + use<'_> {
         self.assignments(name).iter().map(|&at| &self.lines[at])
+    }
+
+    /// Whether the shell runs `line`: it is in a recipe, or in a `define` that some line calls.
+    pub(super) fn is_command(&self, line: &Line) -> bool {
+        let is_called = |name: &str| {
+            let call = format!("call {name},");
+            self.lines.iter().any(|it| it.text().contains(&call))
+        };
+        let may_run_nvcc = || line.text().contains("CC") || line.text().contains("nvcc");
+        line.rule().is_some()
+            || line.is(Operator::Define) && may_run_nvcc() && line.name().is_some_and(is_called)
     }
 
     /// The first line of each rule: `target: prerequisites`.
@@ -320,8 +338,12 @@ impl<'t> UnitReader<'t> {
             unit.lines.push(line.clone());
             if line.kind == Kind::Include {
                 for word in syntax::words(line.text()) {
-                    for included in self.find(unit, word) {
-                        self.include(unit, &included, line.is_certain, depth + 1)?;
+                    let found = self.find(unit, word);
+                    // Of the files that a computed name may mean, make reads only one.
+                    let is_certain =
+                        line.is_certain && (found.len() == 1 || unit.expand(word).is_some());
+                    for included in found {
+                        self.include(unit, &included, is_certain, depth + 1)?;
                     }
                 }
             }
@@ -345,7 +367,17 @@ impl<'t> UnitReader<'t> {
         if let Some(names) = unit.expand(word).filter(|names| !names.contains('*')) {
             return names.split_whitespace().filter_map(existing).collect();
         }
-        // The name cannot be expanded, as in `$(shell pwd)/common.mk`, so take the nearest file with that ending.
+        let pattern = unit
+            .expand(word)
+            .unwrap_or_else(|| COMPUTED_PART.replace_all(word, "*").into_owned());
+        let pattern = files::tidy(&unit.folder.join(pattern));
+        let (folder, name) = (pattern.parent(), WildMatch::new(files::name(&pattern)));
+        let mut matching = self.known.to_vec();
+        matching.retain(|it| it.parent() == folder && name.matches(files::name(it)));
+        if !matching.is_empty() && files::name(&pattern) != "*" {
+            return matching;
+        }
+        // The folder cannot be expanded, as in `$(shell pwd)/common.mk`, so take the nearest file with that ending.
         let mut pieces = word.trim_end_matches(')').rsplit([')', '}', '*']);
         let ending = pieces
             .next()

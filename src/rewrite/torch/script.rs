@@ -240,21 +240,27 @@ impl<'s> Script<'s> {
     }
 }
 
-/// The value given to the environment variable `name` by `environ[…] =`, `environ.update({…})` or `putenv(…)`.
+/// The value given to the environment variable `name` by `environ[…] =`, `environ.update(…)` or `putenv(…)`.
 fn assigned<'t, 's>(name: &str, tokens: &'t [Token<'s>]) -> Option<&'t [Token<'s>]> {
-    let at = tokens
-        .iter()
-        .position(|token| token.is_string && token.text == name)?;
+    let at = tokens.iter().position(|token| token.text == name)?;
     let is_call = tokens[..at]
         .iter()
         .any(|token| token.is("update") || token.is("putenv"));
+    let separators = if tokens[at].is_string {
+        &[":", ","][..]
+    } else {
+        &["="]
+    };
     match &tokens[at + 1..] {
         [close, equals, value @ ..]
-            if close.is("]") && equals.is("=") && !value.first()?.is("=") =>
+            if tokens[at].is_string
+                && close.is("]")
+                && equals.is("=")
+                && !value.first()?.is("=") =>
         {
             Some(value)
         }
-        [separator, rest @ ..] if is_call && (separator.is(":") || separator.is(",")) => rest
+        [separator, rest @ ..] if is_call && separators.iter().any(|it| separator.is(it)) => rest
             .split(|token| !token.is_string && ",})".contains(token.text))
             .next(),
         _ => None,
