@@ -11,6 +11,8 @@ use serde::Serialize;
 
 use self::runtime::Runtime;
 use self::sysroot::Sysroot;
+#[cfg(feature = "projects")]
+pub(crate) use self::wrappers::CrossVariable;
 pub(crate) use self::wrappers::{WrapperOptions, Wrappers};
 use crate::arch::CudaVersion;
 use crate::catalog::{Driver, Gpu, Platform};

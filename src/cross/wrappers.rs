@@ -10,7 +10,6 @@ use crate::error::Result;
 use crate::flags::Format;
 use crate::host::files;
 use crate::nvcc::Instructions;
-use crate::rewrite::make::CrossVariable;
 use crate::toolkit::shadow::{self, StandIn};
 use crate::toolkit::{CROSS_MARK, Toolkit};
 use crate::words::{self, shell_path};
@@ -23,6 +22,13 @@ const SHELL: &str = include_str!("../../templates/cross/env.sh");
 const BINUTILS: [&str; 8] = [
     "ar", "ld", "nm", "objcopy", "objdump", "ranlib", "readelf", "strip",
 ];
+
+/// A variable through which a Makefile finds its toolkit, or is told of another platform.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct CrossVariable {
+    pub name: String,
+    pub holds_nvcc: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct WrapperOptions {

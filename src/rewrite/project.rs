@@ -176,7 +176,7 @@ impl Project {
     }
 
     /// The Makefile variables that a cross-build must set. The user's own command may run the root's Makefile too.
-    pub(crate) fn cross_variables(&self) -> Vec<super::make::CrossVariable> {
+    pub(crate) fn cross_variables(&self) -> Vec<crate::cross::CrossVariable> {
         let of_part = self.parts.iter().find_map(|part| match part {
             Part::Make(make) => Some(make.cross_variables()),
             _ => None,

@@ -505,6 +505,14 @@ fn a_program_without_gpu_code_is_made_again_when_one_of_its_sources_changes() {
                     .unwrap(),
             );
         }
-        assert_eq!(dates[0], dates[2], "{rule}");
+        sandbox.write("old/other.cpp", "int unused;\n");
+        sandbox.run(0, "build --gpu t4");
+        let now = sandbox
+            .path("other")
+            .metadata()
+            .unwrap()
+            .modified()
+            .unwrap();
+        assert_eq!(dates[0], now, "{rule}");
     }
 }

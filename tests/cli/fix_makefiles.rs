@@ -332,3 +332,38 @@ fn a_step_that_takes_no_gencode_gets_none() {
     sandbox.fix_and_rebuild(TWO);
     assert!(sandbox.read("Makefile").ends_with(others));
 }
+
+#[test]
+fn what_may_reach_another_compiler_or_make_ptx_keeps_building() {
+    for (makefile, target) in [
+        (
+            "CFLAGS = -arch=sm_75\nk.o: k.cu\n\tnvcc $(CFLAGS) -c $<\nc.o: CFLAGS = -O2\n",
+            "c.o",
+        ),
+        (
+            "FLAGS = -arch=sm_75\ndefine run\nnvcc $1 $< -o $@\nendef\nk.o: k.cu\n\t$(call run,-c $(FLAGS))\nk.ptx: k.cu\n\t$(call run,-ptx)\n",
+            "k.ptx",
+        ),
+        (
+            "FLAGS = -arch=sm_75\nRULE\nk.ptx: FLAGS = -ptx\nk.ptx: k.cu\n\tnvcc $(FLAGS) $<\n",
+            "k.ptx",
+        ),
+        (
+            "NVLINK = nvcc\nFLAGS = -arch=sm_75\nk.so: k.o\n\t$(NVLINK) $(FLAGS) -shared -dlink $< -o $@\nRULE",
+            "k.o",
+        ),
+        (
+            "FLAGS = -arch=sm_75\nRULE\nk.d: k.cu\n\tnvcc $(filter-out -arch=%,$(FLAGS)) -M $< -o $@\n",
+            "k.d",
+        ),
+        (
+            "FLAGS = -arch=sm_75\nRULE\nhelp:\n\t@echo \"Run: make FLAGS=-G\" | grep -v gencode\n",
+            "help",
+        ),
+    ] {
+        let sandbox = project(makefile);
+        sandbox.write("c.c", "int c;\n");
+        sandbox.fix_and_rebuild(TWO);
+        sandbox.shell(&format!("make {target}"));
+    }
+}

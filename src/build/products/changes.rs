@@ -170,6 +170,16 @@ impl Products<'_> {
         // A file without GPU code is otherwise left alone.
         outdated.iter().for_each(|it| date_back(it));
         self.record.overdue.extend(outdated.iter().cloned());
+        // A symbol table has no folders, so a name that several sources share tells nothing.
+        let is_unique = |source: &&PathBuf| {
+            let mut others = self
+                .record
+                .sources
+                .keys()
+                .filter(|it| files::name(it) == files::name(source));
+            others.all(|it| files::real(it) == **source)
+        };
+        let without_namesake: Vec<_> = changed.iter().filter(is_unique).cloned().collect();
         for path in programs {
             let is_its_own = compiles_one(&path) == Some(true);
             // Of a file that nvcc did not make, the inputs are not known.
@@ -179,7 +189,7 @@ impl Products<'_> {
             if may_hold_one && !is_wheel(&path) && has_code(&path) {
                 self.record.overdue.extend(is_its_own.then(|| path.clone()));
                 outdated.push(path);
-            } else if is_its_own || names_a_source(&path, changed) {
+            } else if is_its_own || names_a_source(&path, &without_namesake) {
                 date_back(&path);
                 self.record.overdue.insert(path.clone());
                 outdated.push(path);

@@ -12,8 +12,6 @@ const COMPILERS: [&str; 3] = [
     "CUDA_NVCC_EXECUTABLE",
     "CUDAToolkit_NVCC_EXECUTABLE",
 ];
-/// Parts of the names of variables that may hold nvcc's flags.
-const OF_FLAGS: [&str; 5] = ["FLAG", "ARCH", "GENCODE", "OPT", "ARG"];
 
 /// Adds the flags to a custom command that runs nvcc on a CUDA source with none.
 pub(super) fn fill(scripts: &Scripts, rewrite: &mut Rewrite) {
@@ -32,10 +30,14 @@ pub(super) fn fill(scripts: &Scripts, rewrite: &mut Rewrite) {
             let (name, words) = (call.text(program), command.iter().map(|it| call.text(it)));
             let is_nvcc = name.rsplit('/').next() == Some("nvcc")
                 || syntax::reference(name).is_some_and(|it| COMPILERS.contains(&it));
-            let words: Vec<_> = words.skip(1).collect();
-            let mut variables = words.iter().flat_map(|it| syntax::references(it));
-            let may_have_flags = !gencode::flags(&words).is_empty()
-                || variables.any(|name| OF_FLAGS.iter().any(|it| name.to_uppercase().contains(it)));
+            let words: Vec<_> = words.collect();
+            // A variable by itself may hold any option, unless it names the output.
+            let is_open = |pair: &[&str]| {
+                syntax::reference(pair[1]).is_some()
+                    && !["-o", "OUTPUT", "DEPENDS", "WORKING_DIRECTORY"].contains(&pair[0])
+            };
+            let may_have_flags =
+                !gencode::flags(&words).is_empty() || words.windows(2).any(is_open);
             if !is_nvcc || may_have_flags || !words.iter().any(|it| it.ends_with(".cu")) {
                 continue;
             }

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use super::flag_line::FlagLine;
+use super::flow::Flow;
 use super::recipes::{self, IsNvcc};
 use super::unit::MakeUnit;
 use super::{delivery, syntax};
-use crate::nvcc::{Output, options};
+use crate::nvcc::options;
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
@@ -72,6 +73,9 @@ fn linking_device_code(unit: &MakeUnit) -> Option<&'static [&'static str; 4]> {
         return None;
     }
     let with_recipe: HashSet<_> = unit.lines.iter().filter_map(|line| line.rule()).collect();
+    if with_recipe.iter().any(|it| it.starts_with("%:")) {
+        return None;
+    }
     let is_built_in = |rule: &str| {
         let rule = unit.expand(rule)?;
         let (target, inputs) = rule.split_once(':')?;
@@ -89,11 +93,12 @@ pub(super) fn needs_flags(unit: &MakeUnit) -> bool {
 
 /// Adds the flags after nvcc in `CXX` or `CC` itself, because `CXXFLAGS` may also go to other compilers.
 pub(super) fn fill(
-    unit: &MakeUnit,
+    flow: &Flow<'_>,
     edited: &MakeUnit,
     settled: &HashSet<&str>,
     rewrite: &mut Rewrite,
 ) {
+    let unit = flow.unit;
     for variables in compiling_cuda(unit).chain(linking_device_code(unit)) {
         if delivery::any_has_flags(edited, settled, variables) {
             continue;
@@ -103,9 +108,12 @@ pub(super) fn fill(
             let Some(nvcc) = nvcc_in(unit, line.text()) else {
                 continue;
             };
-            if let Some(spelled) =
-                Spelled::new(rewrite.plan.clone(), Output::Any, line.place(), rewrite)
-            {
+            if let Some(spelled) = Spelled::new(
+                rewrite.plan.clone(),
+                flow.output_of(variables[0]),
+                line.place(),
+                rewrite,
+            ) {
                 let (end, flags) = (line.source().text.place_of(nvcc).end, spelled.text());
                 let splice = (end..end, format!(" {flags}"));
                 rewrite.set(line.place(), variables[0], &flags, vec![splice]);

@@ -18,6 +18,8 @@ pub(super) struct FlagLine<'u> {
     pub flags: Vec<Flag>,
     /// Whether the line may be deleted: it only appends, and deleting it would not let a `?=` take effect.
     is_removable: bool,
+    /// Whether only a single `-arch` will do, as for ptxas, or where a filter keeps that from another compiler.
+    takes_one_arch: bool,
 }
 
 impl<'u> FlagLine<'u> {
@@ -27,7 +29,10 @@ impl<'u> FlagLine<'u> {
             Kind::Include | Kind::Export | Kind::Test => Vec::new(),
         };
         if line.rule().is_some() {
-            words = words.into_iter().flat_map(looped_command).collect();
+            words = words
+                .into_iter()
+                .flat_map(|it| looped_command(unit, it))
+                .collect();
         }
         // Skip printed messages. `$(info …)` is a single word, while an `echo` runs until the next shell command.
         let mut in_command = false;
@@ -40,7 +45,8 @@ impl<'u> FlagLine<'u> {
         });
         let mut flags = gencode::flags(&words);
         // These only choose what to show.
-        flags.retain(|_| !runs_one_of(&words, &["cuobjdump", "nvdisasm"]));
+        let is_one_command = !words.iter().any(|it| it.ends_with(';') || *it == "&&");
+        flags.retain(|_| !is_one_command || !runs_one_of(unit, &words, &["cuobjdump", "nvdisasm"]));
         // Apple's compilers take `-arch $(HOST_ARCH)` too, so such a flag counts only if it is for nvcc.
         flags.retain(|flag| match words[flag.words.clone()] {
             ["-arch", value] if value.starts_with('$') => {
@@ -61,11 +67,17 @@ impl<'u> FlagLine<'u> {
             let text = words[flag.words.clone()].join(" ");
             flag.codes = built_by(unit, &text, &Bindings::new()).unwrap_or_default();
         }
+        let filters_arch =
+            |word: &&str| word.contains("filter-out -arch") && !word.contains("gencode");
+        let is_for_another = line.rule().is_some() && !runs_one_of(unit, &words, &["nvcc"]);
+        let takes_one_arch = runs_one_of(unit, &words, &["ptxas", "nvlink"])
+            || is_for_another && words.iter().any(filters_arch);
         Self {
             line,
             words,
             flags,
             is_removable,
+            takes_one_arch,
         }
     }
 
@@ -96,6 +108,7 @@ impl<'u> FlagLine<'u> {
                 words: words.to_vec(),
                 flags,
                 is_removable: false,
+                takes_one_arch: self.takes_one_arch && own.start == 0,
             }
         };
         self.words
@@ -127,11 +140,7 @@ impl<'u> FlagLine<'u> {
     }
 
     pub(super) fn output(&self) -> Output {
-        let filters_arch =
-            |word: &&str| word.contains("filter-out -arch") && !word.contains("gencode");
-        // Only a single `-arch` suits these tools, or is kept from another compiler by that filter.
-        match runs_one_of(&self.words, &["ptxas", "nvlink"]) || self.words.iter().any(filters_arch)
-        {
+        match self.takes_one_arch {
             true => Output::Cubin,
             false => Output::of(self.words.iter().copied()),
         }
@@ -225,29 +234,28 @@ impl<'u> FlagLine<'u> {
     }
 }
 
-/// Whether the first of `words` is one of `programs`, or a variable of that name.
-fn runs_one_of(words: &[&str], programs: &[&str]) -> bool {
-    let first = words
-        .first()
-        .and_then(|it| it.rsplit('/').next())
-        .unwrap_or_default();
-    let name = first.trim_matches(['@', '$', '(', ')', '{', '}']);
-    programs.iter().any(|it| name.eq_ignore_ascii_case(it))
+/// Whether the first of `words` is one of `programs`, or a variable that ends in its name.
+fn runs_one_of(unit: &MakeUnit, words: &[&str], programs: &[&str]) -> bool {
+    let first = words.first().map_or("", |it| it.trim_start_matches('@'));
+    let value = syntax::inside(first).and_then(|name| unit.lines_of(name).next_back());
+    let program = value.map_or(first, Line::text).rsplit('/').next();
+    program.is_some_and(|it| programs.contains(&it))
 }
 
-/// The words of the command in `$(foreach f,a b,nvcc -c $(f).cu;)`, unless it computes its flags. Any other word stays whole.
-fn looped_command(word: &str) -> Vec<&str> {
+/// The words of the command in `$(foreach f,a b,nvcc -c $(f).cu;)`, which loops over sources. Any other word stays whole.
+fn looped_command<'w>(unit: &MakeUnit, word: &'w str) -> Vec<&'w str> {
     let arguments =
         syntax::inside(word.trim_start_matches('@')).and_then(|it| it.strip_prefix("foreach "));
-    let body = arguments.and_then(|it| syntax::arguments(it, 3).get(2).copied());
-    let command = body
-        .map(syntax::words)
-        .filter(|it| runs_one_of(it, &["nvcc"]));
-    let is_per_architecture =
-        |words: &Vec<&str>| gencode::flags(words).iter().any(|it| it.is_vague);
-    command
-        .filter(|it| !is_per_architecture(it))
-        .unwrap_or(vec![word])
+    let command = arguments.and_then(|it| {
+        let [_, list, body] = syntax::arguments(it, 3)[..] else {
+            return None;
+        };
+        let words = syntax::words(body);
+        let is_of_files = unit.expand(list).is_none_or(|it| !it.contains("arch"));
+        let is_plain = !gencode::flags(&words).iter().any(|it| it.is_vague);
+        (is_of_files && is_plain && runs_one_of(unit, &words, &["nvcc"])).then_some(words)
+    });
+    command.unwrap_or(vec![word])
 }
 
 /// The architectures that the flags in `text` build; `None` if it cannot be expanded or a flag names none outright.

@@ -11,7 +11,7 @@ use crate::nvcc::gencode::{self, Flag};
 /// The variable in which Caffe, and the projects that copy its Makefile, keep the architecture flags.
 pub(super) const ARCH: &str = "CUDA_ARCH";
 /// The variables that make's built-in rules use.
-const BUILT_IN: [&str; 7] = [
+pub(super) const BUILT_IN: [&str; 7] = [
     "CC",
     "CXX",
     "CFLAGS",

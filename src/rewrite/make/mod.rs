@@ -22,12 +22,12 @@ use self::flag_line::FlagLine;
 use self::flow::{ARCH, Flow};
 pub(crate) use self::switches::is_switch;
 use self::syntax::Operator;
-pub(crate) use self::toolkit::CrossVariable;
 use self::unit::{MakeUnit, UnitReader};
 pub(crate) use self::unit::{is_make_file, makefile_in};
 use super::changes::Rewrite;
 use super::options_file;
 use super::source::{CAFFE_SIGN, Source};
+use crate::cross::CrossVariable;
 use crate::diagnostic::FindingKind;
 use crate::error::Result;
 use crate::nvcc::options;
@@ -222,7 +222,7 @@ impl MakeProject {
             let mut settled = architectures::set(flow, rewrite);
             settled.extend(from_outside);
             if built_in::needs_flags(unit) {
-                built_in::fill(unit, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
+                built_in::fill(flow, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
             }
             recipes::fill(flow, &unit.edited(&self.known, rewrite)?, &settled, rewrite);
             overrides::fill(flow, rewrite);

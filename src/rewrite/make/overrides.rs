@@ -1,15 +1,16 @@
 //! Lines that give a variable with architecture flags another value for some builds, as `debug: FLAGS = -G` and
 //! `$(MAKE) FLAGS="-G"` do.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::flag_line::FlagLine;
-use super::flow::Flow;
+use super::flag_line::{FlagLine, recipe_commands};
+use super::flow::{BUILT_IN, Flow};
 use super::recipes::{self, IsNvcc};
 use super::syntax::{self, Kind, Operator};
-use crate::nvcc::gencode;
+use crate::nvcc::{Output, gencode};
 use crate::rewrite::changes::Rewrite;
 use crate::rewrite::spelled::Spelled;
 
@@ -25,12 +26,14 @@ struct Override<'u> {
 
 fn overrides_in<'u>(parsed: &'u FlagLine<'u>) -> Vec<Override<'u>> {
     let text = parsed.line.text();
-    let is_here = !["-C", "-f", "cd "].iter().any(|it| text.contains(it));
+    let is_own_make = !["-C", "-f", "--directory", "cd ", "echo", "printf"]
+        .iter()
+        .any(|it| text.contains(it));
     let found = if parsed.line.kind == Kind::Rule {
         let assignment = text.split_once(':').and_then(|it| syntax::assignment(it.1));
         let set = assignment.filter(|it| it.1 == Operator::Set);
         Vec::from_iter(set.map(|(name, _, value)| (name, value)))
-    } else if parsed.line.rule().is_some() && parsed.line.runs_make() && is_here {
+    } else if parsed.line.rule().is_some() && parsed.line.runs_make() && is_own_make {
         let arguments = ARGUMENT.captures_iter(text).map(|it| it.extract().1);
         Vec::from_iter(arguments.map(|[name, value]| (name, value.trim_end())))
     } else {
@@ -51,14 +54,25 @@ pub(super) fn fill(flow: &Flow<'_>, rewrite: &mut Rewrite) {
     }
     let unit = flow.unit;
     let all: Vec<_> = flow.lines.iter().flat_map(overrides_in).collect();
-    let is_carrier = |name: &str| flow.carriers().any(|it| it == name);
-    // Where the compiler is overridden too, the value may be meant for a build without CUDA.
-    let is_for_nvcc = |command: &FlagLine<'_>| {
-        recipes::nvcc_in(unit, command).is_some_and(|(word, answer)| {
-            let used = unit.used_by([word]);
-            answer == IsNvcc::Always && !all.iter().any(|it| used.contains(it.name))
-        })
-    };
+    let (carriers, overridden): (HashSet<_>, HashSet<_>) = (
+        flow.carriers().collect(),
+        all.iter().map(|it| it.name).collect(),
+    );
+    // make's built-in rules give their variables to other compilers.
+    let is_carrier = |name: &str| carriers.contains(name) && !BUILT_IN.contains(&name);
+    let mut for_nvcc_alone = HashMap::new();
+    if overridden.iter().any(|it| is_carrier(it)) {
+        for command in recipe_commands(unit).filter(|it| !it.line.runs_make()) {
+            // Where the compiler is overridden too, the value may be meant for a build without CUDA.
+            let is_nvcc = recipes::nvcc_in(unit, &command).is_some_and(|(word, answer)| {
+                answer == IsNvcc::Always && unit.used_by([word]).is_disjoint(&overridden)
+            });
+            for name in unit.used_by(command.words.iter().copied()) {
+                *for_nvcc_alone.entry(name).or_insert(true) &= is_nvcc;
+            }
+        }
+    }
+    let mut outputs = HashMap::new();
     for Override {
         parsed,
         name,
@@ -68,16 +82,14 @@ pub(super) fn fill(flow: &Flow<'_>, rewrite: &mut Rewrite) {
         let words = syntax::words(value.trim_matches(['"', '\'']));
         let has_flags = !gencode::flags(&words).is_empty()
             || gencode::mentions_flags(value)
-            || syntax::references(value).any(is_carrier);
-        let mut users: Vec<_> = super::flag_line::recipe_commands(unit).collect();
-        users.retain(|it| {
-            unit.used_by(it.words.iter().copied()).contains(name) && !it.line.runs_make()
-        });
-        if has_flags || users.is_empty() || !users.iter().all(is_for_nvcc) {
+            || syntax::references(value).any(|it| carriers.contains(it));
+        if has_flags || for_nvcc_alone.get(name) != Some(&true) {
             continue;
         }
+        let of_users = *outputs.entry(name).or_insert_with(|| flow.output_of(name));
         let (plan, place) = (rewrite.plan.clone(), parsed.line.place());
-        let Some(spelled) = Spelled::new(plan, flow.output_of(name), place, rewrite) else {
+        let Some(spelled) = Spelled::new(plan, of_users.max(Output::of(words)), place, rewrite)
+        else {
             continue;
         };
         let flags = spelled.text();

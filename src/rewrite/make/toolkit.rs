@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::lists;
 use super::syntax::{self, Operator};
 use super::unit::{Line, MakeUnit};
+use crate::cross::CrossVariable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::files;
 use crate::nvcc::options;
@@ -68,13 +69,6 @@ fn places(unit: &MakeUnit) -> Vec<(&str, Option<PathBuf>)> {
         .chain(folders)
         .map(|name| (name, place(name)))
         .collect()
-}
-
-/// A variable through which a Makefile finds its toolkit, or is told of another platform.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct CrossVariable {
-    pub name: String,
-    pub holds_nvcc: bool,
 }
 
 pub(super) fn cross_variables(unit: &MakeUnit) -> Vec<CrossVariable> {

@@ -1,5 +1,6 @@
 //! What one run of make reads: a Makefile and the files that it includes.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,7 @@ const EXAMPLE: &str = "Makefile.config.example";
 /// The default names of a Makefile, in the order that make tries them.
 const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 const DEEPEST_INCLUDE: usize = 32;
+const OTHER_PLATFORMS: [&str; 6] = ["hip", "rocm", "sycl", "opencl", "metal", "cpu"];
 /// A variable or a call with none inside it, as in `mk/$(OS).mk`.
 static COMPUTED_PART: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$[({][^$(){}]*[)}]").expect("the pattern is valid"));
@@ -151,6 +153,8 @@ pub(super) struct MakeUnit {
     pub files: Vec<Rc<MakeFile>>,
     pub lines: Vec<Line>,
     assignments: HashMap<String, Vec<usize>>,
+    /// For each variable that some line calls, whether no call passes it options.
+    plainly_called: OnceCell<HashMap<String, bool>>,
 }
 
 impl MakeUnit {
@@ -163,15 +167,30 @@ impl MakeUnit {
         self.assignments(name).iter().map(|&at| &self.lines[at])
     }
 
-    /// Whether the shell runs `line`: it is in a recipe, or in a `define` that some line calls.
+    /// Whether the shell runs `line`: it is in a recipe, or in a `define` that is called with no options.
     pub(super) fn is_command(&self, line: &Line) -> bool {
-        let is_called = |name: &str| {
-            let call = format!("call {name},");
-            self.lines.iter().any(|it| it.text().contains(&call))
-        };
-        let may_run_nvcc = || line.text().contains("CC") || line.text().contains("nvcc");
+        let plainly_called = self.plainly_called.get_or_init(|| {
+            let mut found = HashMap::new();
+            for call in self
+                .lines
+                .iter()
+                .flat_map(|it| it.text().split("$(call ").skip(1))
+            {
+                let (name, arguments) = call.split_once(',').unwrap_or((call, ""));
+                let mut values = self
+                    .used_by([arguments])
+                    .into_iter()
+                    .flat_map(|it| self.lines_of(it))
+                    .map(Line::text);
+                let has_options = |text: &str| text.split([' ', ',']).any(|it| it.starts_with('-'));
+                *found.entry(name.to_owned()).or_insert(true) &=
+                    !has_options(arguments) && !values.any(has_options);
+            }
+            found
+        });
         line.rule().is_some()
-            || line.is(Operator::Define) && may_run_nvcc() && line.name().is_some_and(is_called)
+            || line.is(Operator::Define)
+                && line.name().and_then(|it| plainly_called.get(it)) == Some(&true)
     }
 
     /// The first line of each rule: `target: prerequisites`.
@@ -308,6 +327,7 @@ impl<'t> UnitReader<'t> {
             files: Vec::new(),
             lines: Vec::new(),
             assignments: HashMap::new(),
+            plainly_called: OnceCell::new(),
         };
         self.include(&mut unit, path, true, 0)?;
         Ok(unit)
@@ -338,7 +358,8 @@ impl<'t> UnitReader<'t> {
             unit.lines.push(line.clone());
             if line.kind == Kind::Include {
                 for word in syntax::words(line.text()) {
-                    let found = self.find(unit, word);
+                    let is_optional = !line.head().trim_start().starts_with("include");
+                    let found = self.find(unit, word, is_optional);
                     // Of the files that a computed name may mean, make reads only one.
                     let is_certain =
                         line.is_certain && (found.len() == 1 || unit.expand(word).is_some());
@@ -351,8 +372,8 @@ impl<'t> UnitReader<'t> {
         Ok(())
     }
 
-    /// The files that a word of an `include` stands for.
-    fn find(&self, unit: &MakeUnit, word: &str) -> Vec<PathBuf> {
+    /// The files that a word of an `include` stands for. One that `is_optional` and computed mostly names none.
+    fn find(&self, unit: &MakeUnit, word: &str, is_optional: bool) -> Vec<PathBuf> {
         let existing = |name: &str| {
             let path = files::tidy(&unit.folder.join(name));
             // Generated `.d` dependency files are numerous and hold no flags.
@@ -374,7 +395,14 @@ impl<'t> UnitReader<'t> {
         let (folder, name) = (pattern.parent(), WildMatch::new(files::name(&pattern)));
         let mut matching = self.known.to_vec();
         matching.retain(|it| it.parent() == folder && name.matches(files::name(it)));
-        if !matching.is_empty() && files::name(&pattern) != "*" {
+        // A computed name may mean a file for another maker's GPUs, which the build for CUDA does not read.
+        matching.retain(|it| {
+            !OTHER_PLATFORMS
+                .iter()
+                .any(|name| files::name(it).to_lowercase().contains(name))
+        });
+        let is_meant = !is_optional || unit.expand(word).is_some();
+        if is_meant && !matching.is_empty() && files::name(&pattern) != "*" {
             return matching;
         }
         // The folder cannot be expanded, as in `$(shell pwd)/common.mk`, so take the nearest file with that ending.
