@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use super::{BuildScript, NativeTools, cargo, may_install, with_options};
 use crate::cross::{self, Toolchain, WrapperOptions};
 use crate::error::Result;
-use crate::host::env;
+use crate::host::{env, files};
 use crate::resolve::Plan;
 use crate::toolkit::{Toolkit, layout};
 
@@ -18,11 +19,26 @@ pub(super) struct ForTarget {
     #[cfg_attr(not(feature = "cmake"), allow(dead_code))]
     is_cross: bool,
     variables: Vec<(&'static str, OsString)>,
+    /// Whether `install` has made libraries, which the script itself tells cargo of.
+    has_installed: AtomicBool,
+}
+
+/// GNU ld looks for a symbol only in the libraries that follow its user, so the runtimes are named again at the end.
+impl Drop for ForTarget {
+    fn drop(&mut self) {
+        if *self.has_installed.get_mut() {
+            self.link_runtime();
+            if env::text("TARGET").is_some_and(|it| it.contains("linux")) {
+                cargo::tell("rustc-link-lib", "stdc++");
+            }
+        }
+    }
 }
 
 impl ForTarget {
     fn find(tools: &NativeTools, out: &Path) -> Result<Self> {
         let mut found = Self {
+            has_installed: AtomicBool::new(false),
             plan: tools.plan.clone(),
             toolkit: tools.toolkit.clone(),
             host_compiler: tools.host_compiler.clone(),
@@ -45,6 +61,7 @@ impl ForTarget {
                 .map(|(name, value)| (name, value.into()))
                 .collect();
             found = Self {
+                has_installed: AtomicBool::new(false),
                 plan: toolchain.plan,
                 toolkit: wrappers.toolkit,
                 host_compiler: None,
@@ -130,7 +147,7 @@ impl BuildScript {
     pub fn compile(&self, build: &cc::Build, name: &str) -> Result<()> {
         use crate::error::{Error, ErrorKind};
 
-        build.get_files().for_each(cargo::watch);
+        build.get_files().for_each(|it| self.watch(it));
         let Some(target) = self.for_target()? else {
             return Ok(());
         };
@@ -142,8 +159,24 @@ impl BuildScript {
             )
         };
         let mut build = build.clone();
-        build.out_dir(&self.out).try_compile(name).map_err(failed)?;
-        let compiler = build.try_get_compiler().map_err(failed)?;
+        let compiler = build
+            .out_dir(&self.out)
+            .try_get_compiler()
+            .map_err(failed)?;
+        // The cc crate reads NVCC and its like by itself, and takes no other compiler from its caller.
+        let (own, chosen) = (compiler.path(), &target.toolkit.nvcc);
+        if own != Path::new("nvcc")
+            && which::which(own).is_ok_and(|it| files::real(&it) != files::real(chosen))
+        {
+            let message = format!(
+                "the cc crate would compile with `{}`, but this build needs `{}`",
+                own.display(),
+                chosen.display()
+            );
+            let help = "unset NVCC, HOST_NVCC and TARGET_NVCC; CUDA_HOME or the key `cuda` chooses a toolkit";
+            return Err(Error::new(ErrorKind::InvalidInput, message, help));
+        }
+        build.try_compile(name).map_err(failed)?;
         build
             .get_files()
             .try_for_each(|source| self.watch_headers(compiler.to_command(), source))?;
@@ -152,7 +185,19 @@ impl BuildScript {
             .strip_prefix("lib")
             .and_then(|rest| rest.strip_suffix(".a"))
             .unwrap_or(name);
-        self.verify(self.out.join(format!("lib{bare}.a")))
+        let library = self.out.join(format!("lib{bare}.a"));
+        // Host code alone runs with any GPU.
+        let has_kernels = |source: &Path| {
+            let text = std::fs::read(source).unwrap_or_default();
+            String::from_utf8_lossy(&text).contains("__global__")
+        };
+        let inventory =
+            crate::binary::read_fully(&[&library], &self.out, crate::binary::Wanted::NAMES)?;
+        let mut modules = inventory.files.iter().flat_map(|it| &it.modules);
+        match build.get_files().any(has_kernels) || modules.any(|it| it.may_hold_kernels()) {
+            true => self.verify(library),
+            false => Ok(()),
+        }
     }
 
     /// A `cmake::Config` for the project in `folder`, with the toolkit, the GPUs and cargo's target. Pass it
@@ -168,9 +213,8 @@ impl BuildScript {
     #[cfg(feature = "cmake")]
     pub fn cmake(&self, folder: impl AsRef<Path>) -> Result<cmake::Config> {
         use crate::flags::Format;
-        use crate::host::files;
 
-        cargo::watch(folder.as_ref());
+        self.watch(folder.as_ref());
         let mut config = cmake::Config::new(folder);
         let Some(target) = self.for_target()? else {
             return Ok(config);
@@ -192,8 +236,19 @@ impl BuildScript {
             );
         }
         // Given another compiler, CMake would wipe its cache and lose the other definitions.
-        let (prefix, nvcc) = (self.out.join("cmake"), target.toolkit.nvcc.display());
-        let used = format!("{nvcc} {:?}", target.host_compiler);
+        // It reads CUDAFLAGS only once, and knows nothing of nvcc's own variables.
+        let (prefix, nvcc) = (self.out.join("cmake"), files::real(&target.toolkit.nvcc));
+        let flags = Vec::from_iter(
+            cargo::OF_NVCC
+                .into_iter()
+                .chain(["CUDAFLAGS"])
+                .map(env::text),
+        );
+        cargo::watch_variables();
+        let used = format!(
+            "{:?} {nvcc:?} {:?} {flags:?}",
+            target.toolkit.nvcc, target.host_compiler
+        );
         let note = self.out.join("cmake.compilers");
         if files::read_if_present(&note)?.is_none_or(|old| old != used.as_bytes()) {
             files::remove(&prefix)?;
@@ -204,7 +259,8 @@ impl BuildScript {
     }
 
     /// Builds and installs `config`, verifies what it put into `lib` and `bin`, and links the CUDA runtime.
-    /// Returns the folder that holds those.
+    /// Returns the folder that holds those. Tell cargo of your libraries while this `BuildScript` lives: it names the
+    /// runtimes of CUDA and C++ last, when it is dropped.
     ///
     /// # Panics
     ///
@@ -214,8 +270,18 @@ impl BuildScript {
         let Some(target) = self.for_target()? else {
             return Ok(self.out.clone());
         };
+        const FOLDERS: [&str; 3] = ["lib", "lib64", "bin"];
+        // What a target of an earlier build has left there is no longer the project's.
+        for name in FOLDERS {
+            files::remove(&self.out.join("cmake").join(name))?;
+        }
         let prefix = config.build();
-        let installed: Vec<_> = ["lib", "lib64", "bin"]
+        let mut rules = files::walk(&prefix.join("build"), |_| true).files;
+        rules.retain(|it| files::has_extension(it, &["d"]));
+        rules
+            .iter()
+            .try_for_each(|it| self.watch_prerequisites(it))?;
+        let installed: Vec<_> = FOLDERS
             .iter()
             .map(|name| prefix.join(name))
             .filter(|folder| folder.is_dir())
@@ -225,6 +291,9 @@ impl BuildScript {
             &installed.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
         )?;
         target.link_runtime();
+        target
+            .has_installed
+            .store(true, std::sync::atomic::Ordering::Relaxed);
         Ok(prefix)
     }
 }

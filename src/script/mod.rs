@@ -138,6 +138,7 @@ impl BuildScript {
                     (_, Some(cuda)) if is_ptx => format!(
                         "PTX needs a toolkit no newer than the driver: set cuda = \"{cuda}\" beside the GPUs, or use `fatbin`"
                     ),
+                    _ if is_ptx => "one PTX file cannot serve all these GPUs: use `fatbin`".to_owned(),
                     _ => "take the project's own architecture flags out, and rebuild any library that it links".to_owned(),
                 };
                 return Err(Error::new(
@@ -179,7 +180,7 @@ impl BuildScript {
                 "rename one of them",
             ));
         }
-        cargo::watch(source);
+        self.watch(source);
         let Some(tools) = &self.tools else {
             return files::write_atomically(&output, b"").map(|()| output);
         };
@@ -209,27 +210,46 @@ impl BuildScript {
         let rule = self.out.join("headers.d");
         nvcc.arg("-M").arg(source).arg("-o").arg(&rule);
         run(nvcc, source)?;
-        let rule = String::from_utf8_lossy(&files::read_if_present(&rule)?.unwrap_or_default())
-            .into_owned();
+        self.watch_prerequisites(&rule)
+    }
+
+    /// Tells cargo to watch what the make rule in the file `rule` lists, apart from what is installed.
+    fn watch_prerequisites(&self, rule: &Path) -> Result<()> {
+        let rule = files::read_if_present(rule)?.unwrap_or_default();
         let toolkit = self.tools.iter().map(|tools| tools.toolkit.path.as_path());
         let fixed: Vec<_> = toolkit
-            .chain([&*self.out, Path::new("/usr/include"), Path::new("/usr/lib")])
+            .chain(["/usr/include", "/usr/lib"].map(Path::new))
             .collect();
-        let headers = cargo::prerequisites(&rule)
-            .filter(|path| !fixed.iter().any(|folder| path.starts_with(folder)));
-        headers.for_each(|path| cargo::watch(&path));
+        let mut headers = cargo::prerequisites(&String::from_utf8_lossy(&rule));
+        headers.retain(|path| !fixed.iter().any(|folder| path.starts_with(folder)));
+        headers.iter().for_each(|path| self.watch(path));
         Ok(())
+    }
+
+    /// Tells cargo to watch a file or a folder, but nothing that a build writes, as that would always have changed.
+    fn watch(&self, path: &Path) {
+        let (real, out) = (files::real(path), files::real(&self.out));
+        if out.starts_with(&real) {
+            let is_input = |it: &PathBuf| !out.starts_with(it) && !files::name(it).starts_with('.');
+            files::children(&real)
+                .iter()
+                .filter(|it| is_input(it))
+                .for_each(|it| cargo::watch(it));
+        } else if !real.starts_with(&out) {
+            cargo::watch(path);
+        }
     }
 }
 
 impl NativeTools {
     fn find(request: &Request, package: &Path) -> Result<Self> {
         let config = Config::find(package)?;
-        let settings = [
-            package.join(crate::config::MANIFEST),
-            config.path(),
-            config.folder.join(crate::config::FILE_NAME),
-        ];
+        // A manifest that the search has passed may get a table later.
+        let manifests = package
+            .ancestors()
+            .map(|it| it.join(crate::config::MANIFEST));
+        let settings = [config.path(), config.folder.join(crate::config::FILE_NAME)];
+        let settings: Vec<_> = manifests.chain(settings).collect();
         settings
             .iter()
             .chain(&config.gpus_from)
@@ -242,9 +262,17 @@ impl NativeTools {
             .with_jetpack_drivers();
         let named =
             env::path("NVCC").and_then(|nvcc| Toolkit::at(&which::which(nvcc).ok()?, "NVCC").ok());
+        if let (Some(value), None) = (env::text("NVCC"), &named) {
+            let value = crate::words::excerpt(&value);
+            cargo::tell(
+                "warning",
+                &format!("NVCC is `{value}`, which is no toolkit's nvcc, so it is passed over"),
+            );
+        }
         let (plan, toolkit) =
             goal.plan_to_build(Vec::from_iter(named), may_install(), &mut |_| {})?;
         cargo::watch(&toolkit.nvcc);
+        cargo::watch_links(&toolkit.path);
         plan.warnings.iter().for_each(cargo::warn);
         let host_compiler = host_compiler::replacement(&toolkit, None, may_install(), &mut |_| {})?
             .map(|found| found.compiler);

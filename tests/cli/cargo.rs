@@ -180,3 +180,57 @@ fn cargo_runs_archfit_with_the_settings_of_the_manifest() {
     sandbox.replace("Cargo.toml", "gpus =", "gpsu =");
     assert_snapshot("misspelt_key", run(&sandbox, false, "cargo archfit flags"));
 }
+
+#[test]
+fn a_cmake_project_alone_links_and_follows_what_lies_outside_its_folder() {
+    let sandbox = example("rust-kernels", "Cargo.toml", "../..");
+    // The tests share cargo's target folder.
+    sandbox.replace(
+        "Cargo.toml",
+        "name = \"rust-kernels\"",
+        "name = \"cmake-alone\"",
+    );
+    let script = "fn main() -> archfit::Result<()> {
+        let script = archfit::BuildScript::new()?;
+        let host = std::path::Path::new(&std::env::var(\"OUT_DIR\").unwrap()).join(\"host.cu\");
+        std::fs::write(&host, \"int host;\").unwrap();
+        let prefix = script.install(&mut script.cmake(\"native\")?)?;
+        println!(\"cargo:rustc-link-search=native={}/lib\", prefix.display());
+        println!(\"cargo:rustc-link-lib=static=ops\");
+        if std::env::var(\"NVCC\").is_ok() { script.compile(script.cc()?.file(host), \"host\")? }
+        Ok(())
+    }";
+    sandbox.write("build.rs", script);
+    let main = "unsafe extern \"C\" { safe fn value() -> i32; }\nfn main() { println!(\"value {}\", value()) }";
+    sandbox.write("src/main.rs", main);
+    let lists = "cmake_minimum_required(VERSION 3.20)\nproject(p CUDA)\nadd_library(ops k.cu)\n\
+        set_property(TARGET ops PROPERTY POSITION_INDEPENDENT_CODE ON)\ninstall(TARGETS ops DESTINATION lib)\n";
+    sandbox.write("native/CMakeLists.txt", lists);
+    let source = "#include \"../value.h\"\n#ifndef MORE\n#define MORE 0\n#endif\n__global__ void k() {}\n\
+        extern \"C\" int value() { k<<<1, 1>>>(); return *new int(VALUE + MORE); }\n";
+    sandbox.write("native/k.cu", source);
+    sandbox.write("value.h", "#define VALUE 1\n");
+    let start = "cargo rustc -q -- -Clink-arg=-fuse-ld=bfd && $CARGO_TARGET_DIR/debug/cmake-alone";
+    let prints = |variables: &str, text: &str| {
+        assert_has(
+            &run(&sandbox, true, &format!("{variables} {start}")),
+            &[text],
+        );
+    };
+    prints("", "value 1");
+    sandbox.write("value.h", "#define VALUE 2\n");
+    prints("", "value 2");
+    prints("CUDAFLAGS=-DMORE=10", "value 12");
+    prints("NVCC_APPEND_FLAGS=-DMORE=20", "value 22");
+
+    // A source that the script writes, and that has no kernel, is neither refused nor a reason to run again.
+    run(&sandbox, true, "NVCC=nvcc cargo check");
+    assert!(!run(&sandbox, true, "NVCC=nvcc cargo check").contains("Compiling"));
+    sandbox.script("bin/other-nvcc", "exec nvcc \"$@\"");
+    let conflict = run(
+        &sandbox,
+        false,
+        "NVCC=nvcc HOST_NVCC=other-nvcc cargo check",
+    );
+    assert_has(&conflict, &["the cc crate would compile with `other-nvcc`"]);
+}

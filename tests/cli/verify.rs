@@ -428,3 +428,18 @@ fn a_stale_source_with_only_variables_is_not_passed_unless_headers_brought_them(
     sandbox.write("archfit.toml", format!("version = 1\n{exception}"));
     assert_eq!(sandbox.verdicts(0, "both.so --gpu 3070"), "runs");
 }
+
+#[test]
+fn the_device_link_in_a_static_library_is_judged_with_its_inputs() {
+    let sandbox = Sandbox::new();
+    for (flags, verdict) in [
+        ("-arch=sm_80", "jit"),
+        ("-gencode arch=compute_80,code=sm_80", "partial"),
+    ] {
+        object(&sandbox, "a", "-rdc=true -arch=sm_80");
+        object(&sandbox, "b", &format!("-rdc=true {flags}"));
+        sandbox.nvcc(tools::cuda_13(), "-arch=sm_80 -dlink a.o b.o -o k_dlink.o");
+        sandbox.shell("ar rc libk.a a.o b.o k_dlink.o");
+        assert_eq!(sandbox.any_verdicts("libk.a --gpu h100"), verdict);
+    }
+}

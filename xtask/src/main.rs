@@ -159,6 +159,12 @@ fn lint(shell: &Shell) -> Result<()> {
         "cargo clippy --locked --no-default-features -- -D warnings"
     )
     .run()?;
+    // This is how a build script takes archfit.
+    cmd!(
+        shell,
+        "cargo clippy --locked --no-default-features --features cc,cmake -- -D warnings"
+    )
+    .run()?;
     document(shell)?;
     rust::OldRust::get(shell)?.check_for_windows()?;
     lint_python(shell)

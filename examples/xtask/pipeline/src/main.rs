@@ -42,7 +42,11 @@ fn build(request: &Request) -> archfit::Result<bool> {
 fn gate(fleet: &Request, files: &[String]) -> archfit::Result<bool> {
     let report = archfit::verify(files, fleet, &Default::default(), |_| {})?;
     for problem in &report.problems {
-        println!("{} ({})", problem.summary, problem.hosts.join(", "));
+        println!("{}", problem.summary);
+        problem
+            .hosts
+            .iter()
+            .for_each(|host| println!("  on {host}"));
     }
     Ok(report.ok)
 }
