@@ -169,11 +169,10 @@ fn judge<'a>(
         true => Need::Libraries(Vec::new()),
         false => Need::OtherBuild,
     };
-    let is_nvrtc = row.compiler == Some(Compiler::Nvrtc);
     let old_driver = gpu
         .driver
         .as_ref()
-        .filter(|it| is_nvrtc && !it.runs(release));
+        .filter(|it| !is_triton && !it.runs(release));
     let (kind, summary, fix, need) = if release < first {
         let need = match row.compiler? {
             Compiler::Triton => Need::NewerRelease,

@@ -35,6 +35,30 @@ pub(super) fn check<'a>(all: &'a Installation<'a>, system: &System) -> Vec<Flaw<
     found.into_iter().map(flaw).collect()
 }
 
+/// A framework's plugin that is of another release than its core, which then leaves it out and runs on the CPU.
+pub(super) fn check_releases<'a>(all: &'a Installation<'a>) -> Option<Flaw<'a>> {
+    all.packages.iter().rev().find_map(|package| {
+        let (row, _) = KnownPackages::builtin().framework(&package.key)?;
+        let core = all.get(row.core.as_ref()?)?;
+        let (own, of_core) = (package.version.as_ref()?, core.version.as_ref()?);
+        if own.release() == of_core.release() {
+            return None;
+        }
+        let summary = format!("{} does not work with {}", package.package, core.package);
+        let fix = format!("install one release of all the packages of {}", row.name);
+        let mut diagnostic = package.error(FindingKind::RuntimeMismatch, summary, [], fix);
+        diagnostic.symptom =
+            Some("\"is not compatible with the installed\", and a program that runs on the CPU");
+        let front = all.get(&row.name.to_lowercase()).unwrap_or(core);
+        Some(Flaw {
+            package,
+            diagnostic,
+            gpu: None,
+            need: Need::Release(front.version.clone()?),
+        })
+    })
+}
+
 fn older_library(torch: &Installed<'_>, all: &Installation<'_>) -> Option<Diagnostic> {
     let is_growing = |name: &str| KnownPackages::builtin().grows_in_minor_releases(name);
     all.requirements(torch, Some(&[]), is_growing)

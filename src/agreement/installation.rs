@@ -189,8 +189,20 @@ impl<'a> Installation<'a> {
 
     /// Whether `package` is a framework that loads the newest of NVIDIA's libraries, whatever CUDA it was built for.
     pub(crate) fn takes_newest_libraries(&self, package: &Installed<'_>) -> bool {
-        KnownPackages::builtin().framework(&package.key).is_some()
-            && self.requirement_on(package, PATHFINDER).is_some()
+        KnownPackages::builtin()
+            .framework(&package.key)
+            .is_some_and(|(row, _)| {
+                let is_late_enough = |first| package.version.as_ref() >= Some(first);
+                row.takes_newest_from.as_ref().is_some_and(is_late_enough)
+                    || self.requirement_on(package, PATHFINDER).is_some()
+            })
+    }
+
+    /// The package that has put a library of its own in the place of one of those of `package`.
+    pub(crate) fn overwriter_of(&self, package: &Installed<'_>) -> Option<&Installed<'a>> {
+        self.get(&Package::key_of(
+            package.package.record.as_ref()?.overwritten_by.as_ref()?,
+        ))
     }
 
     /// The requirements of `package` that hold here with these extras, or with any if there is no list.
@@ -316,7 +328,7 @@ impl<'a> Installation<'a> {
                 .record
                 .as_ref()
                 .is_none_or(|it| it.is_requested && it.installer == "pip");
-            // The builds of cuDNN for two CUDA majors have the same file names, and the one that is brought has them now.
+            // The builds of cuDNN for two CUDA majors have the same files, which are those of the later install.
             let is_linked = it.binaries.iter().any(|binary| {
                 let is_elsewhere = || {
                     self.packages.iter().any(|other| {
@@ -326,7 +338,13 @@ impl<'a> Installation<'a> {
                 };
                 needed.iter().any(|name| binary.answers_to(name)) && !is_elsewhere()
             });
-            it.is_from_nvidia && !brought.contains(&it.key) && !is_asked_for && !is_linked
+            let has_replaced =
+                |key: &String| self.get(key).and_then(|own| self.overwriter_of(own)) == Some(*it);
+            it.is_from_nvidia
+                && !brought.contains(&it.key)
+                && !is_asked_for
+                && !is_linked
+                && !brought.iter().any(has_replaced)
         };
         let has_successors = !self.is_packed && brought.iter().any(|name| self.get(name).is_some());
         let left_behind = self
@@ -400,6 +418,12 @@ impl<'a> Installed<'a> {
                 .filter_map(|it| requirement(it).ok());
             runtimes.find_map(|it| CudaVersion::parse_start(&it.pin()?.to_string()))
         })
+    }
+
+    /// The `cudf` and the 12 of `cudf-cu12`.
+    pub(crate) fn name_and_major(&self) -> Option<(&str, u32)> {
+        let (stem, major) = self.key.rsplit_once("-cu")?;
+        Some((stem, major.parse().ok()?))
     }
 
     pub(crate) fn has_device_code(&self) -> bool {

@@ -55,12 +55,9 @@ pub(super) fn check<'a>(all: &'a Installation<'a>, system: &System) -> Vec<Flaw<
 
 /// Whether the same package is there for another CUDA major too, as `…-cu12` and `…-cu13`. Only one of them is loaded.
 fn has_twin(package: &Installed<'_>, all: &Installation<'_>) -> bool {
-    let stem = package.key.rsplit_once("-cu").map(|(stem, _)| stem);
-    stem.is_some()
-        && all
-            .packages
-            .iter()
-            .any(|it| it != package && it.key.rsplit_once("-cu").map(|(stem, _)| stem) == stem)
+    let stem = |it: &'_ Installed<'_>| it.name_and_major().map(|it| it.0.to_owned());
+    stem(package).is_some()
+        && (all.packages.iter()).any(|it| it != package && stem(it) == stem(package))
 }
 
 type Provided<'a> = [(&'a HostBinary, RuntimeFile<'a>)];

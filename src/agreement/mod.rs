@@ -44,6 +44,8 @@ pub(crate) enum Need<'a> {
     Compiler { wheel: String, first: CudaVersion },
     /// The packages that it requires, in the versions that it names.
     Dependencies,
+    /// This release of a framework, which one of its packages has already.
+    Release(crate::python::Version),
     /// The same build again, as some of its files are gone or were replaced.
     Reinstall,
     /// Another value of an environment variable, which no installer changes.
@@ -61,9 +63,10 @@ impl<'a> Installation<'a> {
             .filter(is_new)
             .collect();
         flaws.extend(missing);
-        flaws.extend(overwritten::check(self));
+        flaws.extend(overwritten::check(self, fleet));
         flaws.extend(variants::check(self));
         flaws.extend(dependencies::check(self, system));
+        flaws.extend(dependencies::check_releases(self));
         flaws.extend(compilers::check(self, fleet, system));
         flaws
     }

@@ -38,6 +38,17 @@ impl System {
         // Frameworks look in a toolkit that these name.
         let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::path);
         libraries.extend(in_folders(toolkits.map(|it| it.join("lib64")).collect()));
+        // A toolkit keeps libnvvm apart, and Numba finds it by way of the runtime.
+        let runtimes = libraries
+            .iter()
+            .filter(|it| files::name(it).starts_with("libcudart.so"));
+        let mut roots: Vec<_> = runtimes
+            .flat_map(|it| it.ancestors().skip(2).take(3))
+            .collect();
+        roots.push(Path::new("/usr/local/cuda"));
+        roots.dedup();
+        let folders = roots.iter().map(|it| it.join("nvvm/lib64")).collect();
+        libraries.extend(in_folders(folders));
         Self::Here(libraries)
     }
 

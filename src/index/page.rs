@@ -32,7 +32,8 @@ pub(crate) struct Releases {
     wheels: Vec<(WheelFile, bool)>,
     /// Whether there is any file at all, also one for another Python or with sources.
     pub exists: bool,
-    pub has_sources: bool,
+    /// The releases whose sources are published.
+    pub with_sources: Vec<Version>,
 }
 
 impl Releases {
@@ -78,7 +79,7 @@ impl Index<'_> {
         let pages = indexes
             .iter()
             .map(|index| format!("{}/{package}/", index.trim_end_matches('/')));
-        let (mut ranked, mut exists, mut has_sources) = (Vec::new(), false, false);
+        let (mut ranked, mut exists, mut with_sources) = (Vec::new(), false, Vec::new());
         for (place, page) in pages
             .chain(self.settings.all("find-links").map(String::from))
             .enumerate()
@@ -98,7 +99,12 @@ impl Index<'_> {
                 let is_own =
                     Package::key_of(link.filename.as_ref().unwrap_or(&name)).starts_with(package);
                 exists |= is_own;
-                has_sources |= is_own && (name.ends_with(".tar.gz") || name.ends_with(".zip"));
+                let sources = name
+                    .strip_suffix(".tar.gz")
+                    .or(name.strip_suffix(".zip"))
+                    .filter(|_| is_own);
+                with_sources
+                    .extend(sources.and_then(|it| it.rsplit('-').next()?.parse::<Version>().ok()));
                 let sha256 = link.hashes.get("sha256").map(String::as_str);
                 let Some(wheel) =
                     WheelFile::new(Location::of(url), link.filename.as_deref(), sha256)
@@ -128,7 +134,7 @@ impl Index<'_> {
         Ok(Releases {
             wheels: wheels.collect(),
             exists,
-            has_sources,
+            with_sources,
         })
     }
 

@@ -331,6 +331,7 @@ impl Picker<'_, '_> {
         let wish = Wish {
             requirements: vec![wanted.clone()],
             torch,
+            installed: None,
         };
         let mut found = match self.searcher.search(&package, &wish, builds)? {
             Outcome::Found(found) => found,

@@ -152,7 +152,8 @@ impl Searcher<'_, '_> {
         }
         Ok(Outcome::Refused {
             releases: refusals,
-            has_sources: releases.has_sources,
+            has_sources: (wish.installed.as_ref())
+                .is_some_and(|it| releases.with_sources.contains(it)),
         })
     }
 

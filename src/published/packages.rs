@@ -42,6 +42,7 @@ struct Runtime {
     versions: Vec<String>,
     oldest: u32,
     package: String,
+    earlier_package: Option<String>,
     keeps_suffix: bool,
     is_versioned_as_file: bool,
 }
@@ -59,6 +60,9 @@ pub(crate) struct Framework {
     pub is_complete: bool,
     pub needs_library_path: bool,
     first_release: Option<Version>,
+    pub takes_newest_from: Option<Version>,
+    pub core: Option<String>,
+    pub of_extra: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -244,7 +248,10 @@ impl KnownPackages {
 impl Runtime {
     fn wheel(&self, major: u32) -> String {
         match self.keeps_suffix || major < UNSUFFIXED_SINCE {
-            true => format!("{}-cu{major}", self.package),
+            true => format!(
+                "{}-cu{major}",
+                self.earlier_package.as_ref().unwrap_or(&self.package)
+            ),
             false => self.package.clone(),
         }
     }

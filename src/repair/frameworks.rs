@@ -33,6 +33,15 @@ impl<'a> Planner<'a, '_> {
                 format!("install {wheel} {first} or newer"),
             ),
             Need::Libraries(files) => self.libraries(package, files),
+            Need::Release(version) => {
+                let Some((row, Some(major))) = KnownPackages::builtin().framework(name) else {
+                    return;
+                };
+                (
+                    self.with_libraries(row, major, &format!("=={}", version.only_release())),
+                    format!("install {} {version} as a whole", row.name),
+                )
+            }
             Need::Dependencies => (
                 self.same_build(package),
                 format!("install the packages that {name} requires"),
@@ -109,12 +118,30 @@ impl<'a> Planner<'a, '_> {
             _ => None,
         };
         let major = major.filter(|major| Some(*major) != own && row.majors.len() > 1)?;
-        let old = own
-            .into_iter()
-            .flat_map(|own| row.names(own))
-            .filter(|name| self.all.get(name).is_some());
+        // CuPy's builds share their files, so one that stayed would lose them with the other.
+        let shares_files = |name: &String| {
+            self.all
+                .get(name)
+                .is_some_and(|it| self.all.overwriter_of(it).is_some())
+        };
+        let mut old: Vec<_> = own.into_iter().flat_map(|own| row.names(own)).collect();
+        if old.iter().any(shares_files) || row.names(major).any(|it| shares_files(&it)) {
+            old.extend(row.names(major));
+        }
+        old.retain(|name| self.all.get(name).is_some());
+        // A package that is left as it is may insist on this build.
+        let insists = |user: &Installed<'_>| {
+            user.name_and_major().is_some()
+                && !self.repair.mends(user)
+                && old
+                    .iter()
+                    .any(|it| self.all.requirement_on(user, it).is_some())
+        };
+        if self.all.packages.iter().any(insists) {
+            return Some(());
+        }
         let mut step = Install {
-            remove: old.collect(),
+            remove: old,
             ..self.with_libraries(row, major, "")
         };
         // The installer may go back to a release that lacks the extra, to keep what torch pins.
@@ -149,9 +176,20 @@ impl<'a> Planner<'a, '_> {
             .torch()
             .filter(|torch| !self.repair.mends(torch))
             .map(pinned);
+        let mut requirement = row.requirement(major);
+        let mut apart = Vec::new();
+        if self.all.torch().is_some() && !row.of_extra.is_empty() {
+            requirement.truncate(requirement.find('[').unwrap_or(requirement.len()));
+            let wheels = row
+                .of_extra
+                .iter()
+                .filter_map(|it| Some(known.runtime(it)?.package(major)));
+            apart.extend(wheels.filter(|it| self.all.get(it).is_none()));
+        }
         Install::of(
-            [row.requirement(major) + pin]
+            [requirement + pin]
                 .into_iter()
+                .chain(apart)
                 .chain(ceilings)
                 .chain(torch),
         )

@@ -2,6 +2,7 @@
 
 mod frameworks;
 mod nvidia;
+mod suffixed;
 mod torch;
 
 use std::collections::HashSet;
@@ -21,6 +22,8 @@ pub(crate) struct Wish<'a> {
     /// What other packages ask of it.
     pub requirements: Vec<Requirement>,
     pub torch: Option<WishedTorch<'a>>,
+    /// The installed release, which could be compiled if its sources are published.
+    pub installed: Option<Version>,
 }
 
 /// The torch that an extension must work with.
@@ -49,8 +52,8 @@ pub(crate) struct Repair {
     for_conda: Vec<String>,
     /// What the steps do, each as a clause such as "install torch 2.7.1".
     pub notes: Vec<String>,
-    /// The same repair from the general index alone, where the steps need PyTorch's.
-    pub alternative: Option<Install>,
+    /// What takes the place of the step that needs PyTorch's index, with the general index alone.
+    alternative: Option<Install>,
     /// The packages that the steps mend, by their keys.
     mended: HashSet<String>,
 }
@@ -89,8 +92,21 @@ impl Repair {
         let (replaced, others): (Vec<_>, Vec<_>) = passed_on
             .iter()
             .partition(|(_, need)| matches!(need, Need::OtherBuild));
-        for (package, need) in replaced.into_iter().chain(others) {
+        for (package, _) in &replaced {
             if !planner.repair.mends(package) {
+                planner.for_suffixed(package);
+            }
+        }
+        for (package, need) in replaced {
+            if !planner.repair.mends(package) {
+                planner.for_package(package, need);
+            }
+        }
+        let replaced = planner.repair.mended.clone();
+        for (package, need) in others {
+            // Installing what a package lacks does not bring its own files back.
+            let is_due = matches!(need, Need::Reinstall) && !replaced.contains(&package.key);
+            if is_due || !planner.repair.mends(package) {
                 planner.for_package(package, need);
             }
         }
@@ -116,6 +132,22 @@ impl Repair {
             .chain(self.steps.iter().map(|it| wheels.line(it, is_windows)))
             .collect();
         (!lines.is_empty()).then(|| lines.join(" && "))
+    }
+
+    /// The whole repair from the general index alone, where [`Self::line`] needs PyTorch's.
+    pub(crate) fn alternative_line(&self, wheels: &Client, is_windows: bool) -> Option<String> {
+        let alternative = self.alternative.as_ref()?;
+        let lines = self.steps.iter().map(|step| match step.index {
+            Some(_) => wheels.line(
+                &Install {
+                    remove: step.remove.clone(),
+                    ..alternative.clone()
+                },
+                is_windows,
+            ),
+            None => wheels.line(step, is_windows),
+        });
+        Some(words::join(lines, " && "))
     }
 
     fn add(&mut self, package: &Installed<'_>, step: Install, note: String) {
@@ -261,6 +293,7 @@ impl<'a> Planner<'a, '_> {
             &Wish {
                 requirements: self.all.all_requirements_on(&package.key),
                 torch,
+                installed: package.version.clone().map(Version::without_local),
             },
         )
     }

@@ -62,9 +62,8 @@ impl Planner<'_, '_> {
                         || all.brought_by(user, false).contains(&wheel.key))
             };
             // Wheels such as cuDNN's share their files across majors, and removing one would take the other's.
-            let shares_files = wheel.key.rsplit_once("-cu").is_some_and(|(stem, major)| {
-                words::is_number(major) && all.get(&format!("{stem}-cu{last}")).is_some()
-            });
+            let shares_files = (wheel.name_and_major())
+                .is_some_and(|(stem, _)| all.get(&format!("{stem}-cu{last}")).is_some());
             wheel.package.installer == Installer::Pip
                 && known.major_of_wheel(&wheel.key) > Some(last)
                 && words::is_plain_name(&wheel.key)

@@ -239,7 +239,21 @@ impl<'a> Planner<'a, '_> {
             let general = serving.iter().filter(|it| it.is_on_general_index).collect();
             self.repair.alternative = self.preferred(torch, general).map(step);
         }
-        let step = step(build);
+        // The installer would take these for whole, though an earlier torch's have overwritten them.
+        let lost = self.all.packages.iter().filter(|it| {
+            is_new
+                && it.is_from_nvidia
+                && crate::words::is_plain_name(&it.key)
+                && it
+                    .name_and_major()
+                    .is_some_and(|it| it.1 == build.cuda.major)
+                && self.all.overwriter_of(it).is_some()
+        });
+        let step = Install {
+            remove: lost.map(|it| it.key.clone()).collect(),
+            ..step(build)
+        };
+        self.repair.mended.extend(step.remove.clone());
         self.repair
             .mended
             .extend(companions.iter().map(|it| it.key.clone()));

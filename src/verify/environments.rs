@@ -260,10 +260,7 @@ impl<'v> Verifier<'v> {
         let is_windows = all.interpreter.is_windows;
         let lines = RepairLines {
             command: repair.line(&wheels, &conda, is_windows),
-            alternative: repair
-                .alternative
-                .as_ref()
-                .map(|step| wheels.line(step, is_windows)),
+            alternative: repair.alternative_line(&wheels, is_windows),
         };
         for (needs, problem) in errors.iter_mut().filter(|(needs, _)| !needs.is_empty()) {
             let unmended: Vec<_> = needs

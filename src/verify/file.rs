@@ -57,6 +57,12 @@ impl<'a> JudgedFile<'a> {
         self.report.counts && self.report.verdict >= Verdict::Jit
     }
 
+    /// The same under a driver that is new enough, which changes nothing of what the file was built for.
+    pub(super) fn counts_and_has_code(&self) -> bool {
+        self.counts_and_runs()
+            || self.report.counts && self.report.cause.is_some_and(FindingKind::is_of_driver)
+    }
+
     /// Whether some of the file's code serves the GPU because the package's maker chose to build for it.
     pub(super) fn shows_intent(&self) -> bool {
         !self.is_bundled()
@@ -302,7 +308,12 @@ impl<'a> CountedFile<'a> {
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Module> {
-        let inputs = self.file.relinkable.iter();
+        let modules = &self.file.modules;
+        let has_link = modules.iter().any(Module::is_archived_link);
+        let objects = modules
+            .iter()
+            .filter(move |it| has_link && !it.is_archived_link());
+        let inputs = self.file.relinkable.iter().chain(objects);
         inputs.filter(|input| !input.images.is_empty())
     }
 

@@ -102,7 +102,7 @@ fn excuse_loose_alternatives(members: &mut [&mut JudgedFile<'_>]) {
 
 /// Judges each library against the rest of its package, by the rules that judge a module against the rest of its file.
 fn excuse_by_other_files(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
-    let shows_intent = |it: &JudgedFile<'_>| it.counts_and_runs() && it.shows_intent();
+    let shows_intent = |it: &JudgedFile<'_>| it.counts_and_has_code() && it.shows_intent();
     let passing = members.iter().filter(|it| shows_intent(it));
     let passing_folders = passing.filter_map(|it| folders(&it.file.path).next());
     let passing_folders: HashSet<_> = passing_folders.collect();
@@ -124,7 +124,7 @@ fn excuse_by_other_files(members: &mut [&mut JudgedFile<'_>], gpu: Sm) {
     };
     let others = members
         .iter()
-        .filter(|it| (it.counts_and_runs() || !it.report.counts) && !it.is_bundled());
+        .filter(|it| (it.counts_and_has_code() || !it.report.counts) && !it.is_bundled());
     let modules = others.flat_map(|member| {
         member.modules.iter().map(|it| match member.report.counts {
             true => (it.counted, it.fit, it.relevance),
@@ -171,7 +171,9 @@ fn excuse_by_the_table(files: &mut [JudgedFile<'_>], gpu: Sm) {
         if row.is_none_or(|row| row.optional_in.is_empty()) {
             serving.insert((package.key(), file.container));
         }
-        if judged.report.verdict == Verdict::Runs {
+        if judged.report.verdict == Verdict::Runs
+            || judged.report.cause == Some(FindingKind::RuntimeTooNew)
+        {
             with_sass.insert((package, file.container));
         }
     }

@@ -60,7 +60,9 @@ fn numbas_compiler_must_suit_the_driver_and_its_line_mends_that_at_once() {
     let requires = [
         "cuda-pathfinder",
         "nvidia-cuda-nvrtc-cu12; extra == 'cu12'",
+        "nvidia-cuda-nvcc-cu12; extra == 'cu12'",
         "nvidia-cuda-nvrtc; extra == 'cu13'",
+        "nvidia-nvvm; extra == 'cu13'",
     ];
     let numba = wheel_requiring(
         &sandbox,
@@ -71,7 +73,26 @@ fn numbas_compiler_must_suit_the_driver_and_its_line_mends_that_at_once() {
     );
     sandbox.install(&[wheel(&sandbox, "cuda_pathfinder", "1.4", &[])]);
     nvrtc(&sandbox, 12);
+    let nvvm = host_library("libnvvm.so.4", "", "", &[]);
+    wheel(
+        &sandbox,
+        "nvidia_nvvm",
+        "13.1",
+        &[("nvidia/cu13/lib/libnvvm.so.4", &nvvm)],
+    );
+    wheel(
+        &sandbox,
+        "nvidia_cuda_nvcc_cu12",
+        "12.1",
+        &[("nvidia/nvcc/libnvvm.so", &nvvm)],
+    );
     sandbox.install(&[numba, nvrtc(&sandbox, 13)]);
+    repairs(
+        &sandbox,
+        "--gpu 3070",
+        "missing-library",
+        "'numba-cuda[cu13]==0.30'",
+    );
     repairs(
         &sandbox,
         "--gpu 3070 --driver 535",
@@ -305,4 +326,142 @@ fn condas_python_looks_first_where_pip_has_installed_for_the_user() {
     );
     sandbox.set("PYTHONNOUSERSITE", "1");
     doctor(&sandbox, 0, "--gpu 5090");
+}
+
+fn nccl(sandbox: &Sandbox, major: u32, version: &str) -> String {
+    let source = format!("char table[{}0000] = {{1}};", &version[2..]);
+    let library = host_library("libnccl.so.2", &source, "", &[]);
+    let name = format!("nvidia_nccl_cu{major}");
+    wheel(
+        sandbox,
+        &name,
+        version,
+        &[("nvidia/nccl/lib/libnccl.so.2", &library)],
+    )
+}
+
+#[test]
+fn a_library_for_another_cuda_may_replace_torchs_only_if_it_is_no_older() {
+    let (sandbox, _server) = environment();
+    let files = [("torch/lib/libtorch_cuda.so", &samples::good()[..])];
+    let torch = wheel_requiring(
+        &sandbox,
+        "torch",
+        "2.16.0",
+        &["nvidia-nccl-cu13==2.30"],
+        &files,
+    );
+    sandbox.install(&[torch, nccl(&sandbox, 13, "2.30")]);
+    sandbox.install(&[nccl(&sandbox, 12, "2.32")]);
+    doctor(&sandbox, 0, "--gpu t4");
+    sandbox.install(&[nccl(&sandbox, 12, "2.26")]);
+    let ending = "--force-reinstall --no-deps nvidia-nccl-cu13==2.30";
+    repairs(&sandbox, "--gpu t4", "damaged-package", ending);
+}
+
+#[test]
+fn jaxs_plugin_must_be_of_the_release_of_its_core_and_have_its_libraries() {
+    let (sandbox, _server) = environment();
+    let files = [("jax_plugin/k.so", &samples::good()[..])];
+    let libraries = ["libcudart.so.12", "libcublas.so.12", "libcudnn.so.9"];
+    let libraries = libraries.map(|it| (format!("nvidia/lib/{it}"), host_library(it, "", "", &[])));
+    let libraries = libraries
+        .each_ref()
+        .map(|(path, bytes)| (path.as_str(), &bytes[..]));
+    wheel(&sandbox, "nvidia_cublas_cu12", "12.9", &libraries);
+    let of_plugin = ["nvidia-cublas-cu12; extra == 'with-cuda'"];
+    let plugin =
+        |version| wheel_requiring(&sandbox, "jax_cuda12_plugin", version, &of_plugin, &files);
+    let of_jax = ["jax-cuda12-plugin[with-cuda]==0.9; extra == 'cuda12'"];
+    let jax = wheel_requiring(&sandbox, "jax", "0.9", &of_jax, &[]);
+    let (core, runtime) = (
+        wheel(&sandbox, "jaxlib", "0.9", &[]),
+        wheel(&sandbox, "jax_cuda12_pjrt", "0.9", &[]),
+    );
+    sandbox.install(&[jax, core, runtime, plugin("0.9")]);
+    repairs(
+        &sandbox,
+        "--gpu t4",
+        "missing-library",
+        "'jax[cuda12]==0.9'",
+    );
+    sandbox.install(&[plugin("0.10")]);
+    repairs(
+        &sandbox,
+        "--gpu t4",
+        "runtime-mismatch",
+        "'jax[cuda12]==0.9'",
+    );
+}
+
+#[test]
+fn of_two_builds_of_cupy_the_later_is_judged_and_both_are_removed() {
+    let (sandbox, _server) = environment();
+    for major in [12, 13] {
+        let source = format!("char table[{major}0000] = {{1}};");
+        let core = host_library("core.so", &source, "", &[&format!("libnvrtc.so.{major}")]);
+        let (name, files) = (format!("cupy_cuda{major}x"), [("cupy/core.so", &core[..])]);
+        sandbox.install(&[wheel(&sandbox, &name, "13.6", &files)]);
+    }
+    sandbox.install(&[nvrtc(&sandbox, 12)]);
+    assert_eq!(errors(&doctor(&sandbox, 1, "--gpu t4")), "runtime-mismatch");
+    repairs(
+        &sandbox,
+        "--gpu t4 --driver 550",
+        "runtime-mismatch",
+        "'cupy-cuda12x[ctk]'",
+    );
+    sandbox.shell("test -e env/lib/*/site-packages/cupy/core.so");
+}
+
+#[test]
+fn packages_that_are_named_for_a_cuda_major_are_swapped_together() {
+    let (sandbox, _server) = environment();
+    let Some(toolkit) = crate::tools::cuda_12() else {
+        return;
+    };
+    sandbox.write("k.cu", "__global__ void k() {}");
+    sandbox.nvcc(
+        toolkit,
+        "-arch=sm_61 -shared -Xcompiler -fPIC k.cu -o old.so",
+    );
+    let family = |major, code: &[u8]| {
+        let library = wheel(
+            &sandbox,
+            &format!("libframe_cu{major}"),
+            "2.0",
+            &[("libframe/k.so", code)],
+        );
+        let requires = format!("libframe-cu{major}");
+        [
+            library,
+            wheel_requiring(
+                &sandbox,
+                &format!("frame_cu{major}"),
+                "2.0",
+                &[&requires],
+                &[],
+            ),
+        ]
+    };
+    family(12, &sandbox.bytes("old.so"));
+    sandbox.install(&family(13, &samples::good()));
+    repairs(&sandbox, "--gpu 1080", "missing-arch", "frame-cu12==2.0");
+}
+
+#[test]
+fn an_old_driver_is_not_blamed_on_a_part_for_other_gpus() {
+    let (sandbox, _server) = environment();
+    let (main, part) = (samples::library("k:75,120"), samples::library("mla:90a"));
+    sandbox.install(&[wheel(
+        &sandbox,
+        "ops",
+        "1",
+        &[("ops/k.so", &main), ("ops/mla.so", &part)],
+    )]);
+    doctor(&sandbox, 0, "--gpu t4");
+    assert_eq!(
+        errors(&doctor(&sandbox, 1, "--gpu t4 --driver 550")),
+        "runtime-too-new"
+    );
 }
