@@ -72,12 +72,6 @@ impl Module {
         !self.may_hold_kernels() && self.codes().all(|code| !code.is_ptx())
     }
 
-    /// Whether this is the device link among the objects of a static library, by the names that cc and CMake give it.
-    pub(crate) fn is_archived_link(&self) -> bool {
-        let is_named = |name: &String| name.ends_with("dlink.o") || name.ends_with("device_link.o");
-        self.source.as_ref().is_some_and(is_named) && self.codes().all(|code| !code.is_ptx())
-    }
-
     pub(crate) fn may_hold_kernels(&self) -> bool {
         !self.is_empty && !self.images.is_empty()
     }

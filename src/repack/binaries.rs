@@ -59,7 +59,7 @@ pub(super) fn list(root: &Path, inventory: &Inventory, draft: &Draft) -> Result<
             .path
             .strip_prefix(&file.on_disk)
             .and_then(|it| it.strip_prefix('!'));
-        let member = inside.filter(|name| is_wheel(&on_disk) && !name.contains('!'));
+        let member = inside.filter(|_| is_wheel(&on_disk));
         if member.is_some() && wheel.as_ref().is_none_or(|it| it.path != on_disk) {
             wheel = Some(Wheel::open(&on_disk)?);
         }

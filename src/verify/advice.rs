@@ -107,7 +107,10 @@ impl<'a> Advisor<'a> {
                 judged.report.cause,
                 Some(FindingKind::PtxOnly | FindingKind::PtxTooNew)
             ) && matches!(file.cpu, Some("x86_64" | "aarch64"))
-                && !(file.is_for_windows || file.is_object || judged.is_nvidias())
+                && !(file.is_for_windows
+                    || file.is_object
+                    || file.path.ends_with(".a")
+                    || judged.is_nvidias())
                 && is_in_reach
                 && judged.is_driver_supported
                 && to_compile.all(|it| !it.counted.is_in_data && it.fit == Verdict::Jit)

@@ -73,8 +73,8 @@ impl<'a> CountedModule<'a> {
                 true => None,
                 false => Library::sparing(module.kernel_names.first_few()),
             },
-            is_relinkable: module.is_archived_link()
-                || !inputs.is_empty() && module.kernel_names.iter().any(|it| inputs.contains(it)),
+            is_relinkable: !inputs.is_empty()
+                && module.kernel_names.iter().any(|it| inputs.contains(it)),
             ..Self::new(table, index, module)
         };
         let modules = file.modules.iter().chain(&file.embedded).enumerate();

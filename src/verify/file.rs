@@ -308,12 +308,7 @@ impl<'a> CountedFile<'a> {
     }
 
     fn inputs(&self) -> impl Iterator<Item = &Module> {
-        let modules = &self.file.modules;
-        let has_link = modules.iter().any(Module::is_archived_link);
-        let objects = modules
-            .iter()
-            .filter(move |it| has_link && !it.is_archived_link());
-        let inputs = self.file.relinkable.iter().chain(objects);
+        let inputs = self.file.relinkable.iter();
         inputs.filter(|input| !input.images.is_empty())
     }
 

@@ -1,12 +1,12 @@
 //! The policy that decides what passes: the options, and the exceptions in `archfit.toml`.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use wildmatch::WildMatch;
 
 use super::report::Verdict;
-use crate::arch::Sm;
 use crate::binary::{BinaryFile, Module, Package, symbol};
 use crate::catalog::{Catalog, Gpu};
 use crate::config::{Config, Exception};
@@ -78,15 +78,16 @@ impl<'a> From<&'a BinaryFile> for PathAndPackage<'a> {
 
 struct TrackedException<'a> {
     exception: &'a Exception,
-    /// The architectures that the exception applies to. Empty means all.
-    gpus: Vec<Sm>,
+    /// The GPUs that the exception applies to. Empty means all.
+    gpus: Vec<Gpu>,
     is_used: Cell<bool>,
 }
 
 impl TrackedException<'_> {
     /// Whether the exception applies to `gpu`. With no GPU, whether it applies to every one.
     fn is_for(&self, gpu: Option<&Gpu>) -> bool {
-        self.gpus.is_empty() || gpu.is_some_and(|gpu| self.gpus.contains(&gpu.cc))
+        self.gpus.is_empty()
+            || gpu.is_some_and(|gpu| self.gpus.iter().any(|own| may_be_same(own, gpu)))
     }
 
     fn matches(&self, file: PathAndPackage<'_>) -> bool {
@@ -145,7 +146,7 @@ impl<'a> Policy<'a> {
             let mut gpus = Vec::new();
             for name in &exception.gpus {
                 let named = catalog.identify(name).map_err(in_config)?;
-                gpus.extend(named.iter().map(|gpu| gpu.cc));
+                gpus.extend(named);
             }
             policy.exceptions.push(TrackedException {
                 exception,
@@ -265,6 +266,16 @@ impl<'a> Policy<'a> {
         let unused = tried.filter(|it| !it.is_used.get() && !it.exception.is_shared);
         unused.map(|it| it.exception)
     }
+}
+
+/// Whether two GPUs are of one architecture, and not different products. One name may be the longer, as "A100 80GB" is.
+fn may_be_same(one: &Gpu, other: &Gpu) -> bool {
+    let words = |gpu: &Gpu| {
+        HashSet::<String>::from_iter(gpu.name.to_lowercase().split([' ', '-']).map(Into::into))
+    };
+    let (own, others) = (words(one), words(other));
+    one.cc == other.cc
+        && (one.is_bare() || other.is_bare() || own.is_subset(&others) || others.is_subset(&own))
 }
 
 /// Whether the last components of `path` match `pattern`, in which `*` stays within a component and `**` stands for any

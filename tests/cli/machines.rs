@@ -152,3 +152,26 @@ fn the_gate_that_init_writes_is_as_strict_as_its_listing_wherever_that_lies() {
         &["would not check", "driver 535", "gpus-from"],
     );
 }
+
+#[test]
+fn a_tables_driver_and_processor_count_however_they_are_headed_and_spelled() {
+    let sandbox = Sandbox::new();
+    sandbox.write("x86.so", good());
+    for (headings, cells, problem) in [
+        ("CUDA Driver Version", "470.82.01", "runtime-too-new"),
+        ("cuda_driver", "11.4", "runtime-too-new"),
+        ("driver0,driver1", "580.65,470.82", "runtime-too-new"),
+        ("arch", "linux/arm64", "wrong-cpu"),
+        ("cpu", "AWS Graviton2", "wrong-cpu"),
+        ("instance type", "g5g.xlarge", "wrong-cpu"),
+        ("cpu,CUDA version", "Xeon (x86_64),11.4", ""),
+    ] {
+        sandbox.write("fleet.csv", format!("host,gpu,{headings}\na,T4,{cells}\n"));
+        let status = i32::from(!problem.is_empty());
+        assert_eq!(
+            sandbox.problems(status, "x86.so --gpus-from fleet.csv"),
+            problem,
+            "{headings}"
+        );
+    }
+}

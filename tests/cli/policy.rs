@@ -144,3 +144,20 @@ fn a_value_may_have_any_letter_case_and_what_is_not_toml_is_named() {
         sandbox.refuses("flags", &[&format!("archfit.toml:{line}"), cure]);
     }
 }
+
+#[test]
+fn an_exception_for_a_product_leaves_the_others_of_its_architecture_to_fail() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.so", crate::samples::library("k:75"));
+    for (excepted, gpu, status) in [
+        ("H200", "H200", 0),
+        ("H200", "H100", 1),
+        ("H200", "sm_90", 0),
+        ("sm_90", "H100", 0),
+        ("hopper", "H100", 0),
+        ("A100", "'NVIDIA A100-SXM4-80GB'", 0),
+    ] {
+        except(&sandbox, &format!("path = 'old.so'; gpus = ['{excepted}']"));
+        sandbox.run(status, &format!("verify old.so --gpu {gpu}"));
+    }
+}

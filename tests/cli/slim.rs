@@ -478,3 +478,13 @@ fn whatever_is_accepted_becomes_a_file_that_archfit_and_cuobjdump_read() {
     outcome.unwrap();
     assert!(written.get() > 50);
 }
+
+#[test]
+fn a_file_in_the_data_folder_of_a_version_with_an_epoch_is_slimmed() {
+    let sandbox = Sandbox::new();
+    let library = crate::samples::library("k:75,86");
+    let files = [("ops-1!2.0.data/platlib/ops/k.so", &library[..])];
+    let wheel = crate::samples::wheel(&sandbox, "ops", "1!2.0", &files);
+    sandbox.run(0, &format!("slim '{wheel}' --gpu t4 --output dist/"));
+    sandbox.run(1, "verify dist --gpu 3070 --require-sass");
+}

@@ -434,7 +434,7 @@ fn the_device_link_in_a_static_library_is_judged_with_its_inputs() {
     let sandbox = Sandbox::new();
     for (flags, verdict) in [
         ("-arch=sm_80", "jit"),
-        ("-gencode arch=compute_80,code=sm_80", "partial"),
+        ("-gencode arch=compute_80,code=sm_80", "fails"),
     ] {
         object(&sandbox, "a", "-rdc=true -arch=sm_80");
         object(&sandbox, "b", &format!("-rdc=true {flags}"));
@@ -442,4 +442,17 @@ fn the_device_link_in_a_static_library_is_judged_with_its_inputs() {
         sandbox.shell("ar rc libk.a a.o b.o k_dlink.o");
         assert_eq!(sandbox.any_verdicts("libk.a --gpu h100"), verdict);
     }
+    // The link has nvcc's default architecture, and so none of the kernels.
+    object(&sandbox, "a", "-rdc=true -arch=sm_80");
+    sandbox.nvcc(tools::cuda_13(), "-dlink a.o -o link.o");
+    sandbox.shell("ar rc empty.a a.o link.o");
+    sandbox.run(1, "verify empty.a --gpu a100 --require-sass");
+    object(
+        &sandbox,
+        "a",
+        "-rdc=true -gencode arch=compute_75,code=lto_75",
+    );
+    sandbox.nvcc(tools::cuda_13(), "-dlink -dlto -arch=sm_80 a.o -o link.o");
+    sandbox.shell("ar rc lto.a a.o link.o");
+    assert_eq!(sandbox.verdicts(0, "lto.a --gpu a100"), "runs");
 }

@@ -7,9 +7,11 @@
 //! fill.o/         0           0     0     644     1824      `
 //! ```
 
+use std::collections::HashSet;
 use std::io::{BufRead, Read as _};
 use std::sync::Arc;
 
+use crate::binary::Module;
 use crate::binary::content::{Content, Listing, ListingKind};
 use crate::binary::context::Context;
 use crate::binary::fault::{Fault, Read};
@@ -25,7 +27,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
         has_resources: context.job.wanted.resources.is_some(),
         ..BinaryFile::default()
     };
-    let mut package = None;
+    let (mut package, mut relocatable) = (None, HashSet::new());
     let (mut long_names, mut last_indexed) = (Vec::new(), 0);
     while !cursor.peek(1)?.is_empty() {
         let (field, size) = header(cursor)?;
@@ -45,6 +47,7 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
                 match (&mut package, content) {
                     (Some(listing), content) => listing.add(&name, size, content)?,
                     (None, Content::Binary(object)) => {
+                        relocatable.extend(object.is_relocatable.then(|| Some(name.clone())));
                         link(&mut library, Arc::unwrap_or_clone(object), &name)
                     }
                     (None, Content::Failed(fault)) => return Err(fault.in_member(&name)),
@@ -70,6 +73,23 @@ pub(in crate::binary) fn read(cursor: &mut Cursor<'_>, context: Context<'_>) -> 
     };
     if cursor.position() <= last_indexed || package.as_ref().is_some_and(lacks_data) {
         return Err(Fault::cut_short());
+    }
+    // Only its name tells a device link from an object without PTX. Without one, the inputs are the library's code.
+    let is_link = |it: &Module| {
+        let is_named = it
+            .source
+            .as_ref()
+            .is_some_and(|name| name.ends_with("link.o") || name.ends_with("link.obj"));
+        is_named
+            && !relocatable.contains(&it.source)
+            && !it.images.is_empty()
+            && it.codes().all(|code| !code.is_ptx())
+    };
+    if library.modules.iter().any(is_link) {
+        let inputs = library
+            .modules
+            .extract_if(.., |it| relocatable.contains(&it.source));
+        library.relinkable = inputs.collect();
     }
     Ok(package.map_or(Content::Binary(Arc::new(library)), Content::Archive))
 }

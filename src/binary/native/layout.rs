@@ -17,6 +17,7 @@ pub(super) struct Layout {
     pub cpu: Option<&'static str>,
     pub is_for_windows: bool,
     pub is_object: bool,
+    pub is_relocatable: bool,
     pub libraries: Vec<String>,
     pub links: Option<crate::binary::Links>,
     pub needs: Vec<SymbolVersion>,
@@ -48,6 +49,7 @@ impl Layout {
         self.has_pointers |= name == POINTER_SECTION.as_bytes() && !place.is_empty();
         let mut known = MODULE_SECTIONS.into_iter().chain(RELOCATABLE_SECTIONS);
         if let Some(name) = known.find(|known| known.as_bytes() == name && !place.is_empty()) {
+            self.is_relocatable |= self.is_object && RELOCATABLE_SECTIONS.contains(&name);
             self.sections.get_or_insert_default().push(Section {
                 name,
                 place,

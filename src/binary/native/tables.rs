@@ -88,6 +88,7 @@ impl Layout {
             cpu: self.cpu,
             is_for_windows: self.is_for_windows,
             is_object: self.is_object,
+            is_relocatable: self.is_relocatable,
             libraries: self.libraries.clone(),
             needs: self.needs.clone(),
             links: self.links.clone(),

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use super::cells::is_void;
 use super::fleet::{Fleet, Placement};
 use super::{is_any_of, is_number};
-use crate::arch::{Code, Sm};
+use crate::arch::{Code, CudaVersion, Sm};
 use crate::catalog::{Catalog, Likeness, cpu_called};
 use crate::detect::{Sighting, sighting};
 use crate::words;
@@ -35,6 +35,8 @@ enum Column {
     Host,
     Capability,
     Driver,
+    /// A column such as "CUDA driver", which has the driver's own version or the newest CUDA that it runs.
+    CudaDriver,
     DeviceId,
     /// The host's processor, though "Architecture" may also head the GPU's generation.
     Cpu,
@@ -82,7 +84,8 @@ impl Column {
         };
         match () {
             () if has(&["computecap", "capability"]) || is(&["cc", "sm"]) => Self::Capability,
-            () if has(&["driver", "treiber"]) && !has(&["model", "date", "cuda"]) => Self::Driver,
+            () if has(&["driver"]) && has(&["cuda"]) => Self::CudaDriver,
+            () if has(&["driver", "treiber"]) && !has(&["model", "date"]) => Self::Driver,
             () if is(&["pcideviceid"]) => Self::DeviceId,
             () if parts.iter().any(is_about_gpu) && parts.iter().all(is_plain) => Self::Gpu,
             () if has(&["gpu", "card", "graphic", "video", "accelerator"]) && !has(&MEASURES)
@@ -159,7 +162,12 @@ impl Table {
         // "Our GPU fleet,,," is a title.
         let has_several = cells.iter().filter(is_named).count() > 1;
         let tells_gpu = |(column, cell): (&Column, &Cow<'_, str>)| match column {
-            Column::Host | Column::Driver | Column::Cpu | Column::MaybeCpu | Column::Other => false,
+            Column::Host
+            | Column::Driver
+            | Column::CudaDriver
+            | Column::Cpu
+            | Column::MaybeCpu
+            | Column::Other => false,
             Column::Maybe => has_several && !cell.is_empty() && columns.contains(&Column::Host),
             _ => true,
         };
@@ -204,18 +212,27 @@ impl Table {
         if cells.first().is_some_and(is_total) {
             return;
         }
-        let typed_driver =
-            first(Column::Driver).filter(|cell| !is_any_of(cell, &["unknown", "?", "tbd"]));
-        let driver = typed_driver.and_then(driver_in);
+        // A row with a column for each GPU's driver is judged under the oldest.
+        let drivers = all(Column::Driver).filter(|cell| !is_any_of(cell, &["unknown", "?", "tbd"]));
+        let typed_driver = drivers.min_by_key(|cell| Catalog::branch_in(&driver_in(cell)?));
+        let driver = typed_driver
+            .or(first(Column::CudaDriver))
+            .and_then(driver_in);
+        let cuda = first(Column::CudaDriver)
+            .filter(|_| driver.is_none())
+            .and_then(CudaVersion::parse);
+        let of_instance =
+            || all(Column::Model).find_map(|it| fleet.catalog.identify(it).ok()?.first()?.cpu);
         let named_host = has_own_column.then(|| first(Column::Name)).flatten();
         let mut placement = Placement {
             host: first(Column::Host)
                 .or(named_host)
                 .or(unheaded.map(|cell| &**cell)),
             driver: driver.as_deref(),
-            cpu: all(Column::Cpu)
-                .chain(all(Column::MaybeCpu))
-                .find_map(cpu_called),
+            cuda,
+            cpu: (all(Column::Cpu).find_map(cpu_in))
+                .or_else(|| all(Column::MaybeCpu).find_map(cpu_called))
+                .or_else(|| has_own_column.then(of_instance)?),
             ..Placement::at(line)
         };
         // A column called "GPU" or "GPUs" may hold an index or a count.
@@ -337,4 +354,19 @@ fn driver_in(cell: &str) -> Option<String> {
     cell.split(['-', '_', ' '])
         .find(|part| Catalog::branch_in(part).is_some())
         .map(String::from)
+}
+
+/// Finds the processor in a cell such as `linux/arm64` or `AWS Graviton2`. "Grace Hopper" is an Arm machine too.
+fn cpu_in(cell: &str) -> Option<&'static str> {
+    const OF_ARM: [&str; 6] = ["graviton", "grace", "neoverse", "altra", "armv8", "armv9"];
+    let lower = cell.to_lowercase();
+    let mut words = lower.split(['/', ' ', '(', ')']);
+    if words
+        .clone()
+        .any(|word| OF_ARM.iter().any(|it| word.starts_with(it)))
+    {
+        return Some("aarch64");
+    }
+    // Beside other words, "Arm" is the maker's name and not the 32-bit processor.
+    cpu_called(cell).or_else(|| words.find_map(|it| cpu_called(it).filter(|cpu| *cpu != "arm")))
 }
