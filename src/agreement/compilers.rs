@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Flaw, Installation, Installed, Need, System};
+use super::{Flaw, Installation, Installed, NVVM, Need, System};
 use crate::arch::{CudaVersion, Suffix};
 use crate::binary::HostBinary;
 use crate::catalog::Gpu;
@@ -37,17 +37,27 @@ pub(super) fn check<'a>(
             let mut seen = std::collections::HashSet::new();
             let gpus = fleet.gpus.iter().filter(|gpu| seen.insert(gpu.cc));
             flaws.extend(gpus.filter_map(|gpu| {
-                judge(
-                    package,
-                    row,
-                    tool(package, row, gpu, all, system)?,
-                    gpu,
-                    fleet,
-                )
+                let tools = tool(package, row, gpu, all, system).into_iter();
+                let mut tools = tools.chain(newest_nvvm(row, all));
+                tools.find_map(|tool| judge(package, row, tool, gpu, fleet))
             }));
         }
     }
     flaws
+}
+
+/// The NVVM of the framework's newest CUDA major, which it takes before any other. That wheel's version is CUDA's.
+fn newest_nvvm<'a>(row: &Framework, all: &Installation<'a>) -> Option<Tool<'a>> {
+    let library = KnownPackages::builtin().runtime(NVVM)?;
+    let wheel = all
+        .get(&library.package(*row.majors.last()?))
+        .filter(|_| row.loads.iter().any(|it| it == NVVM))?;
+    Some(Tool {
+        name: "NVVM",
+        release: CudaVersion::parse_start(wheel.package.version.as_ref()?)?,
+        file: None,
+        variable: None,
+    })
 }
 
 fn tool<'a>(
@@ -97,9 +107,21 @@ fn tool<'a>(
                 variable: None,
             })
         }),
-        Compiler::Ptxas => newest("ptxas", &|it| {
-            is_program(it, "ptxas").then_some(it.release?)
-        }),
+        Compiler::Ptxas => {
+            let toolkit = row.toolkit_variable.as_deref().and_then(env::path);
+            let here = toolkit.filter(|_| matches!(system, System::Here(_)));
+            match here.and_then(|it| release_of_program(&it.join("bin/ptxas"))) {
+                Some(release) => Some(Tool {
+                    name: "the toolkit's ptxas",
+                    release,
+                    file: None,
+                    variable: None,
+                }),
+                None => newest("ptxas", &|it| {
+                    is_program(it, "ptxas").then_some(it.release?)
+                }),
+            }
+        }
         Compiler::Triton => KnownPackages::builtin()
             .assemblers(package.version.as_ref(), gpu.cc)
             .find_map(|assembler| {
@@ -182,6 +204,7 @@ fn judge<'a>(
                     .package(first.major.max(release.major)),
                 first,
             },
+            Compiler::Ptxas if tool.file.is_none() => Need::OtherSetting,
             Compiler::Ptxas => Need::Compiler {
                 wheel: tool.file?.package.as_ref()?.key(),
                 first,

@@ -41,7 +41,9 @@ pub(super) fn check_releases<'a>(all: &'a Installation<'a>) -> Option<Flaw<'a>> 
         let (row, _) = KnownPackages::builtin().framework(&package.key)?;
         let core = all.get(row.core.as_ref()?)?;
         let (own, of_core) = (package.version.as_ref()?, core.version.as_ref()?);
-        if own.release() == of_core.release() {
+        if own.release() == of_core.release()
+            || Some(Ord::max(own, of_core)) < row.checks_core_from.as_ref()
+        {
             return None;
         }
         let summary = format!("{} does not work with {}", package.package, core.package);
@@ -49,7 +51,15 @@ pub(super) fn check_releases<'a>(all: &'a Installation<'a>) -> Option<Flaw<'a>> 
         let mut diagnostic = package.error(FindingKind::RuntimeMismatch, summary, [], fix);
         diagnostic.symptom =
             Some("\"is not compatible with the installed\", and a program that runs on the CPU");
-        let front = all.get(&row.name.to_lowercase()).unwrap_or(core);
+        // The user's own choice is kept, if that release has such a plugin.
+        let has_it = |front: &&Installed<'_>| {
+            !all.requirements(front, None, |it| it == package.key)
+                .is_empty()
+        };
+        let front = all
+            .get(&row.name.to_lowercase())
+            .filter(has_it)
+            .unwrap_or(package);
         Some(Flaw {
             package,
             diagnostic,

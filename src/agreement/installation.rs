@@ -24,7 +24,7 @@ pub(crate) struct Installation<'a> {
     positions: HashMap<String, usize>,
     /// For each key, the indexes of the packages that name it in a requirement.
     dependents: OnceLock<HashMap<String, BTreeSet<usize>>>,
-    /// Packages that Python never reaches, as an earlier folder has one of the same name.
+    /// Packages that Python never reaches, as an earlier folder has one of the same name, or another plugin has their place.
     hidden: Vec<&'a Package>,
     /// Every program and library beside the packages, whoever owns it: in a container image, the whole image's.
     pub binaries: Vec<&'a HostBinary>,
@@ -136,6 +136,7 @@ impl<'a> Installation<'a> {
                 key,
             });
         }
+        hidden.extend(superseded_plugins(&mut installed));
         let torch = (installed.iter()).find(|it| Torch::builtin().packages.contains(&it.key));
         if let Some(cuda) = torch.and_then(Installed::cuda_release) {
             installed.iter_mut().for_each(|it| it.choose_variant(cuda));
@@ -357,6 +358,30 @@ impl<'a> Installation<'a> {
             .chain(self.hidden.iter().copied())
             .collect()
     }
+}
+
+/// Takes out a framework's plugins that an upgrade has left behind. Its core loads the one of its own release.
+fn superseded_plugins<'a>(installed: &mut Vec<Installed<'a>>) -> Vec<&'a Package> {
+    let mut superseded = Vec::new();
+    for row in &KnownPackages::builtin().frameworks {
+        let core = installed
+            .iter()
+            .find(|it| row.core.as_ref() == Some(&it.key));
+        let Some(release) = core.map(|it| it.version.clone()) else {
+            continue;
+        };
+        let major_of = |it: &Installed<'_>| {
+            let mut majors = row.majors.iter();
+            majors.find(|major| row.names(**major).any(|name| name == it.key))
+        };
+        let current = installed.iter().filter(|it| it.version == release);
+        let current: Vec<_> = current.filter_map(major_of).collect();
+        let is_superseded = |it: &mut Installed<'_>| {
+            !current.is_empty() && major_of(it).is_some_and(|it| !current.contains(&it))
+        };
+        superseded.extend(installed.extract_if(.., is_superseded).map(|it| it.package));
+    }
+    superseded
 }
 
 /// The key of the package that a line such as `Torch>=2.4; extra == "gpu"` asks for.

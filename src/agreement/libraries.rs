@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::installation::alternatives;
-use super::{Flaw, Installation, Installed, Need, System};
+use super::{Flaw, Installation, Installed, NVVM, Need, System};
 use crate::binary::{HostBinary, Installer};
 use crate::diagnostic::FindingKind;
 use crate::published::{Framework, KnownPackages, RuntimeFile, Torch};
@@ -244,7 +244,8 @@ fn describe<'a>(
     let mut diagnostic = package.error(kind, summary, files, fix);
     diagnostic.symptom = Some("\"cannot open shared object file\", or a program that finds no GPU");
     // An environment with none of CUDA's libraries is meant for a machine that has them.
-    let is_self_contained = !majors.is_empty()
+    // No other package brings NVVM, so their wheels do not tell where that is to come from.
+    let is_self_contained = !majors.is_empty() && missing.keys().any(|it| *it != NVVM)
         || all
             .brought_by(package, false)
             .iter()

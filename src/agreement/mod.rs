@@ -19,6 +19,9 @@ use crate::arch::CudaVersion;
 use crate::diagnostic::Diagnostic;
 use crate::published::{Fleet, RuntimeFile};
 
+/// The library through which Numba compiles.
+const NVVM: &str = "libnvvm";
+
 /// What is wrong with a package, and what kind of change would mend it.
 pub(crate) struct Flaw<'a> {
     pub package: &'a Installed<'a>,

@@ -62,6 +62,8 @@ pub(crate) struct Framework {
     first_release: Option<Version>,
     pub takes_newest_from: Option<Version>,
     pub core: Option<String>,
+    pub checks_core_from: Option<Version>,
+    pub toolkit_variable: Option<String>,
     pub of_extra: Vec<String>,
 }
 

@@ -89,7 +89,7 @@ impl Repair {
             .collect();
         planner.for_torch(&passed_on);
         // A package that is replaced brings other libraries, so what it lacks now no longer matters.
-        let (replaced, others): (Vec<_>, Vec<_>) = passed_on
+        let (replaced, mut others): (Vec<_>, Vec<_>) = passed_on
             .iter()
             .partition(|(_, need)| matches!(need, Need::OtherBuild));
         for (package, _) in &replaced {
@@ -103,6 +103,7 @@ impl Repair {
             }
         }
         let replaced = planner.repair.mended.clone();
+        others.sort_by_key(|(_, need)| !matches!(need, Need::Release(_)));
         for (package, need) in others {
             // Installing what a package lacks does not bring its own files back.
             let is_due = matches!(need, Need::Reinstall) && !replaced.contains(&package.key);

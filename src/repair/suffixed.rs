@@ -31,8 +31,17 @@ impl<'a> Planner<'a, '_> {
         let renamed = |it: &&Installed<'_>| {
             pinned(it).replacen(&format!("-cu{own}"), &format!("-cu{major}"), 1)
         };
+        // A namesake that is there shares their files, and would lose them.
+        let namesakes = family
+            .iter()
+            .filter_map(|it| all.get(&format!("{}-cu{major}", it.name_and_major()?.0)));
         let step = Install {
-            remove: family.iter().map(|it| it.key.clone()).collect(),
+            remove: family
+                .iter()
+                .copied()
+                .chain(namesakes)
+                .map(|it| it.key.clone())
+                .collect(),
             ..Install::of(family.iter().filter(is_outermost).map(renamed))
         };
         self.repair.mended.extend(step.remove.iter().cloned());

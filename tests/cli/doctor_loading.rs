@@ -99,6 +99,13 @@ fn numbas_compiler_must_suit_the_driver_and_its_line_mends_that_at_once() {
         "runtime-too-new",
         "'numba-cuda[cu12]'",
     );
+    sandbox.install(&["nvidia_nvvm-13.1-py3-none-any.whl".to_owned()]);
+    repairs(
+        &sandbox,
+        "--gpu v100",
+        "toolkit-too-new",
+        "'numba-cuda[cu12]'",
+    );
     assert_eq!(
         errors(&doctor(&sandbox, 1, "--gpu 3070 --driver 470")),
         "runtime-too-new"
@@ -392,6 +399,17 @@ fn jaxs_plugin_must_be_of_the_release_of_its_core_and_have_its_libraries() {
         "runtime-mismatch",
         "'jax[cuda12]==0.9'",
     );
+    sandbox.install(&[wheel(
+        &sandbox,
+        "jax_cuda13_plugin",
+        "0.8",
+        &[("left/k.so", &samples::old())],
+    )]);
+    doctor(&sandbox, 0, "--gpu t4");
+    // An early JAX itself asked for such a pair.
+    sandbox.shell("env/bin/python -m pip uninstall --yes jax-cuda13-plugin jax-cuda12-pjrt");
+    sandbox.install(&[wheel(&sandbox, "jaxlib", "0.4.34", &[]), plugin("0.4.35")]);
+    doctor(&sandbox, 0, "--gpu t4");
 }
 
 #[test]
@@ -444,7 +462,7 @@ fn packages_that_are_named_for_a_cuda_major_are_swapped_together() {
             ),
         ]
     };
-    family(12, &sandbox.bytes("old.so"));
+    sandbox.install(&family(12, &sandbox.bytes("old.so")));
     sandbox.install(&family(13, &samples::good()));
     repairs(&sandbox, "--gpu 1080", "missing-arch", "frame-cu12==2.0");
 }
