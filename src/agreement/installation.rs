@@ -5,16 +5,13 @@ use std::sync::OnceLock;
 
 use pep508_rs::{ExtraName, MarkerEnvironment};
 
-use crate::arch::CudaVersion;
+use super::Installed;
+use super::unused::superseded_plugins;
 use crate::binary::{HostBinary, Installer, Inventory, Package, State};
 use crate::catalog::Library;
-use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
-use crate::published::{KnownPackages, Torch, Variants};
-use crate::python::{Interpreter, Requirement, Specified, Version, requirement};
+use crate::published::{KnownPackages, Torch};
+use crate::python::{Interpreter, Requirement, Specified, requirement};
 
-const MOST_FILES: usize = 5;
-/// How the requirements start whose version is that of CUDA itself.
-const RUNTIMES: [&str; 2] = ["cuda-toolkit", "nvidia-cuda-runtime"];
 /// NVIDIA's package that finds CUDA's libraries for others. It tries the name of the newest major first.
 const PATHFINDER: &str = "cuda-pathfinder";
 
@@ -25,7 +22,7 @@ pub(crate) struct Installation<'a> {
     /// For each key, the indexes of the packages that name it in a requirement.
     dependents: OnceLock<HashMap<String, BTreeSet<usize>>>,
     /// Packages that Python never reaches, as an earlier folder has one of the same name, or another plugin has their place.
-    hidden: Vec<&'a Package>,
+    pub(super) hidden: Vec<&'a Package>,
     /// Every program and library beside the packages, whoever owns it: in a container image, the whole image's.
     pub binaries: Vec<&'a HostBinary>,
     pub interpreter: Interpreter,
@@ -33,23 +30,6 @@ pub(crate) struct Installation<'a> {
     /// Whether these are wheels that are still to be installed, and so perhaps only a part of an environment.
     pub is_packed: bool,
     pub is_in_image: bool,
-}
-
-pub(crate) struct Installed<'a> {
-    pub package: &'a Package,
-    /// The name in the form in which pip compares names.
-    pub key: String,
-    pub version: Option<Version>,
-    pub binaries: Vec<&'a HostBinary>,
-    /// Its libraries for other CUDA releases than torch's, which are not among `binaries`.
-    pub unloaded: Vec<&'a HostBinary>,
-    pub is_from_nvidia: bool,
-}
-
-impl PartialEq for Installed<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
-    }
 }
 
 impl<'a> Installation<'a> {
@@ -294,94 +274,6 @@ impl<'a> Installation<'a> {
         users.sort_by_key(|it| (Some(*it) != self.torch(), it.binaries.is_empty()));
         users
     }
-
-    /// conda's one package for all of CUDA 11, if the others need none of its libraries with kernels. Every build for
-    /// the GPU brings it along.
-    fn idle_toolkit(&self) -> Option<&Installed<'a>> {
-        let (known, toolkit) = (KnownPackages::builtin(), self.get("cudatoolkit")?);
-        let mut others = self.packages.iter().filter(|it| *it != toolkit);
-        let has_kernels = |name: &str| {
-            !name.starts_with("libcudart") && toolkit.binaries.iter().any(|it| it.answers_to(name))
-        };
-        let may_use_it = |it: &Installed<'_>| {
-            known.framework(&it.key).is_some()
-                || it.is_from_nvidia && it.has_device_code()
-                || it.needed().any(has_kernels)
-        };
-        (others.clone().any(Installed::has_device_code) && !others.any(may_use_it))
-            .then_some(toolkit)
-    }
-
-    /// The packages whose code never runs: hidden ones, and NVIDIA's that an earlier build of a framework left behind.
-    pub(crate) fn unused(&self) -> Vec<&'a Package> {
-        let others = || self.packages.iter().filter(|it| !it.is_from_nvidia);
-        let brought: HashSet<_> = others().flat_map(|it| self.brought_by(it, true)).collect();
-        let needed: HashSet<_> = self
-            .packages
-            .iter()
-            .filter(|it| !it.is_from_nvidia || brought.contains(&it.key))
-            .flat_map(Installed::needed)
-            .collect();
-        let is_left_behind = |it: &&Installed<'_>| {
-            // pip notes what the user asked for by name. uv notes that for every package.
-            let is_asked_for = it
-                .package
-                .record
-                .as_ref()
-                .is_none_or(|it| it.is_requested && it.installer == "pip");
-            // The builds of cuDNN for two CUDA majors have the same files, which are those of the later install.
-            let is_linked = it.binaries.iter().any(|binary| {
-                let is_elsewhere = || {
-                    self.packages.iter().any(|other| {
-                        brought.contains(&other.key)
-                            && other.binaries.iter().any(|it| it.name() == binary.name())
-                    })
-                };
-                needed.iter().any(|name| binary.answers_to(name)) && !is_elsewhere()
-            });
-            let has_replaced =
-                |key: &String| self.get(key).and_then(|own| self.overwriter_of(own)) == Some(*it);
-            it.is_from_nvidia
-                && !brought.contains(&it.key)
-                && !is_asked_for
-                && !is_linked
-                && !brought.iter().any(has_replaced)
-        };
-        let has_successors = !self.is_packed && brought.iter().any(|name| self.get(name).is_some());
-        let left_behind = self
-            .packages
-            .iter()
-            .filter(|it| has_successors && is_left_behind(it));
-        left_behind
-            .chain(self.idle_toolkit())
-            .map(|it| it.package)
-            .chain(self.hidden.iter().copied())
-            .collect()
-    }
-}
-
-/// Takes out a framework's plugins that an upgrade has left behind. Its core loads the one of its own release.
-fn superseded_plugins<'a>(installed: &mut Vec<Installed<'a>>) -> Vec<&'a Package> {
-    let mut superseded = Vec::new();
-    for row in &KnownPackages::builtin().frameworks {
-        let core = installed
-            .iter()
-            .find(|it| row.core.as_ref() == Some(&it.key));
-        let Some(release) = core.map(|it| it.version.clone()) else {
-            continue;
-        };
-        let major_of = |it: &Installed<'_>| {
-            let mut majors = row.majors.iter();
-            majors.find(|major| row.names(**major).any(|name| name == it.key))
-        };
-        let current = installed.iter().filter(|it| it.version == release);
-        let current: Vec<_> = current.filter_map(major_of).collect();
-        let is_superseded = |it: &mut Installed<'_>| {
-            !current.is_empty() && major_of(it).is_some_and(|it| !current.contains(&it))
-        };
-        superseded.extend(installed.extract_if(.., is_superseded).map(|it| it.package));
-    }
-    superseded
 }
 
 /// The key of the package that a line such as `Torch>=2.4; extra == "gpu"` asks for.
@@ -391,112 +283,6 @@ fn required_key(line: &str) -> String {
             .next()
             .unwrap_or_default(),
     )
-}
-
-impl<'a> Installed<'a> {
-    /// The file names of the libraries that its binaries link.
-    pub(crate) fn needed(&self) -> impl Iterator<Item = &'a str> {
-        self.binaries
-            .iter()
-            .flat_map(|it| &it.needed)
-            .map(String::as_str)
-    }
-
-    /// The CUDA major that it was built with, by its version, its name or the libraries that it links.
-    pub(crate) fn cuda_major(&self) -> Option<u32> {
-        let known = KnownPackages::builtin();
-        let of_version = || {
-            self.package
-                .version
-                .as_ref()?
-                .split_once("+cu")?
-                .1
-                .get(..2)?
-                .parse()
-                .ok()
-        };
-        let of_name = || {
-            let (row, major) = known.framework(&self.key)?;
-            major.or(row.earlier_major(self.version.as_ref()?))
-        };
-        let majors: HashSet<_> = self
-            .needed()
-            .filter_map(|name| known.runtime(name)?.major())
-            .collect();
-        // A package with a library for each major chooses among them when it runs.
-        let of_links = if majors.len() == 1 {
-            majors.into_iter().next()
-        } else {
-            None
-        };
-        of_version().or_else(of_name).or(of_links)
-    }
-
-    /// The CUDA release that a torch was built with, by its version or by the runtime that it pins.
-    pub(crate) fn cuda_release(&self) -> Option<CudaVersion> {
-        let local = self.package.version.as_ref()?.split_once("+cu");
-        local.and_then(|it| Variants::release_in(it.1)).or_else(|| {
-            let lines = self.package.record.iter().flat_map(|it| &it.requires);
-            let is_runtime = |it: &&String| RUNTIMES.iter().any(|name| it.starts_with(name));
-            let mut runtimes = lines
-                .filter(is_runtime)
-                .filter_map(|it| requirement(it).ok());
-            runtimes.find_map(|it| CudaVersion::parse_start(&it.pin()?.to_string()))
-        })
-    }
-
-    /// The `cudf` and the 12 of `cudf-cu12`.
-    pub(crate) fn name_and_major(&self) -> Option<(&str, u32)> {
-        let (stem, major) = self.key.rsplit_once("-cu")?;
-        Some((stem, major.parse().ok()?))
-    }
-
-    pub(crate) fn has_device_code(&self) -> bool {
-        !self.package.files.is_empty()
-    }
-
-    pub(crate) fn links_torch(&self) -> bool {
-        self.needed()
-            .any(|name| Torch::builtin().link_filter().is_library(name))
-    }
-
-    /// Whether it calls torch's C++ interface. Only the C interface stays the same from release to release.
-    pub(crate) fn uses_torch_cpp(&self) -> bool {
-        let mut imports = self.binaries.iter().flat_map(|it| &it.links.imports);
-        imports.any(|name| name.starts_with("_Z"))
-    }
-
-    /// An error about this package, which shows in `files`.
-    pub(crate) fn error<'f>(
-        &self,
-        kind: FindingKind,
-        summary: String,
-        files: impl IntoIterator<Item = (&'f HostBinary, String)>,
-        fix: impl Into<String>,
-    ) -> Diagnostic {
-        let evidence = |(file, text): (&HostBinary, String)| Evidence {
-            on_disk: file.on_disk.clone(),
-            ..Evidence::in_file(&file.path, None, text)
-        };
-        let mut evidence: Vec<_> = files.into_iter().take(MOST_FILES).map(evidence).collect();
-        if evidence.is_empty() {
-            let on_disk = self
-                .package
-                .path
-                .split('!')
-                .next()
-                .unwrap_or_default()
-                .to_owned();
-            evidence.push(Evidence {
-                on_disk,
-                ..Evidence::in_file(&self.package.path, None, format!("it has {}", self.package))
-            });
-        }
-        Diagnostic {
-            package: Some(self.package.identity()),
-            ..Diagnostic::error(kind, summary, evidence, fix)
-        }
-    }
 }
 
 /// The Python that a module such as `_C.cpython-311-x86_64-linux-gnu.so` or `_C.cp311-win_amd64.pyd` is for.

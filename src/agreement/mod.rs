@@ -6,13 +6,16 @@ mod compilers;
 mod dependencies;
 mod extensions;
 mod installation;
+mod installed;
 mod libraries;
 mod overwritten;
 mod system;
+mod unused;
 mod variants;
 
 pub(crate) use extensions::Exports;
-pub(crate) use installation::{Installation, Installed};
+pub(crate) use installation::Installation;
+pub(crate) use installed::Installed;
 pub(crate) use system::System;
 
 use crate::arch::CudaVersion;

@@ -1,0 +1,136 @@
+//! One package of an environment, and what its files and its record say of it.
+
+use std::collections::HashSet;
+
+use crate::arch::CudaVersion;
+use crate::binary::{HostBinary, Package};
+use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
+use crate::published::{KnownPackages, Torch, Variants};
+use crate::python::{Specified, Version, requirement};
+
+const MOST_FILES: usize = 5;
+/// How the requirements start whose version is that of CUDA itself.
+const RUNTIMES: [&str; 2] = ["cuda-toolkit", "nvidia-cuda-runtime"];
+
+pub(crate) struct Installed<'a> {
+    pub package: &'a Package,
+    /// The name in the form in which pip compares names.
+    pub key: String,
+    pub version: Option<Version>,
+    pub binaries: Vec<&'a HostBinary>,
+    /// Its libraries for other CUDA releases than torch's, which are not among `binaries`.
+    pub unloaded: Vec<&'a HostBinary>,
+    pub is_from_nvidia: bool,
+}
+
+impl PartialEq for Installed<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.key == other.key
+    }
+}
+
+impl<'a> Installed<'a> {
+    /// The file names of the libraries that its binaries link.
+    pub(crate) fn needed(&self) -> impl Iterator<Item = &'a str> {
+        self.binaries
+            .iter()
+            .flat_map(|it| &it.needed)
+            .map(String::as_str)
+    }
+
+    /// The CUDA major that it was built with, by its version, its name or the libraries that it links.
+    pub(crate) fn cuda_major(&self) -> Option<u32> {
+        let known = KnownPackages::builtin();
+        let of_version = || {
+            self.package
+                .version
+                .as_ref()?
+                .split_once("+cu")?
+                .1
+                .get(..2)?
+                .parse()
+                .ok()
+        };
+        let of_name = || {
+            let (row, major) = known.framework(&self.key)?;
+            major.or(row.earlier_major(self.version.as_ref()?))
+        };
+        let majors: HashSet<_> = self
+            .needed()
+            .filter_map(|name| known.runtime(name)?.major())
+            .collect();
+        // A package with a library for each major chooses among them when it runs.
+        let of_links = if majors.len() == 1 {
+            majors.into_iter().next()
+        } else {
+            None
+        };
+        of_version().or_else(of_name).or(of_links)
+    }
+
+    /// The CUDA release that a torch was built with, by its version or by the runtime that it pins.
+    pub(crate) fn cuda_release(&self) -> Option<CudaVersion> {
+        let local = self.package.version.as_ref()?.split_once("+cu");
+        local.and_then(|it| Variants::release_in(it.1)).or_else(|| {
+            let lines = self.package.record.iter().flat_map(|it| &it.requires);
+            let is_runtime = |it: &&String| RUNTIMES.iter().any(|name| it.starts_with(name));
+            let mut runtimes = lines
+                .filter(is_runtime)
+                .filter_map(|it| requirement(it).ok());
+            runtimes.find_map(|it| CudaVersion::parse_start(&it.pin()?.to_string()))
+        })
+    }
+
+    /// The `cudf` and the 12 of `cudf-cu12`.
+    pub(crate) fn name_and_major(&self) -> Option<(&str, u32)> {
+        let (stem, major) = self.key.rsplit_once("-cu")?;
+        Some((stem, major.parse().ok()?))
+    }
+
+    pub(crate) fn has_device_code(&self) -> bool {
+        !self.package.files.is_empty()
+    }
+
+    pub(crate) fn links_torch(&self) -> bool {
+        self.needed()
+            .any(|name| Torch::builtin().link_filter().is_library(name))
+    }
+
+    /// Whether it calls torch's C++ interface. Only the C interface stays the same from release to release.
+    pub(crate) fn uses_torch_cpp(&self) -> bool {
+        let mut imports = self.binaries.iter().flat_map(|it| &it.links.imports);
+        imports.any(|name| name.starts_with("_Z"))
+    }
+
+    /// An error about this package, which shows in `files`.
+    pub(crate) fn error<'f>(
+        &self,
+        kind: FindingKind,
+        summary: String,
+        files: impl IntoIterator<Item = (&'f HostBinary, String)>,
+        fix: impl Into<String>,
+    ) -> Diagnostic {
+        let evidence = |(file, text): (&HostBinary, String)| Evidence {
+            on_disk: file.on_disk.clone(),
+            ..Evidence::in_file(&file.path, None, text)
+        };
+        let mut evidence: Vec<_> = files.into_iter().take(MOST_FILES).map(evidence).collect();
+        if evidence.is_empty() {
+            let on_disk = self
+                .package
+                .path
+                .split('!')
+                .next()
+                .unwrap_or_default()
+                .to_owned();
+            evidence.push(Evidence {
+                on_disk,
+                ..Evidence::in_file(&self.package.path, None, format!("it has {}", self.package))
+            });
+        }
+        Diagnostic {
+            package: Some(self.package.identity()),
+            ..Diagnostic::error(kind, summary, evidence, fix)
+        }
+    }
+}
