@@ -462,5 +462,5 @@ fn a_variable_named_nvcc_may_hold_the_toolkits_folder() {
     sandbox.write("Makefile", rules);
     let report = sandbox.json(0, &format!("build {ORIN}"));
     let library = each(&report["targets"][0]["files"], "path");
-    assert_is_for(&sandbox, &library[0], "compute_87 sm_87");
+    assert_is_for(&sandbox, library[0], "compute_87 sm_87");
 }
