@@ -119,7 +119,7 @@ pub(super) fn of_images(
     refused.into_iter().map(problem).collect()
 }
 
-/// The problem for machines that would pull an image with no kernels, when another processor's image has some.
+/// The problem for machines that would load no kernel, though another processor's image or an unused package has some.
 pub(super) fn pulled_without_code(
     targets: &[JudgedTarget<'_>],
     paths: &[String],
@@ -137,13 +137,25 @@ pub(super) fn pulled_without_code(
             .unwrap_or(crate::binary::Container::USUAL_CPU),
         summary::named(&gpus),
     );
-    let evidence = in_file(paths.first()?, "only its images for other processors do");
+    let mut files = targets.iter().flat_map(|it| &it.files);
+    let (summary, others, fix) = match files.any(|it| it.file.container.is_some()) {
+        true => (
+            format!("the image for {names} holds no CUDA kernel"),
+            "only its images for other processors do",
+            format!("build the image for {cpu} with CUDA too"),
+        ),
+        false => (
+            format!("no CUDA kernel was found that {names} would load"),
+            "its only kernels are in files that nothing loads",
+            "if it compiles its kernels at run time, try it on the GPU, and pass --allow-empty to accept it".to_owned(),
+        ),
+    };
     Some(new(
         FindingKind::NoDeviceCode,
         !policy.passes(Verdict::NoDeviceCode),
-        format!("the image for {names} holds no CUDA kernel"),
-        vec![evidence],
-        format!("build the image for {cpu} with CUDA too"),
+        summary,
+        vec![in_file(paths.first()?, others)],
+        fix,
     ))
 }
 

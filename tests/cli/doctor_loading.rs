@@ -483,3 +483,17 @@ fn an_old_driver_is_not_blamed_on_a_part_for_other_gpus() {
         "runtime-too-new"
     );
 }
+
+#[test]
+fn an_environment_whose_only_kernels_are_never_loaded_is_not_called_an_image() {
+    let (sandbox, _server) = environment();
+    let left = [("nvidia/cublas/lib/libcublas.so.12", &samples::good()[..])];
+    sandbox.install(&[
+        wheel_requiring(&sandbox, "ops", "1", &["nvidia-cuda-runtime"], &[]),
+        runtime(&sandbox, 13),
+        wheel(&sandbox, "nvidia_cublas_cu12", "12.1", &left),
+    ]);
+    sandbox.shell("rm env/lib/*/site-packages/nvidia_cublas*/REQUESTED");
+    let report = sandbox.run(1, "verify env --gpu t4").stdout;
+    assert_has(&report, &["no CUDA kernel was found that Tesla T4"]);
+}
