@@ -8,7 +8,7 @@ use crate::binary::HostBinary;
 use crate::catalog::Gpu;
 use crate::diagnostic::FindingKind;
 use crate::host::{env, files, process};
-use crate::published::{Compiler, Fleet, Framework, KnownPackages, Variants};
+use crate::published::{Compiler, Fleet, Framework, KnownPackages};
 
 /// A compiler that a package would use.
 struct Tool<'a> {
@@ -153,7 +153,7 @@ fn nvrtc_release(file: &str) -> Option<CudaVersion> {
     if let Some(version) = file.strip_prefix("libnvrtc-builtins.so.") {
         return CudaVersion::parse_start(version);
     }
-    Variants::release_in(file.strip_prefix("nvrtc-builtins64_")?)
+    CudaVersion::parse_undotted(file.strip_prefix("nvrtc-builtins64_")?)
 }
 
 /// Asks ptxas, which answers with a line such as `Cuda compilation tools, release 12.9, V12.9.86`.

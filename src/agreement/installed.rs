@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::arch::CudaVersion;
 use crate::binary::{HostBinary, Package};
 use crate::diagnostic::{Diagnostic, Evidence, FindingKind};
-use crate::published::{KnownPackages, Torch, Variants};
+use crate::published::{KnownPackages, Torch};
 use crate::python::{Specified, Version, requirement};
 
 const MOST_FILES: usize = 5;
@@ -71,14 +71,16 @@ impl<'a> Installed<'a> {
     /// The CUDA release that a torch was built with, by its version or by the runtime that it pins.
     pub(crate) fn cuda_release(&self) -> Option<CudaVersion> {
         let local = self.package.version.as_ref()?.split_once("+cu");
-        local.and_then(|it| Variants::release_in(it.1)).or_else(|| {
-            let lines = self.package.record.iter().flat_map(|it| &it.requires);
-            let is_runtime = |it: &&String| RUNTIMES.iter().any(|name| it.starts_with(name));
-            let mut runtimes = lines
-                .filter(is_runtime)
-                .filter_map(|it| requirement(it).ok());
-            runtimes.find_map(|it| CudaVersion::parse_start(&it.pin()?.to_string()))
-        })
+        local
+            .and_then(|it| CudaVersion::parse_undotted(it.1))
+            .or_else(|| {
+                let lines = self.package.record.iter().flat_map(|it| &it.requires);
+                let is_runtime = |it: &&String| RUNTIMES.iter().any(|name| it.starts_with(name));
+                let mut runtimes = lines
+                    .filter(is_runtime)
+                    .filter_map(|it| requirement(it).ok());
+                runtimes.find_map(|it| CudaVersion::parse_start(&it.pin()?.to_string()))
+            })
     }
 
     /// The `cudf` and the 12 of `cudf-cu12`.

@@ -18,15 +18,8 @@ pub(super) fn check<'a>(all: &'a Installation<'a>, fleet: &Fleet<'_>) -> Vec<Fla
             "{} has overwritten a part of {}, and cannot use a GPU",
             other.package, package.package
         );
-        let mut diagnostic =
-            package.error(FindingKind::DamagedPackage, summary, [], "install it again");
-        diagnostic.symptom = Some("a program that runs on the CPU, or finds no CUDA provider");
-        Some(Flaw {
-            package,
-            diagnostic,
-            need: Need::Reinstall,
-            gpu: None,
-        })
+        let symptom = "a program that runs on the CPU, or finds no CUDA provider";
+        Some(damaged(package, summary, symptom))
     };
     let of_nvidia = all
         .packages
@@ -61,15 +54,20 @@ fn by_other_major<'a>(
         "{} has overwritten the libraries of {}, which {} needs",
         other.package, package.package, user.package
     );
+    let symptom = "\"undefined symbol\" at import, or a library that does not start";
+    Some(damaged(package, summary, symptom))
+}
+
+fn damaged<'a>(package: &'a Installed<'a>, summary: String, symptom: &'static str) -> Flaw<'a> {
     let mut diagnostic =
         package.error(FindingKind::DamagedPackage, summary, [], "install it again");
-    diagnostic.symptom = Some("\"undefined symbol\" at import, or a library that does not start");
-    Some(Flaw {
+    diagnostic.symptom = Some(symptom);
+    Flaw {
         package,
         diagnostic,
         need: Need::Reinstall,
         gpu: None,
-    })
+    }
 }
 
 /// Whether both have a module of one name, as with `_faiss.so` and `_faiss.abi3.so`. Python imports only one of these.

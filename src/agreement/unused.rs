@@ -82,10 +82,7 @@ pub(super) fn superseded_plugins<'a>(installed: &mut Vec<Installed<'a>>) -> Vec<
         let Some(release) = core.map(|it| it.version.clone()) else {
             continue;
         };
-        let major_of = |it: &Installed<'_>| {
-            let mut majors = row.majors.iter();
-            majors.find(|major| row.names(**major).any(|name| name == it.key))
-        };
+        let major_of = |it: &Installed<'_>| row.major_of(&it.key);
         let current = installed.iter().filter(|it| it.version == release);
         let current: Vec<_> = current.filter_map(major_of).collect();
         let is_superseded = |it: &mut Installed<'_>| {

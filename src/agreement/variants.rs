@@ -18,7 +18,7 @@ impl<'a> Installed<'a> {
         let row = self.variants()?;
         let all = self.binaries.iter().chain(&self.unloaded);
         let releases = all.filter_map(|it| row.release_of(it.name()));
-        let named = env::text(&row.variable).and_then(|it| Variants::release_in(&it));
+        let named = env::text(&row.variable).and_then(|it| CudaVersion::parse_undotted(&it));
         let wanted = named.unwrap_or(cuda);
         let falls_back = named.is_none() && self.version.as_ref() >= Some(&row.falls_back_from);
         let (older, newer): (Vec<_>, Vec<_>) = releases

@@ -37,6 +37,13 @@ impl CudaVersion {
     pub(crate) fn parse_start(text: &str) -> Option<Self> {
         Self::parse(&crate::words::join(text.split('.').take(2), "."))
     }
+
+    /// Parses the release that `text` starts with, written without its dot: 12.6 for `126.so`.
+    pub(crate) fn parse_undotted(text: &str) -> Option<Self> {
+        let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
+        let (major, minor) = digits.split_at_checked(2)?;
+        Self::parse(&format!("{major}.{minor}"))
+    }
 }
 
 impl fmt::Display for CudaVersion {

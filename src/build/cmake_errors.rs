@@ -15,8 +15,7 @@ use super::sources::may_be_unused;
 use super::system::text_of;
 use crate::diagnostic::Evidence;
 use crate::host::files;
-use crate::rewrite::cmake::LISTS;
-use crate::rewrite::cmake::{Search, StoppedScripts, cache};
+use crate::rewrite::cmake::{LISTS, Search, StoppedScripts, cache};
 use crate::words;
 
 /// The second is for errors in writing the build files, which have no line.

@@ -103,12 +103,9 @@ impl Pipeline<'_> {
             .or_else(|| self.prerequisite_line(found.as_str()))
             .or_else(|| {
                 // A list of objects is mostly made from that of their sources.
+                name.strip_suffix(".o")?;
                 let sources = ["cu", "cpp", "cc", "c"].map(|it| path.with_extension(it));
-                Some(
-                    self.line_naming(&sources)
-                        .filter(|_| name.ends_with(".o"))?
-                        .1,
-                )
+                self.line_naming(&sources).map(|(_, place)| place)
             });
         let place = place.map_or("in the project's build files".to_owned(), |it| {
             format!("at {it}")
@@ -122,13 +119,16 @@ impl Pipeline<'_> {
             )
         } else if let Some(written) = self.with_backslashes(found.as_str()) {
             format!("The Makefile has `{written}`, as for Windows. Write `/` for each `\\` there.")
-        } else if let Some(own) = self.sources.only_one_named(name).map(files::name)
-            && own != name
-        {
-            format!("The file is called `{own}`, and letter case counts here. Write that {place}.")
         } else if let Some(own) = self.sources.only_one_named(name) {
-            let own = self.shown(own).display().to_string();
-            format!("The project has `{own}`. If that is the file, write its path {place}.")
+            match files::name(own) {
+                spelled if spelled != name => format!(
+                    "The file is called `{spelled}`, and letter case counts here. Write that {place}."
+                ),
+                _ => {
+                    let own = self.shown(own).display().to_string();
+                    format!("The project has `{own}`. If that is the file, write its path {place}.")
+                }
+            }
         } else if let Some(target) = self.system.cuda_target().filter(|_| is_a_goal) {
             format!(
                 "The Makefile asks for it {place}, and has no rule for it. Correct that, or put a target that has one, such as `{target}`, after the project's folder."
@@ -301,14 +301,32 @@ impl Pipeline<'_> {
         // A single name, such as `include`, is in too many lines.
         let is_telling = |it: &&str| it.trim_start_matches('/').contains(['/', '.']);
         let mut spellings = absent.filter_map(Path::to_str).filter(is_telling);
+        let scripts = self.build_files();
         spellings.find_map(|spelling| {
-            let place = self.line_with(|it| it.contains(spelling) && test(it))?;
+            let place = self.line_among(&scripts, |it| it.contains(spelling) && test(it))?;
             Some((spelling.to_owned(), place))
         })
     }
 
     /// The first place in the build's files whose line passes `test`, without its comment.
     pub(super) fn line_with(&self, test: impl Fn(&str) -> bool) -> Option<String> {
+        self.line_among(&self.build_files(), test)
+    }
+
+    fn line_among(
+        &self,
+        scripts: &[(&PathBuf, String)],
+        test: impl Fn(&str) -> bool,
+    ) -> Option<String> {
+        let passes = |line: &str| line.split('#').next().is_some_and(&test);
+        scripts.iter().find_map(|(file, text)| {
+            let line = text.lines().position(passes)? + 1;
+            Some(format!("{}:{line}", self.shown(file).display()))
+        })
+    }
+
+    /// The build's files with their texts, first those that its commands name.
+    fn build_files(&self) -> Vec<(&PathBuf, String)> {
         let tree = &self.job.project.tree;
         let kinds = [
             &tree.make_files,
@@ -324,10 +342,6 @@ impl Pipeline<'_> {
         );
         let arguments = || commands.iter().flat_map(|it| it.get_args());
         scripts.sort_by_key(|file| !arguments().any(|it| start.join(it) == **file));
-        scripts.into_iter().find_map(|file| {
-            let passes = |line: &str| line.split('#').next().is_some_and(&test);
-            let line = text_of(file).lines().position(passes)? + 1;
-            Some(format!("{}:{line}", self.shown(file).display()))
-        })
+        scripts.into_iter().map(|it| (it, text_of(it))).collect()
     }
 }

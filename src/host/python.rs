@@ -147,12 +147,13 @@ impl Environment {
             sys.prefix, site.getusersitepackages(), *site.getsitepackages(), sep='\\n')";
         let answer = process::query(program, &["-I", "-S", "-c", SCRIPT]).ok()?;
         let mut lines = answer.output.lines();
+        let skips_user_folder = env::text("PYTHONNOUSERSITE").is_some();
         Some(Self {
             program: program.to_owned(),
             version: Some(lines.next().filter(|it| it.starts_with("3."))?.to_owned()),
             prefix: lines.next()?.into(),
             folders: lines
-                .skip(env::text("PYTHONNOUSERSITE").iter().count())
+                .skip(usize::from(skips_user_folder))
                 .map(PathBuf::from)
                 .collect(),
         })

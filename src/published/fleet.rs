@@ -88,6 +88,10 @@ impl Fleet<'_> {
             .collect()
     }
 
+    pub(crate) fn newest_major(&self) -> Option<u32> {
+        Some(self.releases().last()?.major)
+    }
+
     pub(crate) fn takes_major(&self, major: u32) -> bool {
         self.releases().iter().any(|release| release.major == major)
     }

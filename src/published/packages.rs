@@ -163,13 +163,12 @@ impl KnownPackages {
 
     /// The framework that `package` is a part of, and the CUDA major in its name.
     pub(crate) fn framework(&self, package: &str) -> Option<(&Framework, Option<u32>)> {
-        self.frameworks.iter().find_map(|row| {
-            let is_named = |major: &&u32| row.names(**major).any(|name| name == package);
-            match row.has_package(package) {
+        self.frameworks
+            .iter()
+            .find_map(|row| match row.has_package(package) {
                 true => Some((row, None)),
-                false => Some((row, Some(*row.majors.iter().find(is_named)?))),
-            }
-        })
+                false => Some((row, Some(row.major_of(package)?))),
+            })
     }
 
     pub(crate) fn variants(&self, package: &str, version: &Version) -> Option<&Variants> {
@@ -260,15 +259,8 @@ impl Runtime {
 }
 
 impl Variants {
-    /// The release that `text` starts with, written without its dot: 12.6 for `126.so`.
-    pub(crate) fn release_in(text: &str) -> Option<CudaVersion> {
-        let digits = text.split(|c: char| !c.is_ascii_digit()).next()?;
-        let (major, minor) = digits.split_at_checked(2)?;
-        CudaVersion::parse(&format!("{major}.{minor}"))
-    }
-
     pub(crate) fn release_of(&self, file: &str) -> Option<CudaVersion> {
-        Self::release_in(file.strip_prefix(&self.file)?)
+        CudaVersion::parse_undotted(file.strip_prefix(&self.file)?)
     }
 }
 
@@ -276,6 +268,12 @@ impl Framework {
     /// Whether `name` is that of one of its packages, and the same for each CUDA major.
     pub(crate) fn has_package(&self, name: &str) -> bool {
         self.packages.iter().any(|it| it == name)
+    }
+
+    /// The first CUDA major for which it has a package called `name`.
+    pub(crate) fn major_of(&self, name: &str) -> Option<u32> {
+        let mut majors = self.majors.iter().copied();
+        majors.find(|major| self.names(*major).any(|it| it == name))
     }
 
     /// The names of its packages for one CUDA major.

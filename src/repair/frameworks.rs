@@ -206,12 +206,11 @@ impl<'a> Planner<'a, '_> {
                 .copied()
                 .rfind(|major| self.fleet.takes_major(*major))
         };
-        let of_fleet = || Some(self.fleet.releases().last()?.major);
         let major = package
             .cuda_major()
             .or(of_files)
             .or_else(newest)
-            .or_else(of_fleet)
+            .or_else(|| self.fleet.newest_major())
             .unwrap_or_default();
         let note = format!("install the libraries of CUDA that {name} needs");
         if self

@@ -205,17 +205,17 @@ impl<'a> Planner<'a, '_> {
             }
         };
         let all = self.all;
+        // Unless the line names a package's build, conda may go over to the one for the CPU.
+        let is_gpu_build = |it: &&Installed<'_>| {
+            !it.is_from_nvidia && it.has_device_code() && pinned_build(it).is_some()
+        };
+        let gpu_builds: Vec<_> = all.packages.iter().filter(is_gpu_build).collect();
         for package in packages {
             let mut named = match package.is_from_nvidia {
                 true => all.users_of(package),
                 false => vec![package],
             };
-            // Unless the line names a package's build, conda may go over to the one for the CPU.
-            let others = all
-                .packages
-                .iter()
-                .filter(|it| !it.is_from_nvidia && it.has_device_code());
-            named.extend(others.filter(|it| pinned_build(it).is_some()));
+            named.extend(&gpu_builds);
             named.retain(|it| {
                 it.package.installer == Installer::Conda && words::is_plain_name(&it.package.name)
             });

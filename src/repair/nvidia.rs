@@ -15,16 +15,24 @@ impl Planner<'_, '_> {
         named.sort();
         let wheels = named.iter().filter_map(|it| known.wheel_for(it, major));
         wheels
-            .filter(|it| self.all.get(it).is_none())
-            .map(|it| known.ceiling(&it, self.fleet).unwrap_or(it))
+            .filter_map(|it| self.requirement_if_absent(it))
             .collect()
+    }
+
+    /// The requirement for a release of `wheel` that serves the fleet, unless the wheel is installed.
+    fn requirement_if_absent(&self, wheel: String) -> Option<String> {
+        let ceiling = KnownPackages::builtin().ceiling(&wheel, self.fleet);
+        self.all
+            .get(&wheel)
+            .is_none()
+            .then(|| ceiling.unwrap_or(wheel))
     }
 
     /// The requirements for the libraries that another release of `package` needs, if that must be for an earlier
     /// CUDA major and does not bring them by itself.
     pub(super) fn wheels_for_successor(&self, package: &Installed<'_>) -> Vec<String> {
         let known = KnownPackages::builtin();
-        let major = self.fleet.releases().last().map(|it| it.major);
+        let major = self.fleet.newest_major();
         let Some(major) = major.filter(|it| package.cuda_major() > Some(*it)) else {
             return Vec::new();
         };
@@ -33,9 +41,7 @@ impl Planner<'_, '_> {
         }
         let linked = package.needed().filter_map(|it| known.runtime(it));
         let mut wheels: Vec<_> = linked
-            .map(|it| it.package(major))
-            .filter(|it| self.all.get(it).is_none())
-            .map(|it| known.ceiling(&it, self.fleet).unwrap_or(it))
+            .filter_map(|it| self.requirement_if_absent(it.package(major)))
             .chain(self.wheels_of_extras(package, major))
             .collect();
         words::keep_first_of_each(&mut wheels);
@@ -45,7 +51,7 @@ impl Planner<'_, '_> {
     /// Starts the repair by removing NVIDIA's wheels of a CUDA major that is too new, where a package would still load them.
     pub(super) fn remove_later_major(&mut self) {
         let (all, known) = (self.all, KnownPackages::builtin());
-        let Some(last) = self.fleet.releases().last().map(|it| it.major) else {
+        let Some(last) = self.fleet.newest_major() else {
             return;
         };
         // Other packages find a library by a name that may be the same in both majors, such as `libcurand.so.10`.

@@ -9,7 +9,7 @@ impl<'a> Planner<'a, '_> {
     /// Swaps all such packages for their namesakes, if the major of the `unfit` one does not suit the fleet and another does.
     pub(super) fn for_suffixed(&mut self, unfit: &Installed<'_>) -> Option<()> {
         let (stem, own) = unfit.name_and_major()?;
-        let major = self.fleet.releases().last()?.major;
+        let major = self.fleet.newest_major()?;
         if unfit.is_from_nvidia || self.fleet.takes_major(own) || !words::is_plain_name(stem) {
             return None;
         }

@@ -191,10 +191,13 @@ impl BuildScript {
             let text = std::fs::read(source).unwrap_or_default();
             String::from_utf8_lossy(&text).contains("__global__")
         };
+        if build.get_files().any(has_kernels) {
+            return self.verify(library);
+        }
         let inventory =
             crate::binary::read_fully(&[&library], &self.out, crate::binary::Wanted::NAMES)?;
         let mut modules = inventory.files.iter().flat_map(|it| &it.modules);
-        match build.get_files().any(has_kernels) || modules.any(|it| it.may_hold_kernels()) {
+        match modules.any(|it| it.may_hold_kernels()) {
             true => self.verify(library),
             false => Ok(()),
         }

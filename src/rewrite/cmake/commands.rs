@@ -54,13 +54,14 @@ pub(super) fn fill(scripts: &Scripts, rewrite: &mut Rewrite) {
 
 /// Reports the targets that CMake compiles to PTX with the whole list, which nvcc refuses for several GPUs.
 pub(super) fn check_ptx(scripts: &Scripts, rewrite: &mut Rewrite) {
+    if rewrite.plan.sass.len() <= 1 {
+        return;
+    }
     for call in scripts.calls() {
         let texts: Vec<_> = call.texts().collect();
         let is_on = |pair: &[&str]| pair[0] == "CUDA_PTX_COMPILATION" && syntax::is_true(pair[1]);
-        let has_own_flag = !gencode::flags(&texts).is_empty();
-        let makes_ptx =
-            texts.windows(2).any(is_on) || call.name() == "cuda_compile_ptx" && !has_own_flag;
-        if makes_ptx && rewrite.plan.sass.len() > 1 {
+        let takes_the_list = call.name() == "cuda_compile_ptx" && gencode::flags(&texts).is_empty();
+        if texts.windows(2).any(is_on) || takes_the_list {
             let why = "this makes PTX, for which nvcc takes one architecture: name one GPU, or use `archfit build`";
             rewrite.obstruct_at(call.place(), why.to_owned());
         }

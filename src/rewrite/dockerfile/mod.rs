@@ -19,6 +19,8 @@ use crate::host::files;
 use crate::resolve::Plan;
 use crate::words;
 
+/// The words between two commands of a `RUN`.
+const SEPARATORS: [&str; 3] = ["&&", ";", "||"];
 const FOR_CMAKE: &str = "CUDAARCHS";
 const VARIABLES: [(&str, List); 3] = [
     (torch::LIST, List::Torch),
@@ -162,7 +164,7 @@ impl<'s> Stage<'s> {
     /// script or installer is assumed to do so.
     fn is_built_by(&self, instruction: &Instruction<'_>) -> bool {
         let words = instruction.words();
-        let commands = words.split(|word| matches!(*word, "&&" | ";" | "||"));
+        let commands = words.split(|word| SEPARATORS.contains(word));
         let may_build = |word: &&str| {
             word.ends_with(".sh") || ["make", "poetry", "uv", "pdm", "-r"].contains(word)
         };
@@ -178,7 +180,7 @@ impl<'s> Stage<'s> {
     /// Whether the instruction has CMake configure a project.
     fn runs_cmake(&self, instruction: &Instruction<'_>) -> bool {
         let words = instruction.words();
-        let mut commands = words.split(|word| matches!(*word, "&&" | ";" | "||"));
+        let mut commands = words.split(|word| SEPARATORS.contains(word));
         let configures = |command: &[&str]| matches!(command, ["cmake", first, ..] if !first.starts_with("--") && *first != "-E");
         instruction.keyword == "RUN" && self.can_compile() && commands.any(configures)
     }

@@ -357,12 +357,12 @@ impl<'t> UnitReader<'t> {
             }
             unit.lines.push(line.clone());
             if line.kind == Kind::Include {
+                let is_optional = !line.head().trim_start().starts_with("include");
                 for word in syntax::words(line.text()) {
-                    let is_optional = !line.head().trim_start().starts_with("include");
-                    let found = self.find(unit, word, is_optional);
+                    let expanded = unit.expand(word);
+                    let found = self.find(unit, word, expanded.as_deref(), is_optional);
                     // Of the files that a computed name may mean, make reads only one.
-                    let is_certain =
-                        line.is_certain && (found.len() == 1 || unit.expand(word).is_some());
+                    let is_certain = line.is_certain && (found.len() == 1 || expanded.is_some());
                     for included in found {
                         self.include(unit, &included, is_certain, depth + 1)?;
                     }
@@ -373,7 +373,13 @@ impl<'t> UnitReader<'t> {
     }
 
     /// The files that a word of an `include` stands for. One that `is_optional` and computed mostly names none.
-    fn find(&self, unit: &MakeUnit, word: &str, is_optional: bool) -> Vec<PathBuf> {
+    fn find(
+        &self,
+        unit: &MakeUnit,
+        word: &str,
+        expanded: Option<&str>,
+        is_optional: bool,
+    ) -> Vec<PathBuf> {
         let existing = |name: &str| {
             let path = files::tidy(&unit.folder.join(name));
             // Generated `.d` dependency files are numerous and hold no flags.
@@ -385,23 +391,21 @@ impl<'t> UnitReader<'t> {
                 _ => path.is_file().then_some(path),
             }
         };
-        if let Some(names) = unit.expand(word).filter(|names| !names.contains('*')) {
+        if let Some(names) = expanded.filter(|names| !names.contains('*')) {
             return names.split_whitespace().filter_map(existing).collect();
         }
-        let pattern = unit
-            .expand(word)
-            .unwrap_or_else(|| COMPUTED_PART.replace_all(word, "*").into_owned());
-        let pattern = files::tidy(&unit.folder.join(pattern));
+        let starred = COMPUTED_PART.replace_all(word, "*");
+        let pattern = files::tidy(&unit.folder.join(expanded.unwrap_or(&starred)));
         let (folder, name) = (pattern.parent(), WildMatch::new(files::name(&pattern)));
-        let mut matching = self.known.to_vec();
-        matching.retain(|it| it.parent() == folder && name.matches(files::name(it)));
+        let is_match = |it: &&PathBuf| it.parent() == folder && name.matches(files::name(it));
+        let mut matching: Vec<_> = self.known.iter().filter(is_match).cloned().collect();
         // A computed name may mean a file for another maker's GPUs, which the build for CUDA does not read.
         matching.retain(|it| {
             !OTHER_PLATFORMS
                 .iter()
                 .any(|name| files::name(it).to_lowercase().contains(name))
         });
-        let is_meant = !is_optional || unit.expand(word).is_some();
+        let is_meant = !is_optional || expanded.is_some();
         if is_meant && !matching.is_empty() && files::name(&pattern) != "*" {
             return matching;
         }
